@@ -1,0 +1,1 @@
+"""Layer 1: structs, errors, path styles and their text. Only `FilePaths` touches anything: it reads the disk."""

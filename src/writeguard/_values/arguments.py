@@ -1,0 +1,160 @@
+"""Checks on callers' arguments. Each returns plain built-in values, which run none of the caller's code later."""
+
+import math
+import os
+from collections.abc import Iterable
+from datetime import timedelta
+from itertools import islice
+
+from .errors import LimitExceeded
+from .structs import Limits, Lock
+from .styles import PathArgument, PathStyle
+
+Seconds = float | timedelta
+Reads = PathArgument | Iterable[PathArgument]
+
+MAX_PATHS = 10_000
+MAX_NAME = 256
+MAX_NOTE = 1024
+
+
+def name(value: object, argument: str) -> str:
+    text = _text(value, argument, MAX_NAME)
+    if not text:
+        raise ValueError(f"{argument} can't be empty.")
+    return text
+
+
+def note(value: object) -> str:
+    return _text(value, "note", MAX_NOTE)
+
+
+def _text(value: object, argument: str, most: int) -> str:
+    if not isinstance(value, str):
+        raise wrong_type(argument, "a str", value)
+    text = str.__str__(value)
+    if len(text) > most:
+        raise ValueError(f"{argument} has {len(text):,} characters, and the most is {most:,}.")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"{argument} has a lone surrogate, so it isn't valid text.") from None
+    return text
+
+
+def integer(value: object, argument: str, least: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise wrong_type(argument, "an int", value)
+    number = int.__index__(value)
+    if least is not None and number < least:
+        raise ValueError(f"{argument} must be at least {least}.")
+    return number
+
+
+def flag(value: object, argument: str) -> bool:
+    if not isinstance(value, bool):
+        raise wrong_type(argument, "True or False", value)
+    return value
+
+
+def token(value: object, argument: str = "lock") -> int:
+    """The token of a `Lock`, which is all that is trusted of one, or the token itself."""
+    if isinstance(value, Lock):
+        value = value.token
+    if isinstance(value, str | os.PathLike):
+        raise TypeError(f"{argument} must be a Lock or its token. To release by path, call release_under.")
+    if not isinstance(value, int):
+        raise wrong_type(argument, "a Lock or its token", value)
+    number = integer(value, argument)
+    if number.bit_length() > 64:
+        raise ValueError(f"{argument} is too large to be a token.")
+    return number
+
+
+def instant(value: object, argument: str) -> float:
+    number = _number(value, argument, "a number of seconds")
+    if math.isinf(number):
+        raise ValueError(f"{argument} must be finite.")
+    return number
+
+
+def seconds(value: object, argument: str) -> float:
+    """A span from zero to infinity."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    span = _number(value, argument, "seconds or a timedelta")
+    if span < 0:
+        raise ValueError(f"{argument} can't be negative.")
+    return span
+
+
+def patience(value: object, argument: str) -> float:
+    """A span for which `None` means for ever."""
+    return math.inf if value is None else seconds(value, argument)
+
+
+def lease(value: object, argument: str = "ttl") -> float | None:
+    """A ttl as a `Lock` has it: `None` for no lease."""
+    span = _ttl(value, argument)
+    return None if span == math.inf else span
+
+
+def new_ttl(value: object) -> float | None:
+    """A ttl as a renewal has it: `None` for the lock's own, and infinity for no lease."""
+    return None if value is None else _ttl(value, "ttl")
+
+
+def _ttl(value: object, argument: str) -> float:
+    span = seconds(value, argument)
+    if span == 0:
+        raise ValueError(f"{argument} must be above zero. For no lease, pass math.inf.")
+    return span
+
+
+def _number(value: object, argument: str, expected: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise wrong_type(argument, expected, value)
+    try:
+        number = float(value)
+    except OverflowError:
+        raise ValueError(f"{argument} is too large.") from None
+    if math.isnan(number):
+        raise ValueError(f"{argument} can't be NaN.")
+    return number
+
+
+def style(value: object) -> PathStyle:
+    if not isinstance(value, PathStyle):
+        raise wrong_type("style", "SlashPaths(), JsonPointers() or FilePaths(root)", value)
+    return value
+
+
+def limits(value: object) -> Limits:
+    if not isinstance(value, Limits):
+        raise wrong_type("limits", "a Limits", value)
+    figures = {field: getattr(value, field) for field in Limits.__struct_fields__}
+    return Limits(**{f: None if n is None else integer(n, f"limits.{f}", 0) for f, n in figures.items()})
+
+
+def places(
+    style: PathStyle, paths: tuple[PathArgument, ...], read: Reads = ()
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The canonical paths to write and to read, in order and without repeats. Writing includes reading."""
+    if isinstance(read, str | os.PathLike):
+        read = (read,)
+    elif isinstance(read, bytes) or not isinstance(read, Iterable):
+        raise wrong_type("read", "a path or an iterable of paths", read)
+    read = tuple(islice(read, MAX_PATHS + 1))
+    if len(paths) + len(read) > MAX_PATHS:
+        raise LimitExceeded("paths_per_call", MAX_PATHS)
+    writes = dict.fromkeys(map(style.normalize, paths))
+    reads = dict.fromkeys(path for path in map(style.normalize, read) if path not in writes)
+    return tuple(writes), tuple(reads)
+
+
+def no_paths() -> ValueError:
+    return ValueError("A lock needs at least one path, in paths or in read.")
+
+
+def wrong_type(argument: str, expected: str, value: object) -> TypeError:
+    return TypeError(f"{argument} must be {expected}, not {type(value).__name__}.")

@@ -1,0 +1,152 @@
+"""The errors. Each carries its facts as fields and says what to do next."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .text import excerpt, listing, owner_name, printable
+
+if TYPE_CHECKING:
+    from .structs import Denied
+
+
+class WriteGuardError(Exception):
+    """The base of every error that writeguard defines."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # The default calls __init__ with the message, which isn't what the subclasses take.
+        return _unpickle, (type(self), self.args), self.__dict__
+
+
+def _unpickle(kind: type[WriteGuardError], args: tuple[object, ...]) -> WriteGuardError:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
+
+class InvalidPath(WriteGuardError, ValueError):
+    """A path is malformed, ambiguous or too long."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(f"{excerpt(path)} {reason}")
+        self.path = path
+        self.reason = reason
+
+
+class BadArgument(WriteGuardError, ValueError):
+    """A `ValueError` that only the live table can reveal. The guard knows by its base that nothing broke."""
+
+
+class LockConflict(WriteGuardError):
+    """Another owner is in the way."""
+
+    _preface = ""
+
+    def __init__(self, denied: Denied) -> None:
+        super().__init__(f"{self._preface}{denied}")
+        self.denied = denied
+
+
+class LockTimeout(LockConflict, TimeoutError):
+    """A wait ran out."""
+
+    _preface = "The wait timed out. "
+
+
+class Deadlock(LockConflict):
+    """This wait was ended to break a cycle. Each agent in `cycle` waited for the next; this one is first."""
+
+    def __init__(self, denied: Denied, cycle: tuple[str, ...]) -> None:
+        super().__init__(denied)
+        self.cycle = cycle
+        ring = " -> ".join(map(printable, (*cycle[:10], *(["..."] if cycle[10:] else []), *cycle[:1])))
+        self.args = (f"Deadlock: {ring}. {denied} Release your locks, then ask for all paths in one call.",)
+
+
+class NotLocked(WriteGuardError):
+    """A write has no covering lock."""
+
+    def __init__(self, agent: str, paths: tuple[str, ...], token: int | None = None) -> None:
+        if token is None:
+            cause = f"holds no write lock over {listing(paths)}"
+        else:
+            cause = f"holds no lock #{token}" + (f" that covers {listing(paths)}" if paths else "")
+        super().__init__(f"{printable(agent)} {cause}. It may have ended; request a lock, then write.")
+        self.agent = agent
+        self.paths = paths
+        self.token = token
+
+
+class NotOwner(WriteGuardError):
+    """The lock is another owner's."""
+
+    def __init__(self, token: int, agent: str, connection: int | None) -> None:
+        super().__init__(
+            f"Lock #{token} belongs to {owner_name(agent, connection)}. "
+            "Pass the name or connection that took it, or use revoke() to override."
+        )
+        self.token = token
+        self.agent = agent
+        self.connection = connection
+
+
+class LockLost(WriteGuardError):
+    """A lock ended before its owner was done."""
+
+    def __init__(self, token: int) -> None:
+        super().__init__(f"Lock #{token} has ended, and others may have written since. Take a new lock and read again.")
+        self.token = token
+
+
+class Disconnected(WriteGuardError):
+    """The owner was swept while it waited, or its connection is closed."""
+
+    def __init__(self, agent: str, connection: int | None) -> None:
+        super().__init__(f"{owner_name(agent, connection)} was disconnected. Connect and ask again.")
+        self.agent = agent
+        self.connection = connection
+
+
+class LimitExceeded(WriteGuardError):
+    """A call would pass `maximum` for `limit`: a field of `Limits`, or `paths_per_call`."""
+
+    def __init__(self, limit: str, maximum: int) -> None:
+        advice = "Lock a common parent instead" if limit == "paths_per_call" else f"Raise Limits.{limit}"
+        super().__init__(f"This call would pass the limit {limit}={maximum:,}. {advice}, or ask for less.")
+        self.limit = limit
+        self.maximum = maximum
+
+
+class GuardClosed(WriteGuardError):
+    """The guard is closed, or was inherited through `fork`."""
+
+    def __init__(self, forked: bool = False) -> None:
+        super().__init__(
+            "This guard belongs to the parent process. Make the guard after the fork."
+            if forked
+            else "This guard is closed. Make a new WriteGuard."
+        )
+        self.forked = forked
+
+
+class Lagged(WriteGuardError):
+    """An event stream overflowed."""
+
+    def __init__(self, buffer: int) -> None:
+        super().__init__(
+            f"The stream fell more than buffer={buffer:,} calls behind. "
+            "Open a new one and start again from its snapshot."
+        )
+        self.buffer = buffer
+
+
+class StateError(WriteGuardError):
+    """A state file or snapshot can't be read or written. `path` is the file, if there is one."""
+
+    def __init__(self, message: str, path: str | None = None) -> None:
+        super().__init__(printable(message))
+        self.path = path
+
+
+class StateInUse(StateError):
+    """Another guard has the state file."""

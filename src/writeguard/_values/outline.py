@@ -1,0 +1,91 @@
+"""A snapshot, arranged as a tree of places and printed as one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, NamedTuple
+
+from .paths import covers, segments
+from .text import counted, duration, owner_name, printable, quoted
+
+if TYPE_CHECKING:
+    from .structs import Lock, Snapshot, Waiter
+
+
+class Place(NamedTuple):
+    """A path that someone holds or wants. Each comes with a verb for what they do there."""
+
+    path: str
+    depth: int  # how many other places lie above it
+    holders: list[tuple[str, Lock]]
+    waiters: list[tuple[str, Waiter]]
+
+
+def places(snapshot: Snapshot) -> list[Place]:
+    """Every place in the snapshot, each directly before those beneath it."""
+    holders: defaultdict[str, list[tuple[str, Lock]]] = defaultdict(list)
+    waiters: defaultdict[str, list[tuple[str, Waiter]]] = defaultdict(list)
+    for lock in snapshot.locks:
+        for verb, path in _uses(lock, "writes", "reads"):
+            holders[path].append((verb, lock))
+    for pin in snapshot.pins:
+        for verb, path in _uses(pin, "pins to write", "pins to read"):
+            holders[path].append((verb, pin))
+    for waiter in snapshot.waiters:
+        for verb, path in _uses(waiter, "waits to write", "waits to read"):
+            waiters[path].append((verb, waiter))
+
+    found = []
+    above: list[str] = []
+    for path in sorted({*holders, *waiters}, key=segments):
+        while above and not covers(above[-1], path):
+            above.pop()
+        found.append(Place(path, len(above), holders[path], waiters[path]))
+        above.append(path)
+    return found
+
+
+def agents_by_token(snapshot: Snapshot) -> dict[int, str]:
+    return {lock.token: lock.agent for lock in (*snapshot.locks, *snapshot.pins)}
+
+
+def blockers(waiter: Waiter, agents: dict[int, str]) -> str:
+    """Whom a waiter waits for. A filtered snapshot may lack their locks, which leaves the tokens."""
+    named = (f"{printable(agents.get(token, 'lock'))} #{token}" for token in waiter.blocked_by)
+    return ", ".join(named) or "earlier waiters"
+
+
+def totals(snapshot: Snapshot) -> str:
+    parts = (("lock", snapshot.locks), ("pin", snapshot.pins), ("waiter", snapshot.waiters))
+    return ", ".join(counted(len(items), noun) for noun, items in parts)
+
+
+def tree_text(snapshot: Snapshot) -> str:
+    agents = agents_by_token(snapshot)
+    lines = [totals(snapshot)]
+    for place in places(snapshot):
+        indent = "  " * place.depth
+        # A file may be called "- mallory writes"; quoted, it can't pass for a holder.
+        lines.append(indent + (quoted if place.path.startswith(("-", " ", '"')) else printable)(place.path))
+        for verb, lock in place.holders:
+            facts = f"#{lock.token}, for {duration(snapshot.now - lock.acquired_at)}, {_end(lock, snapshot)}"
+            lines.append(_line(indent, lock, verb, facts))
+        for verb, waiter in place.waiters:
+            facts = f"for {duration(snapshot.now - waiter.since)}, behind {blockers(waiter, agents)}"
+            lines.append(_line(indent, waiter, verb, facts))
+    return "\n".join(lines)
+
+
+def _uses(user: Lock | Waiter, writing: str, reading: str) -> list[tuple[str, str]]:
+    return [(writing, path) for path in user.paths] + [(reading, path) for path in user.reads]
+
+
+def _end(lock: Lock, snapshot: Snapshot) -> str:
+    if lock.expires_at is not None:
+        return f"lease ends in {duration(lock.expires_at - snapshot.now)}"
+    return "until its block ends" if lock.scoped else "no lease"
+
+
+def _line(indent: str, user: Lock | Waiter, verb: str, facts: str) -> str:
+    note = f" {quoted(user.note)}" if user.note else ""
+    return f"{indent}  - {owner_name(user.agent, user.connection)} {verb} ({facts}){note}"

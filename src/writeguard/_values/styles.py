@@ -1,0 +1,155 @@
+"""Path styles, which give each place one spelling or refuse it. `FilePaths` has a file of its own."""
+
+import os
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+
+from .errors import InvalidPath
+from .paths import ROOTS
+
+PathArgument = str | os.PathLike[str]
+
+MAX_BYTES = 2048
+MAX_SEGMENTS = 256
+
+# A path this short can't pass either limit, if it is ASCII.
+_SURELY_SHORT = MAX_SEGMENTS
+
+_USE_FILES = "use WriteGuard(style=FilePaths(root)) for file names."
+_USE_POINTERS = "use WriteGuard(style=JsonPointers()) for arbitrary keys."
+NO_PATTERNS = f"has a '*', and patterns can't be locked. Lock the folder, or {_USE_POINTERS}"
+
+
+class PathStyle(ABC):
+    __slots__ = ()
+
+    @abstractmethod
+    def normalize(self, path: PathArgument) -> str:
+        """The one spelling of this place, or `InvalidPath`."""
+
+    @abstractmethod
+    def join(self, *segments: str | int) -> str:
+        """The path made of these raw keys, one segment each."""
+
+    @property
+    @abstractmethod
+    def _name(self) -> str:
+        """What snapshots and state files call this style; `style_named` reads it back."""
+
+    def _normalize_without_disk(self, path: PathArgument) -> str:
+        return self.normalize(path)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class SlashPaths(PathStyle):
+    """Keys like `/a/b`. Extra slashes, a last `/**` and the Unicode form make no difference."""
+
+    __slots__ = ()
+    _name = "slash"
+
+    def normalize(self, path: PathArgument) -> str:
+        if type(path) is str and len(path) <= _SURELY_SHORT and _is_plain_slash_path(path):
+            return path
+        text = path_text(path)
+        if not text:
+            raise InvalidPath(text, f"is empty. Write '/' for the root, or {_USE_POINTERS}")
+        segments = [segment for segment in unicodedata.normalize("NFC", text).split("/") if segment]
+        if segments[-1:] == ["**"]:
+            segments.pop()
+        for segment in segments:
+            _check_slash_segment(segment, text)
+        return within_limits("/" + "/".join(segments))
+
+    def join(self, *segments: str | int) -> str:
+        keys = [key_text(segment) for segment in segments]
+        for key in keys:
+            if not key or "/" in key:
+                raise InvalidPath(key, f"isn't one segment. Split it, or {_USE_POINTERS}")
+            _check_slash_segment(key, key)
+        return self.normalize("/" + "/".join(keys))
+
+
+class JsonPointers(PathStyle):
+    """RFC 6901 pointers. Both `""` and `/` are the whole document."""
+
+    __slots__ = ()
+    _name = "json-pointer"
+
+    def normalize(self, path: PathArgument) -> str:
+        if type(path) is str and len(path) <= _SURELY_SHORT and _is_plain_pointer(path):
+            return path
+        text = path_text(path) or "/"
+        if text[0] != "/":
+            raise InvalidPath(text, "has no leading '/'. Add one, or use SlashPaths(), which doesn't need it.")
+        if _find_bad_escape(text):
+            raise InvalidPath(text, "has a '~' that isn't '~0' or '~1'. Build it with join(), or use SlashPaths().")
+        return within_limits(text)
+
+    def join(self, *segments: str | int) -> str:
+        keys = (key_text(segment).replace("~", "~0").replace("/", "~1") for segment in segments)
+        return self.normalize("/" + "/".join(keys))
+
+
+# Printable ASCII with nothing to unify or refuse. Most paths are like this, and one match settles them.
+_is_plain_slash_path = re.compile(r"(?:/[!-)+-\-0-\[\]-~][!-)+-.0-\[\]-~]*)+").fullmatch
+_is_plain_pointer = re.compile(r"/[ -}]*").fullmatch
+_find_bad_escape = re.compile(r"~(?![01])").search
+_find_control = re.compile(r"[\x00-\x1f\x7f-\x9f]").search
+
+
+def _check_slash_segment(segment: str, path: str) -> None:
+    if segment in (".", ".."):
+        raise InvalidPath(path, f"has a '{segment}' segment. Spell the place out, or {_USE_FILES}")
+    if "\\" in segment:
+        raise InvalidPath(path, f"has a backslash. Write '/', or {_USE_FILES}")
+    if "*" in segment:
+        raise InvalidPath(path, NO_PATTERNS)
+    if _find_control(segment):
+        raise InvalidPath(path, f"has a control character. Remove it, or {_USE_POINTERS}")
+    if segment != segment.strip():
+        raise InvalidPath(path, f"has white space around a segment. Trim it, or {_USE_POINTERS}")
+
+
+def path_text(path: object) -> str:
+    """The plain `str` of a path argument, checked for what every style refuses."""
+    if isinstance(path, os.PathLike):
+        path = os.fspath(path)
+    if not isinstance(path, str):
+        hint = " To pass several, write *paths." if isinstance(path, list | tuple | set | frozenset) else ""
+        raise TypeError(f"A path must be a str or os.PathLike, not {type(path).__name__}.{hint}")
+    text = str.__str__(path)
+    _check_characters(text)
+    return text
+
+
+def key_text(segment: object) -> str:
+    if isinstance(segment, int) and not isinstance(segment, bool):
+        return str(int(segment))
+    if isinstance(segment, str):
+        return str.__str__(segment)
+    raise TypeError(f"A segment must be a str or an int, not {type(segment).__name__}.")
+
+
+def within_limits(canonical: str) -> str:
+    """Check the canonical spelling too: it can be longer than what was written."""
+    _check_characters(canonical)
+    if canonical not in ROOTS and canonical.count("/", 1) >= MAX_SEGMENTS:
+        raise InvalidPath(canonical, f"has over {MAX_SEGMENTS} segments. Lock one of its parents.")
+    return canonical
+
+
+def _check_characters(text: str) -> None:
+    try:
+        too_long = len(text) > MAX_BYTES or len(text.encode()) > MAX_BYTES
+    except UnicodeEncodeError:
+        raise InvalidPath(text, "has a lone surrogate, which no style takes. Lock its parent.") from None
+    if too_long:
+        raise InvalidPath(text, f"is over {MAX_BYTES:,} bytes long. Lock one of its parents.")
+    if "\0" in text:
+        raise InvalidPath(text, "has a NUL character, which no style takes. Lock its parent.")
+
+
+DEFAULT_STYLE = SlashPaths()

@@ -1,0 +1,41 @@
+"""Small pieces of text for people. Whatever a user wrote passes through `printable` on its way out."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Escape whatever could start a line, drive a terminal or reorder the text around it."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(text: str) -> str:
+    return '"' + printable(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'
+
+
+def excerpt(text: str) -> str:
+    """Enough of a bad input to recognise it by."""
+    return f"'{printable(text[:80])}{'...' if len(text) > 80 else ''}'"
+
+
+def listing(items: Sequence[str]) -> str:
+    shown = ", ".join(map(printable, items[:3]))
+    return f"{shown} and {len(items) - 3:,} more" if len(items) > 3 else shown
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    if seconds >= 10:
+        return f"{seconds:.0f} s"
+    return f"{round(max(0.0, seconds), 1 if seconds >= 1 else 2):g} s"
+
+
+def owner_name(agent: str, connection: int | None) -> str:
+    return printable(agent) if connection is None else f"{printable(agent)} (connection {connection})"
