@@ -1,0 +1,61 @@
+"""An in-process write-lock authority for agents that share one tree."""
+
+from ._authority.connection import Connection
+from ._authority.guard import WriteGuard
+from ._rules.lock_table import LockTable
+from ._rules.registry import LockRegistry
+from ._values.errors import (
+    Deadlock,
+    Disconnected,
+    GuardClosed,
+    InvalidPath,
+    Lagged,
+    LimitExceeded,
+    LockConflict,
+    LockLost,
+    LockTimeout,
+    NotLocked,
+    NotOwner,
+    StateError,
+    StateInUse,
+    WriteGuardError,
+)
+from ._values.file_paths import FilePaths
+from ._values.structs import Conflict, Denied, Event, Limits, Lock, Snapshot, Stats, Waiter
+from ._values.styles import JsonPointers, SlashPaths
+
+__all__ = [
+    "Conflict",
+    "Connection",
+    "Deadlock",
+    "Denied",
+    "Disconnected",
+    "Event",
+    "FilePaths",
+    "GuardClosed",
+    "InvalidPath",
+    "JsonPointers",
+    "Lagged",
+    "LimitExceeded",
+    "Limits",
+    "Lock",
+    "LockConflict",
+    "LockLost",
+    "LockRegistry",
+    "LockTable",
+    "LockTimeout",
+    "NotLocked",
+    "NotOwner",
+    "SlashPaths",
+    "Snapshot",
+    "StateError",
+    "StateInUse",
+    "Stats",
+    "Waiter",
+    "WriteGuard",
+    "WriteGuardError",
+]
+
+# Tracebacks and pickles name a class by its module, and should name the one that will stay.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,176 @@
+"""The live table. Every change of a lock goes through here, to the state file, the journal and the indexes."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from .._rules.claim import Claim
+from .._rules.claim_table import ClaimTable
+from .._rules.parking import Parking
+from .._values.errors import StateError
+from .._values.structs import Event, Limits, Lock
+from .feed import Feed
+from .outbox import Outbox
+from .store import Restored
+from .tallies import Tallies
+
+if TYPE_CHECKING:
+    from .room import Wait
+
+_ENDINGS = ("released", "expired", "swept", "revoked")
+
+
+class Ledger:
+    """It judges no conflicts: it records what has been decided.
+
+    An event goes into the journal before its change is made, and is counted after. So when a change is cut
+    short, `repair` has only the journal's last event to doubt.
+    """
+
+    def __init__(
+        self, restored: Restored, limits: Limits, parking: "Parking[Wait]", feed: Feed, outbox: Outbox
+    ) -> None:
+        self.store = restored.store
+        self.table = ClaimTable(map(Claim.from_lock, restored.locks))
+        self.tallies = Tallies(limits, self.table.by_token.values())
+        self.counts = dict.fromkeys(("granted", "updated", *_ENDINGS), 0)
+        self._next_token = restored.next_token
+        self._limits = limits
+        self._parking = parking
+        self._feed = feed
+        self._outbox = outbox
+
+    @property
+    def seq(self) -> int:
+        return sum(self.counts.values())
+
+    def new_token(self) -> int:
+        self._next_token += 1
+        return self._next_token - 1
+
+    def live_lock(self, token: int) -> Claim | None:
+        claim = self.table.by_token.get(token)
+        return None if claim is None or claim.pinned else claim
+
+    def grant(self, claim: Claim, now: float) -> Lock:
+        self.tallies.admit(claim)
+        claim.stamp(self.new_token(), now)
+        lock = claim.to_lock()
+        if self.store is not None:
+            self.store.commit([lock], now, self.seq + 1, self._next_token)
+        if self._feed.listeners:
+            self._announce("granted", claim, now)
+        self.table.add(claim)
+        self.counts["granted"] += 1
+        self.tallies.add(claim)
+        self._parking.lock_came(claim)
+        return lock
+
+    def share(self, wanted: Claim) -> Lock:
+        """Give a request the live lock whose key it repeats."""
+        claim = self.tallies.with_key_of(wanted)
+        claim.receivers += 1
+        wanted.token = claim.token
+        return claim.to_lock()
+
+    def pin(self, claim: Claim, now: float) -> None:
+        claim.stamp(self.new_token(), now)
+        self.table.add(claim)
+        self._parking.lock_came(claim)
+        self._stage(claim)
+
+    def update(self, successors: Sequence[Claim], now: float, *, refusable: bool) -> tuple[Lock, ...]:
+        """Replace locks by changed ones. If `refusable`, a state file that can't be written stops it."""
+        locks = tuple(claim.to_lock() for claim in successors)
+        changed = [new for new, lock in zip(successors, locks, strict=True) if not self._holds(lock)]
+        if refusable and changed and self.store is not None:
+            self.store.commit(locks, now, self.seq + len(changed), self._next_token)
+        for new in changed:
+            self._swap(self.table.by_token[new.token], new, now)
+            if not refusable:
+                self._stage(new)
+        return locks
+
+    def end(self, claim: Claim, kind: str, now: float) -> None:
+        if claim.pinned:
+            self.table.remove(claim)
+        else:
+            if self._feed.listeners:
+                self._announce(kind, claim, now)
+            self.table.remove(claim)
+            self.counts[kind] += 1
+            self.tallies.remove(claim)
+        self._parking.lock_left(claim)
+        if self.store is not None:
+            self.store.stage("pins" if claim.pinned else "locks", claim.token, None)
+        # A dict keeps the room of its deleted keys. Rebuilding at a sixteenth adds little to the releases before.
+        if self.tallies.most_paths > 16 * self.tallies.paths + 512:
+            self._reindex()
+
+    def end_all(self, claims: Sequence[Claim], kind: str, now: float) -> tuple[Lock, ...]:
+        for claim in claims:
+            self.end(claim, kind, now)
+        return tuple(claim.to_lock() for claim in claims)
+
+    def expire(self, _: None, now: float) -> tuple[Lock, ...]:
+        return self.end_all([self.table.by_token[token] for token in self.tallies.due(now)], "expired", now)
+
+    def save(self, now: float, *, even_if_idle: bool = False) -> None:
+        """Write the changes that couldn't be refused. If that fails, they wait for the next write."""
+        if self.store is not None and (even_if_idle or self.store.is_due()):
+            try:
+                self.store.commit((), now, self.seq, self._next_token)
+            except StateError as error:
+                self._outbox.log("A change took effect, but isn't in the state file yet. %s", str(error))
+
+    def repair(self) -> None:
+        self._reindex()
+        journal = self._feed.journal
+        if journal and (last := journal[-1]).seq > self.seq:
+            ended = last.lock.token not in self.table.by_token
+            if ended if last.kind in _ENDINGS else self._holds(last.lock):
+                self.counts[last.kind] += 1
+            else:
+                journal.pop()
+        if self.store is not None:
+            self.store.stage_wipe()
+            for claim in self.table.by_token.values():
+                self._stage(claim)
+
+    def close(self, now: float) -> None:
+        """The locks stay in the state file for the next guard. Holds and pins end with this one."""
+        if (store := self.store) is not None:
+            for claim in self.table.by_token.values():
+                if claim.scoped:
+                    store.stage("pins" if claim.pinned else "locks", claim.token, None)
+            self.save(now, even_if_idle=True)
+            store.close()
+            self.store = None
+        self.table.by_token.clear()
+        self._reindex()
+
+    def _swap(self, old: Claim, new: Claim, now: float) -> None:
+        if self._feed.listeners:
+            self._announce("updated", new, now)
+        self.table.remove(old, successor=new)
+        self.counts["updated"] += 1
+        self.tallies.remove(old)
+        self.tallies.add(new)
+        # A longer lease needs no look: those behind it wake at the old deadline and find the new one.
+        if new.owner != old.owner or new.deadline < old.deadline:
+            self._parking.lock_left(old)
+            self._parking.lock_came(new)
+
+    def _holds(self, lock: Lock) -> bool:
+        claim = self.table.by_token.get(lock.token)
+        return claim is not None and claim.to_lock() == lock
+
+    def _announce(self, kind: str, claim: Claim, now: float) -> None:
+        self._feed.journal.append(Event(self.seq + 1, kind, now, claim.to_lock()))
+
+    def _stage(self, claim: Claim) -> None:
+        if self.store is not None:
+            self.store.stage("pins" if claim.pinned else "locks", claim.token, claim.to_lock())
+
+    def _reindex(self) -> None:
+        self.table.reindex()
+        self.tallies = Tallies(self._limits, self.table.by_token.values())
