@@ -4,7 +4,7 @@ from .._rules.parking import Parking
 from .._rules.queue import WaitQueue
 from .._values.errors import GuardClosed
 from .._values.structs import Limits
-from .feed import Feed
+from .feed import Feed, Subscriber, Tap
 from .ledger import Ledger
 from .lookout import Lookout
 from .outbox import Outbox
@@ -23,6 +23,18 @@ class Core:
         self.ledger = Ledger(restored, limits, parking, self.feed, self.outbox)
         self.room = WaitingRoom(self.ledger, self.queue, parking, self.roster, limits.waiters)
         self.lookout = Lookout(self.room, self.ledger.table, self.queue, parking, deadlock_after)
+        # Whether there may be a waiter, a listener or a state file. Without them a call needs no `wrap_up`.
+        self.is_watched = restored.store is not None
+
+    def listen(self, listener: Subscriber | Tap, now: float) -> None:
+        self.is_watched = True
+        self.feed.add(listener, self.ledger.seq)
+
+    def join(self, wait: Wait, now: float) -> None:
+        self.is_watched = True
+        self.room.join(wait, now)
+        if wait.outcome is None:
+            self.lookout.appoint(wait)
 
     def settle(self, now: float) -> None:
         self.room.settle(now)
@@ -36,6 +48,7 @@ class Core:
             self.ledger.save(now)
         if self.feed.journal:
             self.feed.publish()
+        self.is_watched = bool(self.queue.by_arrival or self.feed.listeners or self.ledger.store)
 
     def repair(self, now: float) -> None:
         """Make everything agree with the locks and the waits again, after a change was cut short."""

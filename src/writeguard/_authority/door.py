@@ -3,10 +3,15 @@
 from .._rules.claim import Claim, Owner
 from .._values import arguments
 from .._values.arguments import MAX_NAME, Reads, Seconds
+from .._values.structs import Lock
 from .._values.styles import PathArgument, PathStyle
 from .connection import Connection
 from .desk import Write
 from .gate import Gate
+
+# The defaults. Python has one of each, and a miss would only take the slower way.
+NO_READS: tuple[str, ...] = ()
+NO_NOTE = ""
 
 
 class Door:
@@ -26,9 +31,14 @@ class Door:
             raise arguments.wrong_type("owner", "an agent's name or a Connection", owner)
         return arguments.name(owner, "owner")
 
+    def release(self, owner: object, lock: object) -> tuple[Owner, int]:
+        if type(lock) is Lock and type(token := lock.token) is int:
+            return self.owner(owner), token
+        return self.owner(owner), arguments.token(lock)
+
     def question(self, owner: object, paths: tuple[PathArgument, ...], read: Reads) -> Claim:
         """A claim to ask about, which may have no paths."""
-        if len(paths) == 1 and type(read) is tuple and not read:
+        if read is NO_READS and len(paths) == 1:
             return Claim(self.owner(owner), (self._style.normalize(paths[0]),))
         return Claim(self.owner(owner), *arguments.places(self._style, paths, read))
 
@@ -41,15 +51,21 @@ class Door:
         note: str,
         key: str | None,
     ) -> Claim:
-        wanted = self.question(owner, paths, read)
-        if not (wanted.paths or wanted.reads):
-            raise arguments.no_paths()
-        wanted.ttl = self._default_ttl if ttl is None else arguments.lease(ttl)
-        if type(note) is not str or note:
-            wanted.note = arguments.note(note)
-        if key is not None:
-            wanted.key = arguments.name(key, "key")
-        return wanted
+        writes: tuple[str, ...]
+        if read is NO_READS and len(paths) == 1:
+            writes, reads = (self._style.normalize(paths[0]),), NO_READS
+        else:
+            writes, reads = arguments.places(self._style, paths, read)
+            if not (writes or reads):
+                raise arguments.no_paths()
+        return Claim(
+            self.owner(owner),
+            writes,
+            reads,
+            note if note is NO_NOTE else arguments.note(note),
+            self._default_ttl if ttl is None else arguments.lease(ttl),
+            None if key is None else arguments.name(key, "key"),
+        )
 
     def hold(self, owner: object, paths: tuple[PathArgument, ...], read: Reads, note: str) -> Claim:
         wanted = self.request(owner, paths, read, None, note, None)

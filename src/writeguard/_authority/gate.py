@@ -20,12 +20,14 @@ _REFUSE: Any = object()
 class Gate:
     def __init__(self, core: Core, clock: Clock) -> None:
         self._core = core
+        self._tallies = core.ledger.tallies
+        self._errands = core.outbox.errands
         self._read_clock = clock.read
         self._clock_offset = clock.offset
-        # Re-entrant, so that a finalizer or signal handler finds `_busy` instead of hanging.
+        # Re-entrant, so that a finalizer or signal handler finds `_barred` instead of hanging.
         self._mutex = threading.RLock()
-        self._busy = False
-        self._torn = False  # a change has begun and not ended
+        self._barred = False  # a call is under way, or the guard is closed
+        self._torn = False  # a change was cut short
         self._deferred: deque[tuple[Callable[[Any, float], object], object]] = deque()
         self._forked = False
         self.closed = False
@@ -38,38 +40,35 @@ class Gate:
         A step that only releases or withdraws names its result `if_barred`. It is then harmless on a closed
         guard, and in a re-entered call it is put off. Such a step must be safe to run twice.
         """
-        # Flat, because every call pays for it: as a context manager this took a third of a request's time.
-        core = self._core
-        unfinished: object = False
+        now = None
         try:
             with self._mutex:
-                if self._busy or self.closed:
+                if self._barred:
                     return self._bar(step, subject, if_barred)
-                self._busy = True
+                self._barred = True
                 try:
                     now = self._read_clock() + self._clock_offset
-                    if self._torn:
-                        core.repair(now)
-                    self._torn = True
-                    if now >= core.ledger.tallies.next_deadline and step is not self.expire:
-                        self.expire(None, now)
-                        core.room.settle(now)
-                    try:
-                        result = step(subject, now)
-                    except WriteGuardError:
-                        core.wrap_up(now)
-                        self._torn = False
-                        raise
-                    if core.queue.by_arrival or core.feed.journal or core.ledger.store is not None:
-                        core.wrap_up(now)
-                    self._torn = False
-                    return result
+                    if now >= self._tallies.next_deadline or self._torn:
+                        self._catch_up(step, now)
+                    result = step(subject, now)
+                    if self._core.is_watched:
+                        self._core.wrap_up(now)
+                except BaseException as error:
+                    if now is not None:
+                        self._torn = True  # first, and before any call, which could be interrupted too
+                        if isinstance(error, WriteGuardError):
+                            self._core.wrap_up(now)
+                            self._torn = False
+                    raise
                 finally:
-                    self._busy = False
-                    unfinished = self._torn or self._deferred or core.outbox.errands
-        finally:
-            if unfinished and subject is not self._deferred:
-                self._finish()
+                    self._barred = self.closed
+        except BaseException:
+            if now is not None:
+                self._finish(subject, repair=self._torn)
+            raise
+        if self._errands or self._deferred:
+            self._finish(subject, repair=False)
+        return result
 
     def close(self, _: None, now: float) -> None:
         self._core.close(now)
@@ -87,12 +86,21 @@ class Gate:
             "calls. Only releases are possible there; make this call afterwards."
         )
 
-    def _finish(self) -> None:
+    def _catch_up(self, step: object, now: float) -> None:
+        if self._torn:
+            self._core.repair(now)
+            self._torn = False
+        if step is not self.expire:  # which has to find the due locks itself, to return them
+            self.expire(None, now)
+            self._core.room.settle(now)
+
+    def _finish(self, subject: object, *, repair: bool) -> None:
         """Repair and run what was put off now, since waiters can't wait for a next call. Then deliver."""
-        owed = self._torn or self._deferred
-        while owed and not self.closed:
+        if subject is self._deferred:
+            return  # this is the run below
+        while (repair or self._deferred) and not self.closed:
             self.run(self._run_deferred, self._deferred, None)
-            owed = self._deferred
+            repair = False
         self._core.outbox.deliver()
 
     def _run_deferred(self, deferred: deque[Any], now: float) -> None:
@@ -106,7 +114,7 @@ class Gate:
 
     def _after_fork(self) -> None:
         self._mutex = threading.RLock()  # its holder may not exist in this process
-        self._forked = self.closed = True
+        self._forked = self._barred = self.closed = True
         self._core.disown()
 
 

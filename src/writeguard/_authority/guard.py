@@ -77,7 +77,7 @@ class WriteGuard:
 
     def release(self, owner: str | Connection, lock: Lock | int) -> bool:
         """End a lock. False if it has ended already; `NotOwner` if it is another's."""
-        return self._gate.run(self._desk.release, (self._door.owner(owner), arguments.token(lock)), False)
+        return self._gate.run(self._desk.release, self._door.release(owner, lock), False)
 
     def release_under(self, owner: str | Connection, *paths: PathArgument) -> tuple[Lock, ...]:
         """End the owner's unscoped locks that lie wholly at or under these paths."""
@@ -206,12 +206,11 @@ class WriteGuard:
         if not callable(callback) or inspect.iscoroutinefunction(callback):
             raise TypeError("callback must be a plain function. For async code, use events().")
         subscriber = Subscriber(callback)
-        feed, ledger, gate = self._core.feed, self._core.ledger, self._gate
-        gate.run(lambda listener, _: feed.add(listener, ledger.seq), subscriber)
+        self._gate.run(self._core.listen, subscriber)
 
         def unsubscribe() -> None:
             subscriber.active = False
-            gate.run(feed.remove, subscriber, None)
+            self._gate.run(self._core.feed.remove, subscriber, None)
 
         return unsubscribe
 
@@ -239,5 +238,5 @@ class WriteGuard:
         raise TypeError("A WriteGuard can't be pickled or copied: two would grant the same path. Share it.")
 
     def __repr__(self) -> str:
-        locks, waiters = self._core.ledger.tallies.locks, len(self._core.queue.by_arrival)
+        locks, waiters = self._core.ledger.lock_count, len(self._core.queue.by_arrival)
         return f"<WriteGuard {'closed' if self._gate.closed else f'locks={locks} waiters={waiters}'}>"

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from .._rules.claim import Claim
 from .._rules.claim_table import ClaimTable
 from .._rules.parking import Parking
-from .._values.errors import StateError
+from .._values.errors import LimitExceeded, StateError
 from .._values.structs import Event, Limits, Lock
 from .feed import Feed
 from .outbox import Outbox
-from .store import Restored
+from .store import Restored, Section
 from .tallies import Tallies
 
 if TYPE_CHECKING:
@@ -31,17 +31,24 @@ class Ledger:
     ) -> None:
         self.store = restored.store
         self.table = ClaimTable(map(Claim.from_lock, restored.locks))
-        self.tallies = Tallies(limits, self.table.by_token.values())
+        self.tallies = Tallies(limits.held_paths_per_agent)
         self.counts = dict.fromkeys(("granted", "updated", *_ENDINGS), 0)
         self._next_token = restored.next_token
-        self._limits = limits
+        self._path_limit = limits.held_paths
+        self._has_quota = limits.held_paths_per_agent is not None
         self._parking = parking
         self._feed = feed
         self._outbox = outbox
+        self._paths = 0
+        self._recount()
 
     @property
     def seq(self) -> int:
         return sum(self.counts.values())
+
+    @property
+    def lock_count(self) -> int:
+        return len(self.table.by_token) - self._pins
 
     def new_token(self) -> int:
         self._next_token += 1
@@ -51,19 +58,46 @@ class Ledger:
         claim = self.table.by_token.get(token)
         return None if claim is None or claim.pinned else claim
 
+    # `grant` and `end` skip each call that has nothing to do. Making them all costs a fifth of a request's time.
+
     def grant(self, claim: Claim, now: float) -> Lock:
-        self.tallies.admit(claim)
-        claim.stamp(self.new_token(), now)
-        lock = claim.to_lock()
+        paths = self._paths + len(claim.paths) + len(claim.reads)
+        if paths > self._most_paths or self._has_quota:
+            self._admit(claim, paths)
+        token = self._next_token
+        self._next_token = token + 1
+        lock = claim.stamp(token, now)
         if self.store is not None:
             self.store.commit([lock], now, self.seq + 1, self._next_token)
         if self._feed.listeners:
             self._announce("granted", claim, now)
         self.table.add(claim)
         self.counts["granted"] += 1
-        self.tallies.add(claim)
-        self._parking.lock_came(claim)
+        self._paths = paths
+        if claim.ttl or claim.key or self._has_quota:
+            self.tallies.add(claim)
+        if self._parking.blocker_of:
+            self._parking.lock_came(claim)
         return lock
+
+    def end(self, claim: Claim, kind: str, now: float) -> None:
+        if claim.pinned:
+            self.table.remove(claim)
+            self._pins -= 1
+        else:
+            if self._feed.listeners:
+                self._announce(kind, claim, now)
+            self.table.remove(claim)
+            self.counts[kind] += 1
+            self._paths -= len(claim.paths) + len(claim.reads)
+            if claim.expires_at is not None or claim.key or self._has_quota:
+                self.tallies.remove(claim)
+        if self._parking.blocker_of:
+            self._parking.lock_left(claim)
+        if self.store is not None:
+            self.store.stage(_section(claim), claim.token, None)
+        if self._paths < self._shrink_below:
+            self._reindex()
 
     def share(self, wanted: Claim) -> Lock:
         """Give a request the live lock whose key it repeats."""
@@ -75,6 +109,7 @@ class Ledger:
     def pin(self, claim: Claim, now: float) -> None:
         claim.stamp(self.new_token(), now)
         self.table.add(claim)
+        self._pins += 1
         self._parking.lock_came(claim)
         self._stage(claim)
 
@@ -89,22 +124,6 @@ class Ledger:
             if not refusable:
                 self._stage(new)
         return locks
-
-    def end(self, claim: Claim, kind: str, now: float) -> None:
-        if claim.pinned:
-            self.table.remove(claim)
-        else:
-            if self._feed.listeners:
-                self._announce(kind, claim, now)
-            self.table.remove(claim)
-            self.counts[kind] += 1
-            self.tallies.remove(claim)
-        self._parking.lock_left(claim)
-        if self.store is not None:
-            self.store.stage("pins" if claim.pinned else "locks", claim.token, None)
-        # A dict keeps the room of its deleted keys. Rebuilding at a sixteenth adds little to the releases before.
-        if self.tallies.most_paths > 16 * self.tallies.paths + 512:
-            self._reindex()
 
     def end_all(self, claims: Sequence[Claim], kind: str, now: float) -> tuple[Lock, ...]:
         for claim in claims:
@@ -141,7 +160,7 @@ class Ledger:
         if (store := self.store) is not None:
             for claim in self.table.by_token.values():
                 if claim.scoped:
-                    store.stage("pins" if claim.pinned else "locks", claim.token, None)
+                    store.stage(_section(claim), claim.token, None)
             self.save(now, even_if_idle=True)
             store.close()
             self.store = None
@@ -169,8 +188,31 @@ class Ledger:
 
     def _stage(self, claim: Claim) -> None:
         if self.store is not None:
-            self.store.stage("pins" if claim.pinned else "locks", claim.token, claim.to_lock())
+            self.store.stage(_section(claim), claim.token, claim.to_lock())
+
+    def _admit(self, wanted: Claim, paths: int) -> None:
+        if self._path_limit is not None and paths > self._path_limit:
+            raise LimitExceeded("held_paths", self._path_limit)
+        self.tallies.check_quota(wanted)
+        if paths > self._most_paths:
+            self._note_peak(paths)
+
+    def _note_peak(self, paths: int) -> None:
+        self._most_paths = paths if self._path_limit is None else min(paths, self._path_limit)
+        # A dict keeps the room of its deleted keys. A rebuild this late adds little to the releases before it.
+        self._shrink_below = (paths - 512) // 16
 
     def _reindex(self) -> None:
         self.table.reindex()
-        self.tallies = Tallies(self._limits, self.table.by_token.values())
+        self._recount()
+
+    def _recount(self) -> None:
+        locks = [claim for claim in self.table.by_token.values() if not claim.pinned]
+        self.tallies.rebuild(locks)
+        self._pins = len(self.table.by_token) - len(locks)
+        self._paths = sum(claim.size for claim in locks)
+        self._note_peak(self._paths)
+
+
+def _section(claim: Claim) -> Section:
+    return "pins" if claim.pinned else "locks"

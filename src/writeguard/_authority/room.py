@@ -61,7 +61,10 @@ class WaitingRoom:
             self._roster.require_open(wanted.owner)
         if wanted.key is not None and self._ledger.tallies.knows_key(wanted):
             return self._ledger.share(wanted)
-        return self._ledger.grant(wanted, now) if self.blocker(wanted) is None else None
+        # With nobody waiting and no rival in sight, there is no blocker to look for.
+        if (self._queue.by_arrival or self._table.rivals(wanted)) and self.blocker(wanted) is not None:
+            return None
+        return self._ledger.grant(wanted, now)
 
     def blocker(self, wanted: Claim, arrival: float = math.inf) -> Wait | int | None:
         """A waiter that goes first, or else the token of a lock in the way."""

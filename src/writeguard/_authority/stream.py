@@ -79,9 +79,8 @@ class EventStream:
             await self._waker.sleep(nap)
 
     def _open(self, tap: Tap, now: float) -> Snapshot:
-        snapshot = self._views.snapshot((None, None), now)
-        self._core.feed.add(tap, snapshot.seq)
-        return snapshot
+        self._core.listen(tap, now)
+        return self._views.snapshot((None, None), now)
 
     def _lie_down(self, tap: Tap, now: float) -> float:
         """Nobody else may call the guard when a lease ends, so the stream wakes to end it."""

@@ -1,4 +1,4 @@
-"""The indexes that only a live guard needs: leases by deadline, locks by key, and paths against the limits."""
+"""The indexes that only a live guard needs: leases by deadline, locks by key, and paths by agent."""
 
 import math
 import sys
@@ -8,40 +8,34 @@ from sortedcontainers import SortedList
 
 from .._rules.claim import Claim, Owner
 from .._values.errors import BadArgument, LimitExceeded
-from .._values.structs import Limits
 from .._values.text import excerpt, listing
 
 
 class Tallies:
-    """Derived from the locks alone (never the pins), so it is mended by making a new one."""
+    """Derived from the locks alone, never the pins. A plain lock, with no lease, key or quota, isn't in here."""
 
-    def __init__(self, limits: Limits, claims: Iterable[Claim]) -> None:
-        self._limits = limits
+    def __init__(self, paths_per_agent: int | None) -> None:
+        self.paths_per_agent = paths_per_agent
+        self.rebuild(())
+
+    def rebuild(self, locks: Iterable[Claim]) -> None:
         self._leases: SortedList[tuple[float, int]] = SortedList()  # deadline and token
         self.next_deadline = math.inf
         self._by_key: dict[tuple[Owner, str], list[Claim]] = {}  # adoption can bring in a second
-        self.locks = 0
-        self.paths = 0
-        self._paths_by_agent: dict[str, int] | None = None if limits.held_paths_per_agent is None else {}
-        for claim in claims:
-            if not claim.pinned:
-                self.add(claim)
-        self.most_paths = self.paths
+        self._paths_by_agent: dict[str, int] = {}
+        for claim in locks:
+            self.add(claim)
 
     def add(self, claim: Claim) -> None:
-        self.locks += 1
-        self.paths += len(claim.paths) + len(claim.reads)
         if claim.expires_at is not None:
             self._leases.add((claim.expires_at, claim.token))
             self.next_deadline = min(self.next_deadline, claim.expires_at)
         if claim.key is not None:
             self._by_key.setdefault((claim.owner, claim.key), []).append(claim)
-        if self._paths_by_agent is not None:
-            _count(self._paths_by_agent, claim, 1)
+        if self.paths_per_agent is not None:
+            self._paths_by_agent[claim.agent] = self._paths_with(claim)
 
     def remove(self, claim: Claim) -> None:
-        self.locks -= 1
-        self.paths -= len(claim.paths) + len(claim.reads)
         if claim.expires_at is not None:
             self._leases.remove((claim.expires_at, claim.token))
             self.next_deadline = self._leases[0][0] if self._leases else math.inf
@@ -50,20 +44,15 @@ class Tallies:
             sharing.remove(claim)
             if not sharing:
                 del self._by_key[claim.owner, claim.key]
-        if self._paths_by_agent is not None:
-            _count(self._paths_by_agent, claim, -1)
+        if self.paths_per_agent is not None and (left := self._paths_by_agent.pop(claim.agent) - claim.size):
+            self._paths_by_agent[claim.agent] = left
 
-    def admit(self, wanted: Claim) -> None:
-        """Raise `LimitExceeded` unless there is room for this lock."""
-        size = len(wanted.paths) + len(wanted.reads)
-        if self.paths + size > self.most_paths:
-            most = self._limits.held_paths
-            if most is not None and self.paths + size > most:
-                raise LimitExceeded("held_paths", most)
-            self.most_paths = self.paths + size
-        most = self._limits.held_paths_per_agent
-        if most is not None and (self._paths_by_agent or {}).get(wanted.agent, 0) + size > most:
-            raise LimitExceeded("held_paths_per_agent", most)
+    def check_quota(self, wanted: Claim) -> None:
+        if self.paths_per_agent is not None and self._paths_with(wanted) > self.paths_per_agent:
+            raise LimitExceeded("held_paths_per_agent", self.paths_per_agent)
+
+    def _paths_with(self, claim: Claim) -> int:
+        return self._paths_by_agent.get(claim.agent, 0) + claim.size
 
     def due(self, now: float) -> list[int]:
         """The tokens of the leases that have ended, earliest first."""
@@ -81,9 +70,3 @@ class Tallies:
                 return claim
         held = listing(sharing[0].paths + sharing[0].reads)
         raise BadArgument(f"key {excerpt(wanted.key)} already names a lock on {held}. Use a new key.")
-
-
-def _count(paths_by_agent: dict[str, int], claim: Claim, sign: int) -> None:
-    total = paths_by_agent.pop(claim.agent, 0) + sign * (len(claim.paths) + len(claim.reads))
-    if total:
-        paths_by_agent[claim.agent] = total

@@ -34,7 +34,7 @@ class Views:
         core = self._core
         counts = core.ledger.counts
         return Stats(
-            locks=core.ledger.tallies.locks,
+            locks=core.ledger.lock_count,
             waiters=len(core.queue.by_arrival),
             granted=counts["granted"],
             denied=self._desk.denied,

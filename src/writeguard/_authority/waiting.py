@@ -77,9 +77,7 @@ class Waiting:
         """A step: how long the waiter may sleep, or `None` once it has its outcome."""
         room, lookout = self._room, self._core.lookout
         if not wait.arrival:
-            room.join(wait, now)
-            if wait.outcome is None:
-                lookout.appoint(wait)
+            self._core.join(wait, now)
         if wait.outcome is None:
             self._core.settle(now)
         real = time.monotonic()

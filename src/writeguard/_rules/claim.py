@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from .._values.structs import Lock
+from .._values.structs import Lock, Waiter
 
 # An agent's plain name, or the name and the id of one of its connections.
 Owner = str | tuple[str, int]
@@ -40,6 +40,10 @@ class Claim(Struct, eq=False, gc=False):
         return split_owner(self.owner)[0]
 
     @property
+    def size(self) -> int:
+        return len(self.paths) + len(self.reads)
+
+    @property
     def deadline(self) -> float:
         return math.inf if self.expires_at is None else self.expires_at
 
@@ -57,6 +61,10 @@ class Claim(Struct, eq=False, gc=False):
             acquired_at=lock.acquired_at,
             expires_at=lock.expires_at,
         )
+
+    @classmethod
+    def from_waiter(cls, waiter: Waiter) -> "Claim":
+        return cls(owner_of(waiter.agent, waiter.connection), waiter.paths, waiter.reads, waiter.note)
 
     def to_lock(self) -> Lock:
         """A new `Lock`. It shares only immutable values with the claim, so it is safe to hand out."""
@@ -76,12 +84,13 @@ class Claim(Struct, eq=False, gc=False):
             self.scoped,
         )
 
-    def stamp(self, token: int, now: float) -> None:
+    def stamp(self, token: int, now: float) -> Lock:
         """Turn the request into a grant, whose lease starts now."""
         self.token = token
         self.acquired_at = now
         if self.ttl is not None:
             self.expires_at = now + self.ttl
+        return self.to_lock()
 
     def has_ended(self, now: float | None) -> bool:
         return now is not None and now >= self.deadline

@@ -5,7 +5,10 @@ from itertools import chain, islice
 
 from .._values.paths import lies_within
 from .claim import Claim, Owner
-from .tree import PathTree
+from .tree import Entry, PathTree
+
+# The path asked for, the held path that it overlaps, and whose that is.
+Rival = tuple[str, str, Claim]
 
 
 class ClaimTable:
@@ -26,12 +29,12 @@ class ClaimTable:
             self.add(claim)
 
     def add(self, claim: Claim) -> None:
-        self.by_token[claim.token] = claim
-        owner = claim.owner
+        token, owner = claim.token, claim.owner
+        self.by_token[token] = claim
         if owner in self.by_owner:
-            self.by_owner[owner][claim.token] = claim
+            self.by_owner[owner][token] = claim
         else:
-            self.by_owner[owner] = {claim.token: claim}
+            self.by_owner[owner] = {token: claim}
             if not isinstance(owner, str):
                 self._connections_by_agent.setdefault(owner[0], set()).add(owner)
         for path in claim.paths:
@@ -46,9 +49,9 @@ class ClaimTable:
         else:
             self.by_token[claim.token] = successor
         owner = claim.owner
-        owned = self.by_owner[owner]
-        del owned[claim.token]
-        if not owned:
+        if len(owned := self.by_owner[owner]) > 1:
+            del owned[claim.token]
+        else:
             del self.by_owner[owner]
             if not isinstance(owner, str):
                 self._connections_by_agent[owner[0]].remove(owner)
@@ -61,37 +64,38 @@ class ClaimTable:
         if successor is not None:
             self.add(successor)
 
-    def rivals(self, wanted: Claim) -> Iterator[tuple[str, str, Claim]]:
-        """The rule: other owners' overlapping claims, where one side writes. Yields (asked, held, claim)."""
+    def rivals(self, wanted: Claim) -> Iterable[Rival]:
+        """The rule: other owners' claims that overlap this one, where at least one side writes.
+
+        Lazy, since there may be a million; but falsy if a glance shows that there are none.
+        """
         owner = wanted.owner
+        found: list[tuple[str, Iterable[Entry]]] = []
         for path in wanted.paths:
-            for held, claim in self._written.overlapping(path, owner):
-                yield path, held, claim
-            if self._read.owners:
-                for held, claim in self._read.overlapping(path, owner):
-                    yield path, held, claim
+            if entries := self._written.overlapping(path, owner):
+                found.append((path, entries))
+            if self._read.root.labels and (entries := self._read.overlapping(path, owner)):
+                found.append((path, entries))
         for path in wanted.reads:
-            for held, claim in self._written.overlapping(path, owner):
-                yield path, held, claim
+            if entries := self._written.overlapping(path, owner):
+                found.append((path, entries))
+        return _each_rival(found) if found else ()
 
     def first_rival(self, wanted: Claim) -> Claim | None:
         for _, _, claim in self.rivals(wanted):
             return claim
         return None
 
-    def rival_owners(self, wanted: Claim) -> Iterator[Owner]:
-        """The owners of `rivals`, perhaps repeated, at a cost that doesn't depend on how much each holds."""
-        return (owner for owner in chain.from_iterable(self._owner_groups(wanted)) if owner != wanted.owner)
-
     def blocks(self, owner: Owner, wanted: Claim) -> bool:
-        """Whether `owner` is among `rival_owners`, without listing them."""
-        return owner != wanted.owner and any(owner in group for group in self._owner_groups(wanted))
-
-    def _owner_groups(self, wanted: Claim) -> Iterator[Collection[Owner]]:
-        for path in (*wanted.paths, *wanted.reads):
-            yield from self._written.owners_overlapping(path)
-        for path in wanted.paths:
-            yield from self._read.owners_overlapping(path)
+        """Whether any of `rivals` is this owner's."""
+        # Search whichever is fewer: the rivals, or the owner's claims.
+        owned = self.by_owner.get(owner, {}).values()
+        for count, (_, _, claim) in enumerate(self.rivals(wanted)):
+            if claim.owner == owner:
+                return True
+            if count >= len(owned):
+                return any(map(ClaimTable([wanted]).first_rival, owned))
+        return False
 
     def uncovered(
         self, owner: Owner, paths: tuple[str, ...], token: int | None = None, now: float | None = None
@@ -128,6 +132,12 @@ class ClaimTable:
     def owners_of(self, agent: str) -> list[Owner]:
         """The agent's plain name, and each of its connections that holds something."""
         return [agent, *self._connections_by_agent.get(agent, ())]
+
+
+def _each_rival(found: list[tuple[str, Iterable[Entry]]]) -> Iterator[Rival]:
+    for path, entries in found:
+        for held, claim in entries:
+            yield path, held, claim
 
 
 def in_token_order(claims: Iterable[Claim]) -> list[Claim]:

@@ -5,8 +5,11 @@ plays the queue forward on a copy, serving whoever waits for nobody. Those who a
 """
 
 from collections import deque
+from collections.abc import Iterator
+from itertools import islice
 from typing import Generic
 
+from .claim import Claim, Owner
 from .claim_table import ClaimTable
 from .queue import T, WaitQueue
 
@@ -16,10 +19,11 @@ def find_cycles(table: ClaimTable, queue: WaitQueue[T]) -> list[list[T]]:
 
     That first ticket is the oldest that only queue order holds up, if there is one, and otherwise the newest.
     """
-    # Queue order only points back in time, so a cycle needs a waiting owner whose lock someone wants.
-    if not any(owner in table.by_owner for owner in queue.by_owner):
+    # Queue order only points back in time, so a cycle needs an owner who waits and holds.
+    waiting_holders = [owner for owner in queue.by_owner if owner in table.by_owner]
+    if not waiting_holders:
         return []
-    rehearsal = _Rehearsal(table, queue)
+    rehearsal = _Rehearsal(table, queue, waiting_holders)
     cycles = []
     for ticket in queue.by_arrival.values():
         while ticket.arrival in rehearsal.stuck.by_arrival:
@@ -35,8 +39,9 @@ def find_cycles(table: ClaimTable, queue: WaitQueue[T]) -> list[list[T]]:
 class _Rehearsal(Generic[T]):
     """Between calls, every ticket in `stuck` waits for another in `stuck`."""
 
-    def __init__(self, table: ClaimTable, queue: WaitQueue[T]) -> None:
+    def __init__(self, table: ClaimTable, queue: WaitQueue[T], waiting_holders: list[Owner]) -> None:
         self._table = table
+        self._waiting_holders = waiting_holders
         self.stuck = WaitQueue(queue.by_arrival.values())
         self._waits_for: dict[T, T] = {}
         self._awaited_by: dict[T, list[T]] = {}
@@ -68,10 +73,17 @@ class _Rehearsal(Generic[T]):
 
     def _blocker(self, ticket: T) -> T | None:
         # Locks first, so that a cycle doesn't take in those who merely queue beside it.
-        for owner in self._table.rival_owners(ticket.claim):
+        for owner in self._owners_blocking(ticket.claim):
             if waits := self.stuck.by_owner.get(owner):
                 return next(reversed(waits.values()))
         return self.stuck.nearest_ahead(self._table, ticket.claim, ticket.arrival)
+
+    def _owners_blocking(self, wanted: Claim) -> Iterator[Owner]:
+        """Enough of them to include all that wait. There may be a million rivals, so ask the other way if so."""
+        rivals = iter(self._table.rivals(wanted))
+        yield from (claim.owner for _, _, claim in islice(rivals, len(self._waiting_holders)))
+        if next(rivals, None):
+            yield from (owner for owner in self._waiting_holders if self._table.blocks(owner, wanted))
 
 
 def _arrival(ticket: T) -> int:

@@ -25,6 +25,7 @@ class Parking(Generic[T]):
         self.may_have_cycle = True  # who waits for whom has changed; whoever searches clears this
 
     def park(self, ticket: T, blocker: int | T) -> None:
+        self.may_have_cycle = True
         self.blocker_of[ticket] = blocker
         self._parked_on.setdefault(blocker, set()).add(ticket)
 
@@ -39,7 +40,6 @@ class Parking(Generic[T]):
         return None
 
     def ticket_came(self, ticket: T) -> None:
-        self.may_have_cycle = True
         self._make_ready(ticket)
 
     def ticket_left(self, ticket: T) -> None:

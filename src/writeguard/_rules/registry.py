@@ -62,8 +62,7 @@ class LockRegistry:
         denied = denial.deny(claims, wanted, now)
         if denied.conflicts:
             return denied
-        wanted.stamp(token, now or 0.0)
-        return wanted.to_lock()
+        return wanted.stamp(token, now or 0.0)
 
     @staticmethod
     def uncovered(
