@@ -1,0 +1,50 @@
+"""Which file holds the state. The order of the rules is public API."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from .._values import arguments
+from .._values.errors import StateError
+
+VARIABLE = "WRITEGUARD_STATE"
+
+
+class StateLocation(NamedTuple):
+    path: Path
+    source: Literal["argument", "environment", "system", "user"]
+
+
+def resolve_state_path(
+    path: str | os.PathLike[str] | None = None, *, environ: Mapping[str, str] = os.environ
+) -> StateLocation:
+    """The first of: `path`; `WRITEGUARD_STATE` in `environ`; the system's file, if it exists; the user's.
+
+    With either of the first two, the disk isn't probed at all.
+    """
+    if path is not None:
+        return StateLocation(checked_path(path), "argument")
+    if override := environ.get(VARIABLE):
+        return StateLocation(checked_path(override), "environment")
+    try:
+        import platformdirs
+    except ImportError as error:
+        raise missing_extra("Finding the default state file") from error
+    system = platformdirs.site_state_path("writeguard", appauthor=False) / "state.db"
+    if os.path.exists(system):
+        return StateLocation(system, "system")
+    return StateLocation(platformdirs.user_state_path("writeguard", appauthor=False) / "state.db", "user")
+
+
+def checked_path(path: object) -> Path:
+    text = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(text, str):
+        raise arguments.wrong_type("path", "a str or os.PathLike", text)
+    if not text or "\0" in text:
+        raise ValueError("path can't be empty or have a NUL character.")
+    return Path(os.path.expanduser(text))
+
+
+def missing_extra(task: str) -> StateError:
+    return StateError(f"{task} needs writeguard's extra 'state'. In its checkout, run: pip install '.[state]'")
