@@ -1,0 +1,101 @@
+"""Keeping tests, and the processes that they start, away from their user's files."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..state._location import VARIABLE, checked_path
+
+Command = str | Sequence[str | os.PathLike[str]]
+
+_FOLDERS = {
+    "HOME": "home",
+    "USERPROFILE": "home",
+    "XDG_CONFIG_HOME": "config",
+    "APPDATA": "config",
+    "XDG_STATE_HOME": "state",
+    "LOCALAPPDATA": "state",
+}
+
+
+def require_isolated() -> Path:
+    """The state path that `WRITEGUARD_STATE` names. Call it before a test writes state: it raises if unset."""
+    if not (override := os.environ.get(VARIABLE)):
+        raise RuntimeError(
+            f"{VARIABLE} isn't set, so this test could write to your real state file. "
+            "Set it to a temporary path, or use the writeguard_sandbox fixture."
+        )
+    return checked_path(override)
+
+
+class Sandbox:
+    """Starts child processes whose home, settings and state file lie under `root`, as do their children's.
+
+    Two sandboxes on one root share that state, which is what a restart test needs.
+    """
+
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        root = checked_path(root).absolute()
+        root.mkdir(0o700, parents=True, exist_ok=True)
+        for folder in set(_FOLDERS.values()):
+            (root / folder).mkdir(0o700, exist_ok=True)
+        self._state_path = root / "state" / "state.db"
+        self._isolation = {name: str(root / folder) for name, folder in _FOLDERS.items()}
+        self._isolation[VARIABLE] = str(self._state_path)
+        self._installer_settings = _installer_settings()
+
+    @property
+    def state_path(self) -> Path:
+        return self._state_path
+
+    @property
+    def env(self) -> dict[str, str]:
+        """A copy of the environment that a child gets."""
+        return {**self._installer_settings, **os.environ, **self._isolation}
+
+    def run(
+        self, args: Command, *, extra_env: Mapping[str, str] | None = None, **options: Any
+    ) -> "subprocess.CompletedProcess[Any]":
+        """`subprocess.run` in the sandbox. `extra_env` adds variables; `env` is refused."""
+        return subprocess.run(args, env=self._child_env(extra_env or {}, options), **options)
+
+    def popen(
+        self, args: Command, *, extra_env: Mapping[str, str] | None = None, **options: Any
+    ) -> "subprocess.Popen[Any]":
+        """`subprocess.Popen` in the sandbox. `extra_env` adds variables; `env` is refused."""
+        return subprocess.Popen(args, env=self._child_env(extra_env or {}, options), **options)
+
+    def __repr__(self) -> str:
+        return f"Sandbox({str(self._state_path.parents[1])!r})"
+
+    def _child_env(self, extra: Mapping[str, str], options: Mapping[str, object]) -> dict[str, str]:
+        if "env" in options:
+            raise TypeError("env would replace the sandbox's environment. Add variables with extra_env.")
+        if clashes := sorted(self._isolation.keys() & map(str.upper, extra)):
+            raise ValueError(f"extra_env can't set {', '.join(clashes)}, which keep the child in the sandbox.")
+        return {**self.env, **extra}
+
+
+def _installer_settings() -> dict[str, str]:
+    """Where pip and uv find their caches and indexes now, since the child's home won't lead to them."""
+    home = Path(os.path.expanduser("~"))
+
+    def folder(variable: str, default: str) -> Path:
+        return Path(os.environ.get(variable) or home / default)
+
+    cache, config = folder("XDG_CACHE_HOME", ".cache"), folder("XDG_CONFIG_HOME", ".config")
+    caches = {"PIP_CACHE_DIR": cache / "pip", "UV_CACHE_DIR": cache / "uv"}
+    pip_files = [config / "pip/pip.conf", home / ".pip/pip.conf"]
+    if sys.platform == "darwin":
+        caches["PIP_CACHE_DIR"] = home / "Library/Caches/pip"
+        pip_files.insert(0, home / "Library/Application Support/pip/pip.conf")
+    elif sys.platform == "win32":
+        cache, config = folder("LOCALAPPDATA", "AppData/Local"), folder("APPDATA", "AppData/Roaming")
+        caches = {"PIP_CACHE_DIR": cache / "pip/Cache", "UV_CACHE_DIR": cache / "uv/cache"}
+        pip_files = [config / "pip/pip.ini", home / "pip/pip.ini"]
+    files = {"PIP_CONFIG_FILE": pip_files, "UV_CONFIG_FILE": [config / "uv/uv.toml"], "NETRC": [home / ".netrc"]}
+    existing = {name: path for name, paths in files.items() for path in reversed(paths) if os.path.isfile(path)}
+    return {name: str(path) for name, path in (caches | existing).items()}
