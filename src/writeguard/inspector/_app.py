@@ -1,0 +1,109 @@
+"""The ASGI app: who may look, and which route answers."""
+
+import ipaddress
+import re
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+
+import anyio.to_thread
+
+from .. import GuardClosed, WriteGuard
+from .._values import arguments
+from .._values.style_names import style_named
+from ._page import content_policy, live_page
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d*)?")
+
+
+class _Reply(NamedTuple):
+    status: int
+    text: str
+    media_type: str = "text/plain; charset=utf-8"
+
+
+class Inspector:
+    """A read-only ASGI app to mount under any prefix: `/` is a live page, `/snapshot.json` the data.
+
+    It answers only this machine, unless `allow_remote` is set. Then put your own authentication before it.
+    """
+
+    def __init__(self, guard: WriteGuard, *, allow_remote: bool = False) -> None:
+        if not isinstance(guard, WriteGuard):
+            raise arguments.wrong_type("guard", "a WriteGuard", guard)
+        self._guard = guard
+        self._allow_remote = arguments.flag(allow_remote, "allow_remote")
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            # In a thread, since a large snapshot would stall the host's event loop.
+            await _send(await anyio.to_thread.run_sync(self._answer, scope), scope, send)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        elif scope["type"] == "lifespan":
+            for _ in ("startup", "shutdown"):
+                await send({"type": (await receive())["type"] + ".complete"})
+
+    def _answer(self, scope: Message) -> _Reply:
+        if not (self._allow_remote or _is_local(scope)):
+            return _Reply(403, "The inspector answers only on localhost, unless it is made with allow_remote=True.")
+        route = _route(scope)
+        if route not in ("", "/", "/snapshot.json"):
+            return _Reply(404, "The inspector has / and /snapshot.json.")
+        if scope["method"] not in ("GET", "HEAD"):
+            return _Reply(405, "The inspector is read-only.")
+        try:
+            query = dict(parse_qsl(scope.get("query_string", b"").decode(), errors="strict"))
+            path, agent = query.get("path"), query.get("agent")
+            snapshot = self._guard.snapshot(path, agent=agent)
+            if route == "/snapshot.json":
+                return _Reply(200, snapshot.to_json(), "application/json")
+            focus = None if path is None else style_named(snapshot.style).normalize(path)
+            page = live_page(snapshot, self._guard.stats(), focus, path or "", agent or "")
+            return _Reply(200, page, "text/html; charset=utf-8")
+        except ValueError as error:
+            return _Reply(400, str(error))
+        except GuardClosed as error:
+            return _Reply(503, str(error))
+
+
+def _route(scope: Message) -> str:
+    path, prefix = str(scope["path"]), str(scope.get("root_path", "")).rstrip("/")
+    return path[len(prefix) :] if (path + "/").startswith(prefix + "/") else path
+
+
+def _is_local(scope: Message) -> bool:
+    """The client alone isn't enough: another site can point its own name at 127.0.0.1 and use your browser."""
+    hosts = [value.decode("latin-1").lower() for name, value in scope["headers"] if name == b"host"]
+    match = _HOST.fullmatch(hosts[0]) if len(hosts) == 1 else None
+    if match is None or not scope.get("client"):
+        return False
+    host = match[1] or match[2]
+    return _is_loopback(scope["client"][0]) and (host == "localhost" or _is_loopback(host))
+
+
+def _is_loopback(text: str) -> bool:
+    try:
+        address = ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+async def _send(reply: _Reply, scope: Message, send: Send) -> None:
+    body = reply.text.encode()
+    headers = {
+        "content-type": reply.media_type,
+        "content-length": str(len(body)),
+        "content-security-policy": content_policy(),
+        "x-content-type-options": "nosniff",
+        "cache-control": "no-store",
+        "allow": "GET, HEAD",
+    }
+    encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+    await send({"type": "http.response.start", "status": reply.status, "headers": encoded})
+    await send({"type": "http.response.body", "body": b"" if scope["method"] == "HEAD" else body})
