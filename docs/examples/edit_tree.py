@@ -1,0 +1,142 @@
+"""A crowd of agents edits a copy of a source tree, first without the guard and then with it.
+
+    python edit_tree.py [FOLDER]
+
+Each edit reads a file, thinks, and writes it back with one more line. Afterwards, every line that is missing
+from the files is a lost update. FOLDER itself is only read; by default it is Python's own `email` package.
+"""
+
+import argparse
+import email
+import io
+import os
+import random
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import NoReturn
+
+from writeguard import FilePaths, InvalidPath, WriteGuard
+
+AGENTS = 8
+EDITS_EACH = 25
+MOST_FILES_IN_AN_EDIT = 12
+
+Stamp = tuple[Path, bytes]  # a file, and a line that an edit added to it
+
+
+@contextmanager
+def guarded(guard: WriteGuard, agent: str, place: Path, files: list[Path]) -> Iterator[None]:
+    """All that an agent has to do: wait for a lock on the file or folder, and write through the gate."""
+    with (
+        guard.hold(agent, lockable(guard, place), note=f"editing {place.name}"),
+        guard.writing(agent, *(lockable(guard, file) for file in files)),
+    ):
+        yield
+
+
+def lockable(guard: WriteGuard, place: Path) -> Path:
+    """A name that the style refuses, such as one with a `*`, is covered by a lock on its folder."""
+    try:
+        guard.conflicts("anyone", place)
+    except InvalidPath:
+        return lockable(guard, place.parent)
+    return place
+
+
+def work(agent: str, files: list[Path], guard: WriteGuard | None) -> list[Stamp]:
+    chance = random.Random(agent)
+    stamps = []
+    for number in range(EDITS_EACH):
+        # Everyone starts on the same file, as a crowd does when a bug report comes in.
+        place = chance.choice(files) if number else files[0]
+        targets = [place]
+        if number and chance.random() < 0.15:
+            place = place.parent
+            targets = [file for file in files if file.is_relative_to(place)][:MOST_FILES_IN_AN_EDIT]
+        line = f"\n# edit {number} by {agent} in process {os.getpid()}\n".encode()
+        with guarded(guard, agent, place, targets) if guard else nullcontext():
+            texts = [file.read_bytes() for file in targets]
+            time.sleep(0.002)  # thinking
+            for file, text in zip(targets, texts, strict=True):
+                file.write_bytes(text + line)
+        stamps += [(file, line) for file in targets]
+    return stamps
+
+
+def crash_while_holding(guard: WriteGuard, place: Path) -> None:
+    """An agent takes a lock on a thread that then ends, with no release and no goodbye."""
+    agent = threading.Thread(target=lambda: guard.acquire("doomed", place, note="a big refactoring"))
+    agent.start()
+    agent.join()
+    print(f"An agent died holding a lock. A request is refused:\n\n  {guard.request('latecomer', place)}\n")
+
+
+def find_and_sweep(guard: WriteGuard) -> None:
+    deadline = time.monotonic() + 10
+    while guard.stats().waiters < AGENTS and time.monotonic() < deadline:
+        time.sleep(0.01)
+    print(f"The snapshot shows the crowd behind it:\n\n{guard.snapshot()}\n")
+    print(f"The host sweeps the dead agent: {len(guard.release_agent('doomed'))} lock ends, and work goes on.\n")
+
+
+def run(source: Path, *, with_guard: bool) -> tuple[int, int]:
+    """Let the crowd loose on a fresh copy. Returns how many updates were made, and how many were lost."""
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(AGENTS) as pool:
+        files = copy_files(source, Path(scratch))
+        with WriteGuard(style=FilePaths(scratch)) if with_guard else nullcontext() as guard:
+            if guard:
+                crash_while_holding(guard, lockable(guard, files[0]))
+            crowd = [pool.submit(work, f"agent-{number}", files, guard) for number in range(AGENTS)]
+            if guard:
+                find_and_sweep(guard)
+            stamps = [stamp for agent in crowd for stamp in agent.result()]
+        return len(stamps), sum(line not in file.read_bytes() for file, line in stamps)
+
+
+def copy_files(source: Path, scratch: Path) -> list[Path]:
+    """Plain files only: an edit through a copied link could reach the original."""
+    originals = sorted(
+        file
+        for folder, _, names in os.walk(source)
+        for file in (Path(folder, name) for name in names)
+        if file.is_file() and not file.is_symlink() and not {".git", "__pycache__"} & {*file.relative_to(source).parts}
+    )
+    if not originals:
+        fail(f"{str(source)!r} has no files to edit." if source.is_dir() else f"{str(source)!r} isn't a folder.")
+    copies = [scratch / file.relative_to(source) for file in originals]
+    for original, copy in zip(originals, copies, strict=True):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original, copy)
+    return copies
+
+
+def fail(message: str) -> NoReturn:
+    print(f"edit_tree: {message}", file=sys.stderr)
+    sys.exit(2)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", metavar="FOLDER", nargs="?", type=Path, default=Path(email.__file__).parent)
+    source = parser.parse_args().folder
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        results = {"Without": run(source, with_guard=False), "With": run(source, with_guard=True)}
+    except OSError as error:
+        fail(str(error))
+    print(f"{AGENTS} agents edited a copy of {str(source)!r}.")
+    for name, (made, lost) in results.items():
+        print(f"{name} the guard: {lost} of {made} updates lost")
+    return 1 if results["With"][1] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
