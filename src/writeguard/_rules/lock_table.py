@@ -61,7 +61,7 @@ def check_lock(lock: object, style: PathStyle) -> None:
     """Check what the rules rely on, since a struct checks nothing when it is made."""
     if not isinstance(lock, Lock):
         raise arguments.wrong_type("lock", "a Lock", lock)
-    arguments.token(lock.token, "lock.token")
+    arguments.bare_token(lock.token, "lock.token")
     arguments.name(lock.agent, "lock.agent")
     arguments.note(lock.note)
     arguments.instant(lock.acquired_at, "lock.acquired_at")

@@ -51,7 +51,7 @@ class LockRegistry:
     ) -> Lock | Denied:
         """The lock that the caller should now add to its table, or why not."""
         claims, wanted, now = _question(table, agent, paths, read, connection, now)
-        token = arguments.token(token, "token")
+        token = arguments.bare_token(token, "token")
         wanted.note = arguments.note(note)
         if not (wanted.paths or wanted.reads):
             raise arguments.no_paths()

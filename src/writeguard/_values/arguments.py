@@ -61,12 +61,14 @@ def token(value: object, argument: str = "lock") -> int:
     """The token of a `Lock`, which is all that is trusted of one, or the token itself."""
     if isinstance(value, Lock):
         value = value.token
-    if type(value) is int and 0 <= value < 2**64:
-        return value
-    if isinstance(value, str | os.PathLike):
+    elif isinstance(value, str | os.PathLike):
         raise TypeError(f"{argument} must be a Lock or its token. To release by path, call release_under.")
-    if not isinstance(value, int):
+    elif not isinstance(value, int):
         raise wrong_type(argument, "a Lock or its token", value)
+    return bare_token(value, argument)
+
+
+def bare_token(value: object, argument: str) -> int:
     number = integer(value, argument)
     if number.bit_length() > 64:
         raise ValueError(f"{argument} is too large to be a token.")

@@ -1,5 +1,6 @@
 """Format version 1 of the state file: its schema, how to tell it from other files, and how to read it."""
 
+import math
 import sqlite3
 from pathlib import Path
 from typing import NamedTuple
@@ -69,6 +70,8 @@ def read_contents(database: sqlite3.Connection, path: Path) -> Contents:
         identity = (database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version"))
         _check_identity(path, *identity)
         [(style, *figures)] = database.execute("SELECT style, now, wall, seq, next_token FROM guard")
+        if not all(map(math.isfinite, figures)):
+            raise ValueError("a time is infinite")
         return Contents(
             msgspec.convert([style.decode(), *figures], Progress),
             msgspec.json.decode(_array(database, "locks"), type=list[Lock]),

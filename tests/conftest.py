@@ -1,0 +1,43 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from writeguard.testing import Sandbox, require_isolated
+
+pytest_plugins = ["writeguard.testing.fixtures", "tests.support.no_skips"]
+pytest.register_assert_rewrite("tests.support")
+
+settings.register_profile("quick", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """Collection and wide fixtures run before any test has its own sandbox, so the whole run has one too."""
+    root = tempfile.TemporaryDirectory(prefix="writeguard-tests-")
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(root.cleanup)
+    config.add_cleanup(patch.undo)
+    for name, value in Sandbox(root.name).env.items() - os.environ.items():
+        patch.setenv(name, value)
+    set_hypothesis_home_dir(os.path.join(root.name, "hypothesis"))
+
+
+@pytest.fixture(autouse=True)
+def sandbox(writeguard_sandbox):
+    """The one factory for child processes, on a fresh root."""
+    assert require_isolated() == writeguard_sandbox.state_path
+    return writeguard_sandbox
+
+
+@pytest.fixture
+def clock(writeguard_clock):
+    return writeguard_clock
+
+
+@pytest.fixture
+def guard(writeguard_guard):
+    return writeguard_guard

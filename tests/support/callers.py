@@ -1,0 +1,136 @@
+"""One waiting call, made from a thread, an asyncio task or a trio task, behind one interface."""
+
+import asyncio
+import queue
+import threading
+from functools import partial
+
+import anyio
+import trio
+
+from writeguard._authority.wakers import ThreadWaker
+
+from .common import PATIENCE, in_thread, until
+
+CANCELLED = "cancelled"
+
+
+class Caller:
+    """`outcome()` is the lock, the error or CANCELLED. `cancel(first)` runs `first` where the call is asleep."""
+
+    def __init__(self, guard, *args, **options):
+        self._control = queue.SimpleQueue()
+        self._future = in_thread(self._run, guard, args, options)
+
+    def outcome(self):
+        return self._future.exception(PATIENCE) or self._future.result()
+
+    def is_done(self):
+        return self._future.done()
+
+    def cancel(self, first=lambda: None):
+        self._control.get(timeout=PATIENCE)(first)
+
+
+class Thread(Caller):
+    """A thread is cancelled by a KeyboardInterrupt where it sleeps. `sleep` stands in for ThreadWaker's."""
+
+    _current = threading.local()
+    _real_sleep = ThreadWaker.sleep
+    _interrupt = None
+
+    def _run(self, guard, args, options):
+        Thread._current.caller = self
+        try:
+            return guard.acquire(*args, **options)
+        except KeyboardInterrupt:
+            return CANCELLED
+
+    @staticmethod
+    def sleep(waker, seconds):
+        self = getattr(Thread._current, "caller", None)
+        if self is not None:
+            self._control.put(partial(self._arm, waker))
+        Thread._real_sleep(waker, seconds)
+        if self is not None and self._interrupt:
+            self._interrupt()
+            raise KeyboardInterrupt
+
+    def _arm(self, waker, first):
+        self._interrupt = first
+        waker.wake()
+
+
+class Asyncio(Caller):
+    def _run(self, guard, args, options):
+        async def main():
+            loop, task = asyncio.get_running_loop(), asyncio.current_task()
+            self._control.put(lambda first: loop.call_soon_threadsafe(lambda: (first(), task.cancel())))
+            try:
+                return await guard.acquire_async(*args, **options)
+            except asyncio.CancelledError:
+                return CANCELLED
+
+        return asyncio.run(main())
+
+
+class AnyioOnAsyncio(Caller):
+    def _run(self, guard, args, options):
+        async def main():
+            return await self._in_scope(guard, args, options, asyncio.get_running_loop().call_soon_threadsafe)
+
+        return asyncio.run(main())
+
+    async def _in_scope(self, guard, args, options, call_soon):
+        with anyio.CancelScope() as scope:
+            self._control.put(lambda first: call_soon(lambda: (first(), scope.cancel())))
+            return await guard.acquire_async(*args, **options)
+        return CANCELLED
+
+
+class Trio(AnyioOnAsyncio):
+    def _run(self, guard, args, options):
+        async def main():
+            return await self._in_scope(guard, args, options, trio.lowlevel.current_trio_token().run_sync_soon)
+
+        return trio.run(main)
+
+
+KINDS = [Thread, Asyncio, AnyioOnAsyncio, Trio]
+
+
+def queued(kind, guard, *args, **options):
+    """Start a call, and return once it is in the queue."""
+    before = guard._core.room._arrivals
+    caller = kind(guard, *args, **options)
+    until(lambda: guard._core.room._arrivals > before or caller.is_done())
+    guard.now()  # takes the mutex, so the call that joined has ended
+    assert guard._core.room._arrivals > before, caller.outcome()
+    return caller
+
+
+class SteppedLoop:
+    """An asyncio loop on the test's own thread, which runs only when told to."""
+
+    def __init__(self):
+        self.loop = asyncio.new_event_loop()
+
+    def start(self, coroutine):
+        task = self.loop.create_task(coroutine)
+        self.turn()
+        return task
+
+    def turn(self):
+        for _ in range(5):
+            self.loop.call_soon(self.loop.stop)
+            self.loop.run_forever()
+
+    def finish(self, awaitable):
+        return self.loop.run_until_complete(awaitable)
+
+    def close(self):
+        tasks = asyncio.all_tasks(self.loop)
+        for task in tasks:
+            task.cancel()
+        self.turn()
+        self.loop.close()
