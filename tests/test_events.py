@@ -7,7 +7,7 @@ from msgspec.structs import force_setattr
 from writeguard import Lagged, LockTimeout, NotLocked, WriteGuard
 
 from .support.callers import SteppedLoop
-from .support.common import PATIENCE, in_thread, is_empty, replayed
+from .support.common import PATIENCE, in_thread, is_empty, replayed, until
 
 on_both_loops = pytest.mark.parametrize("backend", ["asyncio", "trio"])
 
@@ -216,3 +216,25 @@ def test_a_stream_has_to_be_entered_once(guard):
                 await stream.__aenter__()
 
     anyio.run(main)
+
+
+@pytest.mark.parametrize(("reader", "writer"), [("asyncio", "trio"), ("trio", "asyncio")])
+def test_a_task_that_the_other_kind_of_loop_woke_can_sleep_again(guard, reader, writer):
+    """asyncio runs a callback in the context of the thread that sent it, which says which loop runs there."""
+
+    async def read():
+        async with guard.events() as stream:
+            return [(await anext(stream)).seq for _ in range(3)]
+
+    async def write():
+        for seq in range(3):
+            until(
+                lambda seq=seq: (
+                    events.done() or any(tap.asleep and tap.seq == seq for tap in guard._core.feed.listeners)
+                )
+            )
+            guard.request("alice", "/a")
+
+    events = in_thread(anyio.run, read, backend=reader)
+    anyio.run(write, backend=writer)
+    assert events.result(PATIENCE) == [1, 2, 3]

@@ -10,7 +10,7 @@ _LONGEST_NAP = 86_400.0  # timers overflow long before floats do, and a spare wa
 
 class Waker(Protocol):
     def wake(self) -> bool:
-        """End the current sleep, or else the next. False if nobody is left to wake."""
+        """End the sleep that follows the sleeper's last look at the guard. False if nobody is left to wake."""
 
 
 class ThreadWaker:
@@ -34,7 +34,6 @@ class TaskWaker:
     def __init__(self) -> None:
         import anyio.lowlevel
 
-        self._new_event = anyio.Event
         self._event = anyio.Event()
         # anyio's own ways in from another thread block, so this goes through asyncio's loop or trio's token.
         self._loop = cast(Any, anyio.lowlevel.current_token().native_token)
@@ -52,10 +51,13 @@ class TaskWaker:
 
     async def sleep(self, seconds: float) -> None:
         """The caller mustn't await between its last look at the guard and this, or it could miss a ring."""
+        import anyio
+
+        # Renewed here and not in `_ring`, which runs in the waking thread's context, perhaps of the other backend.
+        if self._event.is_set():
+            self._event = anyio.Event()
         seconds = min(seconds, _LONGEST_NAP)
         if not self._is_asyncio:
-            import anyio
-
             with anyio.move_on_after(seconds):
                 await self._event.wait()
             return
@@ -68,7 +70,6 @@ class TaskWaker:
 
     def _ring(self) -> None:
         self._event.set()
-        self._event = self._new_event()
 
 
 def nap_until(deadline: float, now: float) -> float:

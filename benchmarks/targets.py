@@ -1,0 +1,185 @@
+"""The project's goals for speed and memory, as ratios from one run. Rewrites the table in docs/performance.md."""
+
+import asyncio
+import sqlite3
+import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+from peers import LOOP, AsyncGuard, Guard, TreeLock
+from timing import Trial, bytes_each, floor, machine, progress, publish, ratio, table, timed
+from workload import filled, held, path_in, request_and_release, work_paths
+
+from writeguard import WriteGuard
+from writeguard.state import StateFile
+
+PATHS = work_paths()
+FLOOR = floor(PATHS)
+
+# What was measured, the figure, its unit, and the goal, if it has one.
+Row = tuple[str, float, str, str]
+
+
+def core() -> Iterator[Row]:
+    small, large = filled(1000), filled(100_000)
+    for guard, count, most in ((WriteGuard(), 0, 16), (small, 1000, 16), (large, 100_000, 12)):
+        floors = ratio(request_and_release(guard, PATHS), FLOOR)
+        yield f"`request` + `release`, {count:,} held", floors, "floors", f"≤ {most}"
+    apart = [f"/mine/{number % 10}/{number % 97}/{number}" for number in range(1000)]
+    yield "the same, in a subtree where nothing is held", ratio(request_and_release(large, apart), FLOOR), "floors", ""
+    yield "the same, releasing each lock ten requests later", ratio(overlapping(large), FLOOR), "floors", ""
+    gate = Guard()
+    gate.fill(held(100_000))
+    yield "`authorize`, 100,000 held", ratio(gate.gate(PATHS), FLOOR), "floors", "≤ 7"
+    growth = ratio(request_and_release(filled(1_000_000), PATHS), request_and_release(small, PATHS))
+    yield "`request` + `release`, 1,000,000 held against 1,000", growth, "times", "≤ 2"
+    for name, make in SCALING.items():
+        yield f"{name}, 100,000 held against 1,000", ratio(make(100_000), make(1000)), "times", "≤ 3"
+    yield "memory for each lock, 100,000 held", bytes_each(lambda: filled(100_000), 100_000), "bytes", "≤ 900"
+
+
+def overlapping(guard: WriteGuard) -> Trial:
+    locks = deque(guard.request("me", f"/start/{number}") for number in range(10))
+
+    def work() -> None:
+        for path in PATHS:
+            locks.append(guard.request("me", path))
+            guard.release("me", locks.popleft())
+
+    return timed(work, len(PATHS))
+
+
+def denied_root(count: int) -> Trial:
+    guard = filled(count)
+    return timed(lambda: [guard.request("me", "/").conflicts for _ in range(50)], 50)
+
+
+def above_own(count: int) -> Trial:
+    guard = filled(100)
+    for _, path in held(count):
+        guard.request("me", f"/mine{path}")
+    return request_and_release(guard, ["/mine"] * 200)
+
+
+def sweep(count: int) -> Trial:
+    guard = filled(count)
+
+    def trial() -> float:
+        for path in PATHS[:100]:
+            guard.request("me", path)
+        return timed(lambda: guard.release_agent("me"), 1)()
+
+    return trial
+
+
+def narrow_snapshot(count: int) -> Trial:
+    guard = filled(count)
+    for number in range(100):
+        guard.request("me", path_in(3, f"mine/{number}"))
+    return timed(lambda: [guard.snapshot(path_in(3, "mine")) for _ in range(10)], 10)
+
+
+SCALING: dict[str, Callable[[int], Trial]] = {
+    "a denied request for `/`": denied_root,
+    "a granted request above the asker's own locks": above_own,
+    "`release_agent` of 100 locks": sweep,
+    "`snapshot(path)` of 100 locks": narrow_snapshot,
+}
+
+
+def waiting() -> Iterator[Row]:
+    speed = ratio(TreeLock().cycle(PATHS), AsyncGuard().cycle(PATHS), rounds=31)
+    yield "uncontended `async with hold`, speed beside `treelock`", speed, "times", "≥ 3"
+    growth = ratio(lambda: drain(10_000), lambda: drain(1000), rounds=5)
+    yield "draining 10,000 waiters on one path against 1,000, for each", growth, "times", "≤ 2"
+    crowded, quiet = filled(10_000), filled(10_000)
+    tasks = [LOOP.create_task(crowded.acquire_async(f"w{n}", path)) for n, (_, path) in enumerate(held(10_000))]
+    LOOP.run_until_complete(queued(crowded, 10_000))
+    cost = ratio(request_and_release(crowded, PATHS), request_and_release(quiet, PATHS))
+    yield "`request` + `release` beside 10,000 waiters on other paths, against none", cost, "times", "≤ 2"
+    crowded.close()
+    LOOP.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+
+
+async def queued(guard: WriteGuard, count: int) -> None:
+    while guard.stats().waiters < count:
+        await asyncio.sleep(0)
+
+
+def drain(count: int) -> float:
+    guard = WriteGuard()
+
+    async def take_a_turn(agent: str) -> None:
+        async with guard.hold(agent, PATHS[0]):
+            pass
+
+    with guard.hold("first", PATHS[0]):
+        tasks = [LOOP.create_task(take_a_turn(f"w{number}")) for number in range(count)]
+        LOOP.run_until_complete(queued(guard, count))
+        started = time.perf_counter()
+    LOOP.run_until_complete(asyncio.gather(*tasks))
+    return (time.perf_counter() - started) / count
+
+
+def state() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        files = {count: Path(folder, f"{count}.db") for count in (1000, 10_000, 100_000)}
+        filled(10_000, state=StateFile(files[10_000])).close()
+        with (
+            filled(1000, state=StateFile(files[1000])) as small,
+            filled(100_000, state=StateFile(files[100_000])) as large,
+            closing(sqlite3.connect(Path(folder, "bare.db"), isolation_level=None)) as database,
+        ):
+            cost = ratio(request_and_release(small, PATHS), bare_sqlite(database), rounds=21)
+            yield (
+                "`request` + `release` with a state file, beside a bare SQLite insert and delete",
+                cost,
+                "times",
+                "≤ 3",
+            )
+            growth = ratio(request_and_release(large, PATHS), request_and_release(small, PATHS), rounds=21)
+            yield "the same, 100,000 held against 1,000", growth, "times", "≤ 2"
+        growth = ratio(lambda: restore(files[100_000], 100_000), lambda: restore(files[10_000], 10_000), rounds=3)
+        yield "restoring 100,000 locks against 10,000, for each", growth, "times", "≤ 2"
+
+
+def bare_sqlite(database: sqlite3.Connection) -> Trial:
+    database.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; CREATE TABLE t (id INTEGER PRIMARY KEY, path TEXT)"
+    )
+
+    def work() -> None:
+        for number, path in enumerate(PATHS):
+            database.execute("INSERT INTO t VALUES (?, ?)", (number, path))
+            database.execute("DELETE FROM t WHERE id = ?", (number,))
+
+    return timed(work, len(PATHS))
+
+
+def restore(file: Path, count: int) -> float:
+    started = time.perf_counter()
+    with WriteGuard(state=StateFile(file, grace=3600)) as guard:
+        seconds = time.perf_counter() - started
+        assert guard.stats().locks == count
+    return seconds / count
+
+
+def main() -> None:
+    rows = []
+    for section in (core, waiting, state):
+        for name, figure, unit, goal in section():
+            bound = float(goal[2:] or "inf")
+            missed = figure < bound if goal.startswith("≥") else figure > bound
+            rows.append(
+                [name, f"{figure:.{0 if unit == 'bytes' else 1}f} {unit}", goal + (", missed" if missed else "")]
+            )
+            progress("  ".join(rows[-1]))
+    footer = f"{machine()}. One floor was {min(FLOOR() for _ in range(200)) * 1e6:.2f} µs at its best."
+    publish("performance.md", "targets", f"{table(['Measure', 'Result', 'Goal'], rows)}\n\n{footer}")
+
+
+if __name__ == "__main__":
+    main()
