@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from writeguard import Deadlock, LockTimeout, NotLocked, WriteGuard
+from writeguard import Deadlock, LockLost, LockTimeout, NotLocked, WriteGuard
 from writeguard.state import StateFile, read_state
 from writeguard.testing import ManualClock
 
@@ -102,7 +102,7 @@ def at_each_point(operation, action, monkeypatch, stride=1, state=lambda point: 
             sys.setprofile(profile)
             try:
                 operation(s)
-            except KeyboardInterrupt:
+            except (KeyboardInterrupt, LockLost, RuntimeError):
                 pass
             finally:
                 sys.setprofile(None)
@@ -143,6 +143,16 @@ def test_an_interrupt_at_any_call_leaves_a_whole_guard(name, monkeypatch):
     for s in at_each_point(OPERATIONS[name], interrupt, monkeypatch):
         check_whole(s)
         check_it_goes_on(s)
+
+
+@pytest.mark.parametrize("error", [LockLost(1), RuntimeError("from a re-entered call")], ids=["ours", "runtime"])
+def test_a_handlers_own_error_is_not_taken_for_a_refusal_or_a_closed_loop(error, monkeypatch):
+    def fail(s):
+        raise error.with_traceback(None)
+
+    for s in at_each_point(OPERATIONS["release"], fail, monkeypatch):
+        check_whole(s)
+        assert not any(task.exception() for task in s.tasks if task.done())
 
 
 @pytest.mark.parametrize("name", ["request", "release", "renew", "writing"])

@@ -133,6 +133,19 @@ def test_a_waiter_whose_loop_has_closed_is_dropped_and_the_next_is_served(guard)
     assert held(guard) == [("bob", "/a")] and guard.snapshot().waiters == ()
 
 
+@pytest.mark.parametrize(("dead_waiters", "path"), [(1, "/a/2"), (2, "/a/1")])
+def test_a_lease_ends_for_a_waiter_behind_a_closed_loop_with_no_other_call(clock, dead_waiters, path):
+    guard = WriteGuard(clock=clock, deadlock_after=None)
+    guard.request("ghost", "/a/1", ttl=0.05)
+    loops = [abandoned_wait(guard) for _ in range(dead_waiters)]
+    bob = queued(Thread, guard, "bob", path)
+    while loops:
+        loops.pop().close()
+    clock.advance(1)
+    assert (bob.outcome(),) == guard.snapshot().locks
+    gc.collect()
+
+
 def test_a_grant_whose_loop_closes_before_it_is_taken_comes_back_with_the_task(guard):
     lock = guard.request("alice", "/a")
     loop = abandoned_wait(guard)

@@ -1,4 +1,7 @@
-"""The with-blocks: pins and holds. Classes, since a generator would add a third to an uncontended hold."""
+"""The with-blocks: pins and holds. Classes, so that one object serves both `with` and `async with`."""
+
+from collections.abc import Coroutine
+from typing import Any
 
 from .._rules.claim import Claim
 from .._values.errors import LockLost
@@ -64,9 +67,9 @@ class Hold(_Block):
         self._use()
         return self._waiting.acquire(self._claim, self._timeout)
 
-    async def __aenter__(self) -> Lock:
+    def __aenter__(self) -> Coroutine[Any, Any, Lock]:
         self._use()
-        return await self._waiting.acquire_async(self._claim, self._timeout)
+        return self._waiting.acquire_async(self._claim, self._timeout)
 
     async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         self.__exit__(error_type)

@@ -10,6 +10,7 @@ from weakref import WeakSet
 from .._values.errors import GuardClosed, WriteGuardError
 from .clock import Clock
 from .core import Core
+from .refusals import is_refusal
 
 S = TypeVar("S")
 R = TypeVar("R")
@@ -56,7 +57,7 @@ class Gate:
                 except BaseException as error:
                     if now is not None:
                         self._torn = True  # first, and before any call, which could be interrupted too
-                        if isinstance(error, WriteGuardError):
+                        if is_refusal(error):
                             self._core.wrap_up(now)
                             self._torn = False
                     raise
@@ -109,6 +110,8 @@ class Gate:
             try:
                 step(subject, now)
             except WriteGuardError as error:
+                if not is_refusal(error):
+                    raise
                 self._core.outbox.log("A release from a finalizer or signal handler failed. %s", str(error))
             deferred.popleft()  # only now, so that an interrupt can't lose it
 

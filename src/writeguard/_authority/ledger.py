@@ -58,7 +58,7 @@ class Ledger:
         claim = self.table.by_token.get(token)
         return None if claim is None or claim.pinned else claim
 
-    # `grant` and `end` skip each call that has nothing to do. Making them all costs a fifth of a request's time.
+    # `grant` and `end` are the hot path, so they skip each call that has nothing to do. See docs/architecture.md.
 
     def grant(self, claim: Claim, now: float) -> Lock:
         paths = self._paths + len(claim.paths) + len(claim.reads)

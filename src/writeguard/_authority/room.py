@@ -11,6 +11,7 @@ from .._values.errors import Disconnected, LimitExceeded, LockTimeout, WriteGuar
 from .._values.structs import Denied, Lock, Waiter
 from .ledger import Ledger
 from .memory import is_oversized
+from .refusals import is_refusal
 from .roster import Roster
 from .wakers import Waker
 
@@ -120,6 +121,8 @@ class WaitingRoom:
         try:
             wait.outcome = ledger.share(wanted) if ledger.tallies.knows_key(wanted) else ledger.grant(wanted, now)
         except WriteGuardError as error:
+            if not is_refusal(error):
+                raise
             wait.outcome = error
         self._leave(wait, now)
 
@@ -145,7 +148,13 @@ class WaitingRoom:
     def lease_in_the_way(self, wait: Wait) -> float:
         """The deadline of the lock that the wait is parked on. No other deadline can free it."""
         blocker = self._parking.blocker_of[wait]
-        return self._table.by_token[blocker].deadline if isinstance(blocker, int) else math.inf
+        if isinstance(blocker, int):
+            return self._table.by_token[blocker].deadline
+        # The waiter ahead wakes for its own lease, unless its event loop closes under it.
+        if blocker.waker.closable_loop in (None, wait.waker.closable_loop):
+            return math.inf
+        rival = self._table.first_rival(blocker.claim)
+        return math.inf if rival is None else rival.deadline
 
     def repair(self, now: float) -> None:
         self._reindex()

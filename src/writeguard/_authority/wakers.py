@@ -1,26 +1,29 @@
 """How a thread or a task sleeps, and how any thread wakes it. This is all that differs between them."""
 
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 _LONGEST_NAP = 86_400.0  # timers overflow long before floats do, and a spare wake-up is harmless
 
 
 class Waker(Protocol):
+    closable_loop: Any  # the asyncio loop, if any. Unlike a thread or trio, it can end with the sleeper still asleep
+
     def wake(self) -> bool:
-        """End the sleep that follows the sleeper's last look at the guard. False if nobody is left to wake."""
+        """Under the mutex: end the sleep that follows the sleeper's last look. False if its loop has closed."""
 
 
 class ThreadWaker:
+    closable_loop: Any = None
+
     def __init__(self) -> None:
         # A bare lock: unlike an Event, it has no Python code for an interrupt to leave half done.
         self._bell = threading.Lock()
         self._bell.acquire()
 
     def wake(self) -> bool:
-        with suppress(RuntimeError):  # it is ringing already
+        if self._bell.locked():
             self._bell.release()
         return True
 
@@ -36,17 +39,17 @@ class TaskWaker:
 
         self._event = anyio.Event()
         # anyio's own ways in from another thread block, so this goes through asyncio's loop or trio's token.
-        self._loop = cast(Any, anyio.lowlevel.current_token().native_token)
-        self._is_asyncio = hasattr(self._loop, "call_soon_threadsafe")
-        self._call_soon: Callable[[Callable[[], None]], object] = (
-            self._loop.call_soon_threadsafe if self._is_asyncio else self._loop.run_sync_soon
-        )
+        self._token: Any = anyio.lowlevel.current_token().native_token
+        self.closable_loop: Any = self._token if hasattr(self._token, "call_soon_threadsafe") else None
 
     def wake(self) -> bool:
+        loop = self.closable_loop
         try:
-            self._call_soon(self._ring)
-        except RuntimeError:  # the loop is closed
-            return False
+            (self._token.run_sync_soon if loop is None else loop.call_soon_threadsafe)(self._ring)
+        except RuntimeError as error:
+            if isinstance(error, sys.modules["trio"].RunFinishedError) if loop is None else loop.is_closed():
+                return False
+            raise
         return True
 
     async def sleep(self, seconds: float) -> None:
@@ -57,12 +60,12 @@ class TaskWaker:
         if self._event.is_set():
             self._event = anyio.Event()
         seconds = min(seconds, _LONGEST_NAP)
-        if not self._is_asyncio:
+        if self.closable_loop is None:
             with anyio.move_on_after(seconds):
                 await self._event.wait()
             return
         # A cancel scope would raise when the collector closes a task that a closed loop left behind.
-        timer = self._loop.call_later(seconds, self._ring)
+        timer = self.closable_loop.call_later(seconds, self._ring)
         try:
             await self._event.wait()
         finally:

@@ -10,6 +10,7 @@ from ..state._format import SQLITE_MAGIC
 
 MAX_GIB = 1  # a million locks take about a quarter of that
 _MAX_BYTES = MAX_GIB << 30
+_CHUNK = 1 << 20
 
 
 def load(source: str | None) -> Snapshot:
@@ -30,9 +31,11 @@ def load(source: str | None) -> Snapshot:
 
 def _read_all(file: BinaryIO, name: str) -> bytes:
     _check_size(os.fstat(file.fileno()).st_size, name)
-    data = file.read(_MAX_BYTES + 1)  # a pipe has no size to ask for
-    _check_size(len(data), name)
-    return data
+    chunks = []
+    while chunk := file.read(_CHUNK):
+        chunks.append(chunk)
+        _check_size((len(chunks) - 1) * _CHUNK + len(chunk), name)  # a pipe has no size to ask for
+    return b"".join(chunks)
 
 
 def _check_size(size: int, name: str) -> None:
