@@ -65,7 +65,7 @@ def test_the_page_is_live_filters_and_keeps_text_as_text(page):
             guard.request("alice", "/doc/intro", ttl=110, note="rewording")
             guard.request(markup, f"/{markup}", note=markup)
             queued(Thread, guard, "bob", "/doc")
-            page.locator("#waiting tr", has_text="alice #").get_by_text("bob").wait_for()
+            page.locator("#waiting tr", has_text="alice").get_by_text("bob").wait_for()
             assert page.locator("#tree").inner_text().count(markup) == 3 and page.locator("img").count() == 0
             assert page.locator("#counters div", has_text="granted").locator("dd").inner_text() == "2"
             countdown = page.locator("time[data-until]")

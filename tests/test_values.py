@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 import writeguard as wg
 from writeguard import Conflict, Denied, Lock, Snapshot, StateError, Waiter, WriteGuard
@@ -58,7 +59,7 @@ def test_a_snapshot_prints_as_a_tree():
     assert str(SNAPSHOT).splitlines() == [
         "1 lock, 1 pin, 1 waiter",
         "/doc",
-        "  - bob waits to write (for 12 s, behind alice #7)",
+        "  - bob waits to write (for 12 s, behind alice)",
         "  /doc/intro",
         '    - alice (connection 3) writes (#7, for 42 s, lease ends in 18 s) "rewording é"',
         "    /doc/intro/x",
@@ -66,6 +67,11 @@ def test_a_snapshot_prints_as_a_tree():
         "/refs",
         '  - alice (connection 3) reads (#7, for 42 s, lease ends in 18 s) "rewording é"',
     ]
+
+
+def test_a_waiter_is_behind_a_name_a_token_or_the_queue():
+    lines = [str(Snapshot(1, 40.0, 0, "slash", (), (), (replace(WAITER, blocked_by=by),))) for by in ((7, 8), ())]
+    assert [line.partition("behind ")[2] for line in lines] == ["lock #7, lock #8)", "earlier waiters)"]
 
 
 def test_no_name_note_or_path_can_forge_a_line_or_drive_a_terminal():

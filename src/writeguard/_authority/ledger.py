@@ -1,7 +1,7 @@
 """The live table. Every change of a lock goes through here, to the state file, the journal and the indexes."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from .._rules.claim import Claim
 from .._rules.claim_table import ClaimTable
@@ -13,9 +13,6 @@ from .outbox import Outbox
 from .store import Restored, Section
 from .tallies import Tallies
 
-if TYPE_CHECKING:
-    from .room import Wait
-
 _ENDINGS = ("released", "expired", "swept", "revoked")
 
 
@@ -26,9 +23,7 @@ class Ledger:
     short, `repair` has only the journal's last event to doubt.
     """
 
-    def __init__(
-        self, restored: Restored, limits: Limits, parking: "Parking[Wait]", feed: Feed, outbox: Outbox
-    ) -> None:
+    def __init__(self, restored: Restored, limits: Limits, parking: Parking[Any], feed: Feed, outbox: Outbox) -> None:
         self.store = restored.store
         self.table = ClaimTable(map(Claim.from_lock, restored.locks))
         self.tallies = Tallies(limits.held_paths_per_agent)

@@ -9,8 +9,7 @@ from .core import Core
 from .feed import Tap, copy_of
 from .gate import Gate
 from .views import Views
-from .waiting import load_checkpoint
-from .wakers import TaskWaker, nap_until
+from .wakers import TaskWaker, load_checkpoint, nap_until
 
 _ENTER_FIRST = "Enter the stream first: `async with guard.events() as stream`."
 

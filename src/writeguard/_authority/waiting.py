@@ -2,8 +2,6 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable
-from functools import cache
 
 from .._rules.claim import Claim
 from .._values.structs import Lock
@@ -12,15 +10,7 @@ from .core import Core
 from .desk import Desk
 from .gate import Gate
 from .room import Wait
-from .wakers import TaskWaker, ThreadWaker, nap_until
-
-
-@cache
-def load_checkpoint() -> Callable[[], Awaitable[None]]:
-    """anyio loads on the first async call, so programs with only threads never pay for it."""
-    from anyio.lowlevel import checkpoint
-
-    return checkpoint
+from .wakers import TaskWaker, ThreadWaker, load_checkpoint, nap_until
 
 
 class Waiting:

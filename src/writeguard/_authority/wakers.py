@@ -2,6 +2,8 @@
 
 import sys
 import threading
+from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any, Protocol
 
 _LONGEST_NAP = 86_400.0  # timers overflow long before floats do, and a spare wake-up is harmless
@@ -73,6 +75,14 @@ class TaskWaker:
 
     def _ring(self) -> None:
         self._event.set()
+
+
+@cache
+def load_checkpoint() -> Callable[[], Awaitable[None]]:
+    """anyio loads on the first async call, so programs with only threads never pay for it."""
+    from anyio.lowlevel import checkpoint
+
+    return checkpoint
 
 
 def nap_until(deadline: float, now: float) -> float:

@@ -51,8 +51,8 @@ def agents_by_token(snapshot: Snapshot) -> dict[int, str]:
 
 def blockers(waiter: Waiter, agents: dict[int, str]) -> str:
     """Whom a waiter waits for. A filtered snapshot may lack their locks, which leaves the tokens."""
-    named = (f"{printable(agents.get(token, 'lock'))} #{token}" for token in waiter.blocked_by)
-    return ", ".join(named) or "earlier waiters"
+    names = dict.fromkeys(agents.get(token, f"lock #{token}") for token in waiter.blocked_by)
+    return printable(", ".join(names)) or "earlier waiters"
 
 
 def totals(snapshot: Snapshot) -> str:
