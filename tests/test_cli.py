@@ -96,6 +96,7 @@ def test_why_does_not_guess_about_a_snapshot_that_it_cannot_judge(cli, guard, ol
     assert_one_line_error(cli("why", "/a", "-", input=guard.snapshot().to_json().replace(old, new)), cause)
 
 
+@pytest.mark.posix
 def test_watch_follows_changes_until_interrupted(sandbox, live):
     code = (
         "import signal, runpy; signal.signal(signal.SIGINT, signal.default_int_handler); runpy.run_module('writeguard')"
@@ -108,7 +109,7 @@ def test_watch_follows_changes_until_interrupted(sandbox, live):
         assert (child.communicate()[1], child.returncode) == ("", 130)
 
 
-@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
+@pytest.mark.posix
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_watch_redraws_a_terminal_unless_asked_for_plain_text(sandbox, live, no_color):
     ours, theirs = os.openpty()
@@ -156,6 +157,7 @@ def test_a_bad_path_or_a_piped_database_is_an_error(cli, live, sandbox):
 
 
 @pytest.mark.parametrize("start", [b"{", b"SQLite format 3\0"])
+@pytest.mark.posix
 def test_too_large_an_input_is_refused_without_being_read(cli, tmp_path, start):
     with open(tmp_path / "huge", "w+b") as file:
         file.write(start)
@@ -164,6 +166,7 @@ def test_too_large_an_input_is_refused_without_being_read(cli, tmp_path, start):
         assert_one_line_error(cli("show", "-", stdin=file), "over 1 GiB")
 
 
+@pytest.mark.posix
 def test_a_closed_pipe_ends_it_quietly(sandbox, saved):
     reader, writer = os.pipe()
     os.close(reader)

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import sys
 from contextlib import ExitStack, contextmanager
 from subprocess import DEVNULL, PIPE
 
@@ -132,7 +131,7 @@ def test_a_killed_client_loses_its_locks(sandbox, grace, ending):
         assert server.document()["title"] == "Bob's"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
+@pytest.mark.posix
 def test_a_client_that_freezes_past_its_lease_cannot_write(sandbox):
     with serve(sandbox, "--ttl=1") as server, client_process(sandbox, server, "alice") as (child, tell):
         bob = server.join("bob")

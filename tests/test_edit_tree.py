@@ -28,6 +28,7 @@ def test_it_fails_if_the_guarded_crowd_loses_updates(sandbox, tmp_path):
     assert result.returncode == 1 and lost(result)[1] > 0
 
 
+@pytest.mark.posix
 def test_it_takes_odd_files_and_leaves_the_original_alone(sandbox, tmp_path):
     source = tmp_path / "source"
     (source / "a*b").mkdir(parents=True)

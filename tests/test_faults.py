@@ -3,7 +3,6 @@
 import gc
 import itertools
 import logging
-import os
 import sys
 import time
 from contextlib import contextmanager, suppress
@@ -267,7 +266,7 @@ def test_log_handlers_run_outside_the_mutex(monkeypatch):
     assert seen == [1]
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and interval timers")
+@pytest.mark.posix
 @pytest.mark.parametrize("scenario", ["interrupts", "re-entry", "fork", "orphan"])
 def test_with_real_signals_and_forks(sandbox, scenario):
     result = python(sandbox, "-W", "ignore::DeprecationWarning", "-m", "tests.children.faults", scenario, cwd=PROJECT)

@@ -197,6 +197,7 @@ def test_a_huge_timeout_is_just_a_long_one(guard):
     assert [lock.agent for lock in asyncio.run(main())] == ["carol", "bob"]
 
 
+@pytest.mark.posix
 def test_a_real_interrupt_ends_a_blocking_wait_and_leaves_nothing(guard):
     guard.request("alice", "/a/1")
 

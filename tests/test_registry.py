@@ -93,6 +93,7 @@ def test_a_table_refuses_a_bad_lock_whole(lock, error, named):
     check_table(table._claims)
 
 
+@pytest.mark.posix
 def test_a_table_judges_spelling_without_the_disk(tmp_path):
     (tmp_path / "link").symlink_to("target")
     table = LockTable([Lock(1, "alice", ("link/a",))], style=FilePaths(tmp_path))

@@ -279,6 +279,7 @@ def test_another_root_is_another_style(tmp_path):
         start(style=FilePaths(tmp_path / "two"))
 
 
+@pytest.mark.posix
 def test_one_guard_owns_a_file_at_a_time(path, tmp_path, sandbox):
     (tmp_path / "link.db").symlink_to(path)
     with start() as guard:
@@ -336,6 +337,7 @@ def test_a_release_takes_effect_despite_a_failing_write_and_is_written_later(pat
         assert lock not in read_state().locks and read_state().waiters == ()
 
 
+@pytest.mark.posix
 def test_what_it_makes_is_private(tmp_path):
     old = os.umask(0)
     try:

@@ -50,6 +50,7 @@ def test_with_an_override_nothing_is_probed(sandbox, monkeypatch):
     assert found == [(sandbox.state_path, "environment"), (Path.home() / "a.db", "argument")] and probes == []
 
 
+@pytest.mark.posix
 def test_with_an_override_a_live_system_file_stays_byte_for_byte(system, sandbox):
     with WriteGuard(state=StateFile(system)) as live:
         live.request("alice", "/a")

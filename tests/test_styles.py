@@ -157,6 +157,7 @@ def test_files_refuse_what_is_outside_or_a_pattern(tmp_path, follow):
             style.normalize(path)
 
 
+@pytest.mark.posix
 def test_a_link_locks_its_target(tmp_path):
     root = tmp_path / "root"
     (root / "real/deep").mkdir(parents=True)
@@ -174,6 +175,7 @@ def test_a_link_locks_its_target(tmp_path):
     assert literal.normalize(tmp_path / "alias/link/x") == literal.normalize(root / "link/x") == "link/x"
 
 
+@pytest.mark.posix
 def test_a_link_is_found_under_every_spelling_that_the_style_unifies(tmp_path):
     (tmp_path / NFD).symlink_to("one")
     (tmp_path / "Link").symlink_to("two")
@@ -182,6 +184,7 @@ def test_a_link_is_found_under_every_spelling_that_the_style_unifies(tmp_path):
     assert {folding.normalize(name) for name in ("Link", "LINK", "link")} == {"two"}
 
 
+@pytest.mark.posix
 def test_a_root_may_have_characters_that_its_files_may_not(tmp_path):
     root = tmp_path / "odd*\\name"
     root.mkdir()
@@ -211,6 +214,7 @@ def test_a_bad_root_or_option_is_named(tmp_path):
 PIECES = [*"/\\.*~01 aA\0\n\ud800ßİ\u0345\u212a", "..", "**", NFC, NFD, "loop", "Link", "up"]
 
 
+@pytest.mark.posix
 def test_any_text_is_refused_or_gets_a_spelling_that_stays(tmp_path):
     for link, target in {"loop": "loop", "Link": "A/a", "up": "..", "ß": "Link"}.items():
         (tmp_path / link).symlink_to(target)
