@@ -1,14 +1,18 @@
+import itertools
 import os
 import tempfile
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
+from writeguard._authority.wakers import ThreadWaker
 from writeguard.testing import Sandbox, require_isolated
 
+from .support.callers import KINDS, Thread, queued
+
 pytest_plugins = ["writeguard.testing.fixtures", "tests.support.no_skips"]
-pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)
@@ -41,3 +45,19 @@ def clock(writeguard_clock):
 @pytest.fixture
 def guard(writeguard_guard):
     return writeguard_guard
+
+
+@pytest.fixture(params=[[kind] for kind in KINDS] + [KINDS], ids=[kind.__name__ for kind in KINDS] + ["mixed"])
+def wait(request, monkeypatch):
+    """`wait(guard, owner, *paths)` starts an acquire, and returns once it is queued."""
+    monkeypatch.setattr(ThreadWaker, "sleep", Thread.sleep)
+    kinds = itertools.cycle(request.param)
+    guards = set()
+
+    def start(guard, *args, queues=True, **options):
+        guards.add(guard)
+        return (partial(queued, next(kinds)) if queues else next(kinds))(guard, *args, **options)
+
+    yield start
+    for guard in guards:
+        guard.close()

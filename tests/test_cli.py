@@ -83,6 +83,11 @@ def test_why_counts_only_those_ahead_of_an_agent_that_waits(cli, live):
     assert "carol has waited" in cli("why", "/doc", "--agent", "dave").stdout
 
 
+def test_why_knows_a_waiting_connection_from_the_plain_name(cli, live):
+    queued(Thread, live, live.connect("dave"), "/refs")
+    assert "dave (on connection" in cli("why", "/refs", "--read", "--agent", "dave").stdout
+
+
 def test_why_spells_a_path_as_the_guard_did(cli, tmp_path):
     guard = WriteGuard(style=FilePaths(tmp_path, case_sensitive=False))
     guard.request("alice", "src/App.py")

@@ -16,6 +16,7 @@ def test_two_tabs_exclude_each_other_and_close_apart(guard):
     guard.request(second, "/b")
     assert first.close() == (lock,) and first.close() == ()
     assert (first.closed, second.closed, held(guard)) == (True, False, [("alice", "/b")])
+    assert [repr(first), repr(second)] == ["<Connection 1 of 'alice', closed>", "<Connection 2 of 'alice', open>"]
 
 
 def test_a_late_close_of_the_old_connection_leaves_the_new_locks(guard):
@@ -108,7 +109,7 @@ def test_adopt_takes_named_locks_from_any_owner_of_the_agent(guard):
     ended, bobs = guard.request(tab, "/c"), guard.request("bob", "/d")
     guard.release(tab, ended)
     before = guard.snapshot()
-    with pytest.raises(NotOwner):
+    with pytest.raises(NotOwner, match=f"#{bobs.token} belongs to bob"):
         new.adopt([*mine, bobs])
     assert new.adopt([]) == () and guard.snapshot() == before
     with guard.hold(tab, "/e") as hold:
@@ -117,12 +118,12 @@ def test_adopt_takes_named_locks_from_any_owner_of_the_agent(guard):
 
 def test_adopt_leaves_whatever_would_conflict_with_what_stays(guard):
     old, new = guard.connect("alice", grace=5), guard.connect("alice")
-    for paths in (["/a", "/b"], ["/b/1", "/c"], ["/c/1"], ["/free"], ["/free/1"]):
+    for paths in (["/a/x/1"], ["/c/1"], ["/a", "/b"], ["/b/1", "/c"], ["/free"], ["/free/1"]):
         guard.request(old, *paths)
     with guard.writing(old, "/a/x"):
         old.close()
         assert [lock.paths for lock in new.adopt()] == [("/free",), ("/free/1",)]
-    assert len(new.adopt()) == 3
+    assert len(new.adopt()) == 4
 
 
 def test_a_key_finds_each_of_two_locks_that_adoption_brought_together(guard):
@@ -132,3 +133,11 @@ def test_a_key_finds_each_of_two_locks_that_adoption_brought_together(guard):
     assert guard.request(tab, "/b", key="k").token == second.token
     guard.release(tab, second)
     assert guard.request(tab, "/a", key="k") == first
+
+
+def test_adopt_judges_every_lock_after_one_that_stays(guard):
+    old, new = guard.connect("alice", grace=5), guard.connect("alice")
+    guard.request(old, "/a"), guard.request(old, "/b")
+    with guard.writing(old, "/a"), guard.writing(old, "/b"):
+        old.close()
+        assert new.adopt() == ()

@@ -69,6 +69,7 @@ def test_a_subscriber_may_call_the_guard_raise_or_meddle_and_the_others_hear_all
     guard.request("alice", "/a")
     assert [(e.seq, e.kind, e.lock.agent) for e in events] == [(1, "granted", "alice"), (2, "released", "alice")]
     assert [(record.name, record.exc_info[0]) for record in caplog.records] == [("writeguard", KeyError)] * 2
+    assert caplog.messages[1] == "A subscriber raised on event 2."
 
 
 def test_a_subscriber_hears_nothing_after_it_has_unsubscribed(guard):
@@ -94,11 +95,11 @@ def test_a_callback_may_not_wait_for_ever(guard):
             try:
                 guard.acquire("bob", "/a", timeout=timeout)
             except (RuntimeError, LockTimeout) as error:
-                errors.append(type(error))
+                errors.append((type(error), "inside a callback" in str(error)))
 
     guard.subscribe(wait)
     guard.request("alice", "/a")
-    assert errors == [RuntimeError, LockTimeout]
+    assert errors == [(RuntimeError, True), (LockTimeout, False)]
 
 
 def test_events_from_many_threads_come_in_order_one_at_a_time(guard):
@@ -135,7 +136,8 @@ def test_a_stream_starts_right_after_its_snapshot_and_ends_with_the_guard(guard,
         async with guard.events() as stream:
             worker = in_thread(churn)
             events = [event async for event in stream]
-        assert stream.snapshot.seq == 3 and replayed(stream.snapshot, events) == worker.result(PATIENCE).locks
+        assert (stream.snapshot.seq, stream.snapshot.now) == (3, 1)
+        assert replayed(stream.snapshot, events) == worker.result(PATIENCE).locks
 
     anyio.run(main, backend=backend)
 
@@ -238,3 +240,12 @@ def test_a_task_that_the_other_kind_of_loop_woke_can_sleep_again(guard, reader, 
     events = in_thread(anyio.run, read, backend=reader)
     anyio.run(write, backend=writer)
     assert events.result(PATIENCE) == [1, 2, 3]
+
+
+def test_a_stream_whose_own_look_ends_a_lease_does_not_then_sleep(guard, clock):
+    loop = SteppedLoop()
+    guard.request("alice", "/a", ttl=1)
+    stream = loop.finish(guard.events().__aenter__())
+    clock.advance(1)
+    assert loop.start(stream.__anext__()).result().kind == "expired"
+    loop.close()

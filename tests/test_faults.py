@@ -118,6 +118,7 @@ def interrupt(s):
 def check_whole(s):
     guard = s.guard
     check_guard(guard)  # before any other call could mend it
+    assert not guard._gate._torn
     snapshot = guard.snapshot()
     s.loop.turn()
     served = sum(task.done() for task in s.tasks)
@@ -191,8 +192,8 @@ def test_a_release_that_re_enters_at_any_call_takes_effect(name, monkeypatch):
         results.add(len(s.guard.release_agent("bob")))
         try:
             s.guard.stats()
-        except RuntimeError:
-            results.add("refused")
+        except RuntimeError as error:
+            results.add("signal handler" in str(error) and "refused")
 
     for s in at_each_point(OPERATIONS[name], handler, monkeypatch):
         assert "bob" not in s.guard._core.ledger.table.by_owner

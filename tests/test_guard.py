@@ -123,7 +123,7 @@ def test_a_repeated_key_gives_one_lock_that_one_release_ends(guard, clock):
     assert guard.request("alice", "/b", "/a", key="k", ttl=99, note="again") == first
     assert not guard.request("bob", "/a", "/b", key="k")
     for paths, read in ((["/a"], ()), (["/a", "/b"], "/c")):
-        with pytest.raises(ValueError, match="key 'k'"):
+        with pytest.raises(ValueError, match="key 'k' already names a lock on /a, /b"):
             guard.request("alice", *paths, read=read, key="k")
     assert guard.release("alice", first) and is_empty(guard)
     assert guard.request("alice", "/c", key="k").token > first.token
@@ -206,7 +206,7 @@ def test_one_call_takes_ten_thousand_paths(guard):
         (lambda g: g.request("", "/a"), ValueError, "owner"),
         (lambda g: g.request("x" * 257, "/a"), ValueError, "owner"),
         (lambda g: g.request("\ud800", "/a"), ValueError, "owner"),
-        (lambda g: g.request(7, "/a"), TypeError, "owner.*Connection"),
+        (lambda g: g.request(7, "/a"), TypeError, "owner.*Connection, not int"),
         (lambda g: g.request(WriteGuard().connect("a"), "/a"), ValueError, "another guard"),
         (lambda g: g.request("a"), ValueError, "at least one path"),
         (lambda g: g.hold("a"), ValueError, "at least one path"),
@@ -224,10 +224,15 @@ def test_one_call_takes_ten_thousand_paths(guard):
         (lambda g: g.renew_all("a", 0), ValueError, "ttl"),
         (lambda g: g.release_agent(g.connect("a")), TypeError, "agent"),
         (lambda g: g.authorize("a", "/a", allow_unlocked="no"), TypeError, "allow_unlocked"),
-        (lambda g: g.authorize("a", "/a", token="1"), TypeError, "token"),
+        (lambda g: g.authorize("a", "/a", token="1"), TypeError, "^token"),
         (lambda g: g.acquire("a", "/a", timeout=-1), ValueError, "timeout"),
+        (lambda g: g.acquire_async("a", "/a", timeout=-1).send(None), ValueError, "timeout"),
+        (lambda g: g.hold("a", "/a", timeout=-1), ValueError, "timeout"),
+        (lambda g: g.exclusive("/a", timeout=-1), ValueError, "timeout"),
+        (lambda g: g.connect(""), ValueError, "agent"),
+        (lambda g: g.connect("a").adopt([None]), TypeError, "Each of locks"),
         (lambda g: g.connect("a", grace=-1), ValueError, "grace"),
-        (lambda g: g.connect("a").adopt(7), TypeError, "locks"),
+        (lambda g: g.connect("a").adopt(7), TypeError, "^locks must be an iterable.*not int"),
         (lambda g: g.snapshot(agent=""), ValueError, "agent"),
         (lambda g: g.events(0), ValueError, "buffer"),
         (lambda g: g.subscribe(None), TypeError, "callback"),

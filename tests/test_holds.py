@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import math
 import signal
 import sys
 import threading
@@ -11,6 +12,7 @@ import anyio
 import pytest
 
 from writeguard import LockLost, LockTimeout, WriteGuard
+from writeguard._authority.wakers import TaskWaker
 
 from .support.callers import SteppedLoop, Thread, queued
 from .support.common import PATIENCE, held, in_thread, is_empty, until
@@ -215,3 +217,61 @@ def test_a_real_interrupt_ends_a_blocking_wait_and_leaves_nothing(guard):
     finally:
         signal.signal(signal.SIGINT, previous)
     assert helper.result(PATIENCE).agent == "carol" and guard.snapshot().waiters == ()
+
+
+def test_a_lock_that_a_key_gave_to_two_calls_ends_when_both_are_cancelled(guard):
+    lock, loop = guard.request("alice", "/a"), SteppedLoop()
+    for _ in range(2):
+        loop.start(guard.acquire_async("bob", "/a", key="k"))
+    guard.subscribe((events := []).append)
+    guard.release("alice", lock)
+    loop.close()
+    assert is_empty(guard) and [(event.kind, event.at) for event in events[1:]] == [("granted", 0), ("released", 0)]
+
+
+def test_giving_back_twice_does_not_take_another_calls_share(guard):
+    wanted = guard._door.request("bob", ("/a",), (), None, "", "k")
+    guard._gate.run(guard._desk.request, wanted)
+    guard.request("bob", "/a", key="k")
+    for _ in range(2):  # as after an interrupt
+        guard._gate.run(guard._desk.give_back, wanted)
+    assert held(guard) == [("bob", "/a")]
+
+
+def test_a_key_with_other_paths_fails_a_wait_that_is_still_blocked(guard):
+    loop = SteppedLoop()
+    guard.request("alice", "/a"), (first := guard.request("alice", "/b"))
+    task = loop.start(guard.acquire_async("bob", "/b", "/a", key="k"))
+    guard.request("bob", "/c", key="k")
+    guard.release("alice", first)
+    loop.turn()
+    assert isinstance(task.exception(), ValueError)
+    loop.close()
+
+
+def test_a_wait_that_is_cancelled_as_the_guard_closes_stays_cancelled(guard):
+    loop = SteppedLoop()
+    guard.request("alice", "/a")
+    task = loop.start(guard.acquire_async("bob", "/a"))
+    task.cancel(), guard.close(), loop.close()
+    assert task.cancelled()
+
+
+def test_a_waker_knows_that_trio_has_ended():
+    async def make():
+        return TaskWaker()
+
+    assert anyio.run(make, backend="trio").wake() is False
+
+
+def test_a_waiter_sleeps_until_its_lease_and_is_not_woken_for_less(guard, monkeypatch):
+    naps, sleep = [], TaskWaker.sleep
+    monkeypatch.setattr(TaskWaker, "sleep", lambda waker, seconds: naps.append(seconds) or sleep(waker, seconds))
+    with WriteGuard(clock=guard.now, deadlock_after=None) as quiet:
+        loop, lock = SteppedLoop(), quiet.request("alice", "/a", ttl=500)
+        tasks = [loop.start(quiet.acquire_async(agent, "/a")) for agent in ("bob", "carol")]
+        for ttl in (600, 400, 450):
+            quiet.renew("alice", lock, ttl)
+            loop.turn()
+        loop.close()
+    assert naps == [500, math.inf, 400] and all(task.cancelled() for task in tasks)

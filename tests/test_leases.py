@@ -39,7 +39,7 @@ def test_renew_restarts_the_locks_own_ttl_or_sets_another(guard, clock):
     renewals = [guard.renew("alice", lock, ttl) for ttl in (None, 2, None, math.inf, None, 3)]
     assert [(r.ttl, r.expires_at) for r in renewals] == [(10, 14), (2, 6), (2, 6), (None, None), (None, None), (3, 7)]
     assert {(r.token, r.acquired_at) for r in renewals} == {(lock.token, 0)}
-    with pytest.raises(NotOwner):
+    with pytest.raises(NotOwner, match=f"#{lock.token} belongs to alice"):
         guard.renew("bob", lock)
     clock.advance(3)
     assert held(guard) == []

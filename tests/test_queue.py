@@ -32,6 +32,8 @@ def situations():
                 locks.append(item)
             elif number > 6 and not naive.is_grantable(item, locks, waiters):
                 waiters.append(item)
+        # An owner with more locks than there are waiters is searched from the other side.
+        locks += [naive.Item("p", (f"/p/{n}",), token=100 + n) for n in range(20 * (seed % 4 == 0))]
         table = ClaimTable(Claim(x.owner, x.paths, x.reads, token=x.token) for x in locks)
         yield locks, waiters, table, WaitQueue(Ticket(Claim(x.owner, x.paths, x.reads), x.token) for x in waiters)
 

@@ -10,7 +10,7 @@ from writeguard import Conflict, FilePaths, InvalidPath, Lock, LockRegistry, Loc
 from .support import naive
 from .support.consistency import check_table
 
-ALICE = Lock(1, "alice", ("/site/docs/faq",), ("/refs",), expires_at=10.0)
+ALICE = Lock(1, "alice", ("/site/docs/faq",), ("/refs",), expires_at=10.0, scoped=True)
 
 
 @pytest.mark.parametrize("make", [list, iter, LockTable])
@@ -32,6 +32,7 @@ def test_a_lock_that_has_ended_by_now_does_not_count():
     assert LockRegistry.decide([ALICE], "bob", "/site", token=2, now=9.5).retry_after == 0.5
     assert LockRegistry.decide([ALICE], "bob", "/site", token=2).retry_after is None
     assert LockRegistry.decide([ALICE], "bob", "/site", token=2, now=10)
+    assert [len(LockRegistry.conflicts([ALICE], "bob", "/site", now=now)) for now in (9, 10)] == [1, 0]
     assert LockRegistry.uncovered([ALICE], "alice", *ALICE.paths, now=10) == ALICE.paths
 
 
@@ -73,8 +74,9 @@ def test_a_table_is_a_small_collection():
         (Lock(2, "bob", (), ("/a/",)), InvalidPath, "canonically"),
         (Lock(2, "bob", ("/a", "/a")), ValueError, "repeats"),
         (Lock(2, "bob", ()), ValueError, "at least one"),
-        (Lock(2, "bob", "/a"), TypeError, "lock.paths"),
-        (Lock(2, "bob", (1,)), TypeError, "lock.paths"),
+        (Lock(2, "bob", "/a"), TypeError, "lock.paths must be a tuple of str, not str"),
+        (Lock(2, "bob", (), ["/a"]), TypeError, "lock.reads"),
+        (Lock(2, "bob", (1,)), TypeError, "lock.paths must be a str, not int"),
         (Lock(2, "", ("/a",)), ValueError, "lock.agent"),
         (Lock("2", "bob", ("/a",)), TypeError, "lock.token"),
         (Lock(Lock(2, "bob", ("/a",)), "bob", ("/a",)), TypeError, "lock.token"),
@@ -82,7 +84,7 @@ def test_a_table_is_a_small_collection():
         (Lock(2, "bob", ("/a",), note=None), TypeError, "note"),
         (Lock(2, "bob", ("/a",), acquired_at=None), TypeError, "lock.acquired_at"),
         (Lock(2, "bob", ("/a",), expires_at=math.nan), ValueError, "lock.expires_at"),
-        ("/a", TypeError, "a Lock"),
+        ("/a", TypeError, "^lock must be a Lock, not str"),
     ],
 )
 def test_a_table_refuses_a_bad_lock_whole(lock, error, named):
@@ -129,3 +131,18 @@ def test_it_agrees_with_a_scan_even_over_locks_that_conflict(changes, questions)
             assert LockRegistry.uncovered(table, agent, *asked.paths, connection=connection) == naive.uncovered(
                 asked, locks
             )
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "named"),
+    [
+        (lambda: LockRegistry.conflicts(7, "bob"), TypeError, "^table must be a LockTable.*not int"),
+        (lambda: LockRegistry.conflicts([], ""), ValueError, "^agent"),
+        (lambda: LockRegistry.conflicts([], "bob", limit=-1), ValueError, "^limit"),
+        (lambda: LockTable().get(None), TypeError, "^token"),
+        (lambda: LockTable().remove(None), TypeError, "^token"),
+    ],
+)
+def test_other_bad_arguments_are_named(call, error, named):
+    with pytest.raises(error, match=named):
+        call()

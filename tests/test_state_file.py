@@ -330,7 +330,7 @@ def test_a_release_takes_effect_despite_a_failing_write_and_is_written_later(pat
         with failing_writes(path):
             assert guard.release("alice", lock) and isinstance(bob.outcome(), StateError)
             assert is_empty(guard) and read_state().locks == (lock,)
-            assert ["disk is full" in record.message for record in caplog.records] == [True]
+            assert [("took effect" in text, "disk is full" in text) for text in caplog.messages] == [(True, True)]
         with pytest.raises(LockLost):
             guard.renew("alice", lock)
         next_change(guard)
@@ -367,3 +367,22 @@ def test_version_1_opens_whole(path, wall):
     with start(1000, on_corrupt="raise") as guard:
         assert guard.snapshot().locks[0] == V1_LOCKS[0] and held(guard)[1:] == [("bøb", "/doc/body")]
         assert guard.request("erin", "/todo").token == 1000000005
+
+
+def test_grace_takes_effect_despite_a_failing_write(path, wall):
+    with start() as guard:
+        tab = guard.connect("alice", grace=5)
+        guard.request(tab, "/a")
+        with failing_writes(path):
+            tab.close()
+        guard.request("bob", "/b")
+        assert read_state().locks[0].expires_at == 5 and read_state() == guard.snapshot()
+
+
+def test_a_waiter_that_leaves_is_the_one_taken_from_the_file(wall):
+    with start() as guard:
+        guard.request("alice", "/a")
+        for agent in ("bob", "carol", "dave"):
+            queued(Thread, guard, guard.connect(agent), "/a")
+            guard.release_agent("bob")
+        assert read_state() == guard.snapshot() and read_state().waiters[0].connection

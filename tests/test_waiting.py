@@ -1,12 +1,8 @@
 """One suite for every kind of caller, and for a mix of them."""
 
-import itertools
-from functools import partial
-
 import pytest
 
 from writeguard import (
-    Deadlock,
     Disconnected,
     GuardClosed,
     LimitExceeded,
@@ -17,31 +13,10 @@ from writeguard import (
     Waiter,
     WriteGuard,
 )
-from writeguard._authority.wakers import ThreadWaker
+from writeguard._authority.room import Wait
 
-from .support.callers import CANCELLED, KINDS, Thread, queued
-from .support.common import held, is_empty, until
-from .support.consistency import check_guard
-
-
-@pytest.fixture(params=[[kind] for kind in KINDS] + [KINDS], ids=[kind.__name__ for kind in KINDS] + ["mixed"])
-def wait(request, monkeypatch):
-    """`wait(guard, owner, *paths)` starts an acquire, and returns once it is queued."""
-    monkeypatch.setattr(ThreadWaker, "sleep", Thread.sleep)
-    kinds = itertools.cycle(request.param)
-    guards = set()
-
-    def start(guard, *args, queues=True, **options):
-        guards.add(guard)
-        return (partial(queued, next(kinds)) if queues else next(kinds))(guard, *args, **options)
-
-    yield start
-    for guard in guards:
-        guard.close()
-
-
-def waiting(guard):
-    return [waiter.agent for waiter in guard.snapshot().waiters]
+from .support.callers import CANCELLED
+from .support.common import held, waiting
 
 
 def test_a_free_path_is_granted_at_once(guard, wait):
@@ -50,15 +25,16 @@ def test_a_free_path_is_granted_at_once(guard, wait):
 
 
 def test_a_release_hands_the_lock_over_in_order(guard, clock, wait):
+    clock.advance(100)
     lock = guard.request("holder", "/a")
     callers = [wait(guard, f"agent-{number}", "/a", ttl=60) for number in range(4)]
     for number, caller in enumerate(callers):
-        clock.advance(1)
+        clock.advance(0.5)
         guard.release(lock.agent, lock)
         assert held(guard) == [(f"agent-{number}", "/a")]  # before the waiter has even woken
         lock = caller.outcome()
-        assert (lock.acquired_at, lock.expires_at) == (number + 1, number + 61)
-    assert guard.stats().wait_seconds == 1 + 2 + 3 + 4
+        assert (lock.acquired_at, lock.expires_at) == (clock(), clock() + 60)
+    assert guard.stats().wait_seconds == 0.5 + 1 + 1.5 + 2
 
 
 def test_a_waiter_for_a_parent_is_not_starved_by_holds_on_its_children(guard, wait):
@@ -137,10 +113,15 @@ def test_a_pin_holds_a_waiter_until_its_block_ends(guard, wait):
 
 @pytest.mark.parametrize("timeout", [0, 0.05])
 def test_a_timeout_runs_on_real_time_explains_itself_and_leaves_nothing(guard, wait, timeout):
-    lock = guard.request("alice", "/a")
-    error = wait(guard, "bob", "/a", timeout=timeout, queues=False).outcome()
-    assert isinstance(error, LockTimeout) and error.denied.conflicts[0].lock == lock
-    assert (waiting(guard), guard.stats().timeouts, guard._core.room._arrivals <= bool(timeout)) == ([], 1, True)
+    lock = guard.request("alice", "/a", ttl=600)
+    for _ in range(2):
+        error = wait(guard, "bob", "/a", timeout=timeout, queues=False).outcome()
+        assert isinstance(error, LockTimeout) and (error.denied.conflicts[0].lock, error.denied.retry_after) == (
+            lock,
+            600,
+        )
+    assert (waiting(guard), guard.stats().timeouts) == ([], 2)
+    assert timeout or guard._core.room._arrivals == 0
 
 
 def time_out_now(guard, agent):
@@ -245,64 +226,17 @@ def test_limits_reach_waiters(wait):
     assert isinstance(greedy.outcome(), LimitExceeded) and modest.outcome().agent == "carol"
 
 
-def test_opposite_orders_end_in_one_deadlock_for_the_newest(wait):
-    guard = WriteGuard(deadlock_after=0.05)
-    guard.request("alice", "/x")
-    bobs = guard.request("bob", "/y")
-    bystander, alice = wait(guard, "carol", "/x"), wait(guard, "alice", "/y")
-    error = wait(guard, "bob", "/x").outcome()
-    assert isinstance(error, Deadlock) and error.cycle == ("bob", "alice")
-    assert "bob -> alice -> bob" in str(error) and error.denied.conflicts[0].lock.agent == "alice"
-    assert held(guard) == [("alice", "/x"), ("bob", "/y")] and waiting(guard) == ["carol", "alice"]
-    guard.release("bob", bobs)
-    assert alice.outcome().agent == "alice" and guard.stats().deadlocks == 1 and not bystander.is_done()
+def test_a_lock_that_ends_between_the_try_and_the_queue_is_not_missed(guard, wait, monkeypatch):
+    lock, start = guard.request("alice", "/a"), Wait.__init__
+    monkeypatch.setattr(Wait, "__init__", lambda *args: guard.release("alice", lock) and start(*args))
+    assert wait(guard, "bob", "/a", ttl=5, timeout=0, queues=False).outcome().expires_at == 5
 
 
-def test_opposite_orders_in_one_call_each_do_not_deadlock(wait):
-    guard = WriteGuard(deadlock_after=0)
-    lock = guard.request("holder", "/x", "/y")
-    for caller in [wait(guard, "alice", "/x", "/y"), wait(guard, "bob", "/y", "/x")]:
-        guard.release(lock.agent, lock)
-        lock = caller.outcome()
-    assert guard.release("bob", lock) and is_empty(guard) and guard.stats().deadlocks == 0
-
-
-def test_a_cycle_through_queue_order_lets_that_waiter_through(wait):
-    guard = WriteGuard(deadlock_after=0.05)
-    guard.request("alice", "/a")
-    guard.request("carol", "/c")
-    wait(guard, "bob", "/b", "/c")
-    wait(guard, "carol", "/a")
-    assert wait(guard, "alice", "/b").outcome().paths == ("/b",)
-    assert guard.stats().deadlocks == 0 and waiting(guard) == ["bob", "carol"]
-    check_guard(guard)
-
-
-def test_a_cycle_that_forms_with_no_new_waiter_is_found(wait):
-    guard = WriteGuard(deadlock_after=0.02)
-    lock = guard.request("holder", "/x")
-    guard.request("bob", "/y")
-    wait(guard, "alice", "/x")
-    wait(guard, "alice", "/y")
-    bob = wait(guard, "bob", "/x")
-    until(lambda: guard._core.lookout._search_at == float("inf"))
-    guard.release("holder", lock)
-    assert bob.outcome().cycle == ("bob", "alice")
-
-
-def test_a_cycle_is_found_after_the_newest_waiter_has_left(wait):
-    guard = WriteGuard(deadlock_after=0.3)
-    guard.request("alice", "/x")
-    guard.request("bob", "/y")
-    wait(guard, "alice", "/y")
-    bob = wait(guard, "bob", "/x")
-    wait(guard, "carol", "/x").cancel()
-    assert isinstance(bob.outcome(), Deadlock)
-
-
-def test_with_detection_off_a_cycle_lasts_until_a_timeout(wait):
-    guard = WriteGuard(deadlock_after=None)
-    guard.request("alice", "/x")
-    guard.request("bob", "/y")
-    wait(guard, "alice", "/y")
-    assert isinstance(wait(guard, "bob", "/x", timeout=0.05, queues=False).outcome(), LockTimeout)
+def test_a_denial_lists_the_first_ten_waiters(guard, wait):
+    guard.request("alice", "/a/1")
+    tabs = [guard.connect("bob") for _ in range(11)]
+    for count, tab in enumerate(tabs, 1):
+        wait(guard, tab, read="/a")
+        denied = guard.request("carol", "/a/2")
+        assert [waiter.connection for waiter in denied.waiters] == [tab.id for tab in tabs[:count][:10]]
+        assert denied.truncated == (count > 10) and len(guard.snapshot("/a/2").waiters) == count

@@ -1,6 +1,6 @@
 import pytest
 
-from writeguard import LockConflict, LockLost, NotLocked
+from writeguard import GuardClosed, LockConflict, LockLost, NotLocked
 
 from .support.common import is_empty
 
@@ -38,6 +38,9 @@ def test_with_a_token_that_very_lock_has_to_cover_the_write(guard, clock):
     for paths, token in ((["/a"], stale), (["/a"], other), ([], stale), ([], bobs)):
         with pytest.raises(NotLocked, match=f"no lock #{token.token}"):
             guard.authorize("alice", *paths, token=token, allow_unlocked=True)
+        with pytest.raises(NotLocked) as caught, guard.writing("alice", *paths, token=token):
+            pass
+        assert (caught.value.paths, caught.value.token) == (tuple(paths), token.token)
 
 
 @pytest.mark.parametrize(
@@ -123,3 +126,18 @@ def test_a_block_is_entered_once(guard, block):
             pass
         assert not guard.request("bob", "/a")
     assert is_empty(guard)
+
+
+def test_a_refused_write_says_when_to_retry(guard):
+    guard.request("alice", "/a", ttl=5)
+    with pytest.raises(LockConflict) as caught, guard.writing("bob", "/a"):
+        pass
+    assert caught.value.denied.retry_after == 5
+
+
+def test_a_block_on_a_closed_guard_raises_once(guard):
+    guard.close()
+    for block in BLOCKS:
+        with pytest.raises(GuardClosed) as caught, block(guard):
+            pass
+        assert caught.value.__context__ is None and caught.value.forked is False

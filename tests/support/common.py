@@ -70,3 +70,7 @@ def replayed(snapshot, events):
         else:
             assert locks.pop(event.lock.token) == event.lock
     return tuple(lock for _, lock in sorted(locks.items()))
+
+
+def waiting(guard):
+    return [waiter.agent for waiter in guard.snapshot().waiters]

@@ -49,7 +49,6 @@ class Parking(Generic[T]):
 
     def lock_came(self, claim: Claim) -> None:
         if claim.owner in self._queue.by_owner and self._queue.is_blocked_by(claim):
-            self.may_have_cycle = True
             self._may_pass.add(claim.owner)
 
     def lock_left(self, claim: Claim) -> None:
