@@ -140,6 +140,8 @@ def random_patch(chance, document):
         value = jsonpointer.resolve_pointer(document, path) if kind == "test" else random_value(chance, 1)
         if kind in ("add", "move", "copy") and chance.random() < 0.5:
             path += "/" + jsonpointer.escape(chance.choice(KEYS))
+        if kind == "move" and path.startswith(source + "/"):
+            continue  # the RFC forbids it, and older releases of jsonpatch don't
         operation = {"op": kind, "path": path, "from": source, "value": copy.deepcopy(value)}
         try:
             document = jsonpatch.apply_patch(document, [operation])
