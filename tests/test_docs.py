@@ -51,6 +51,8 @@ def test_the_reference_has_every_public_name_and_its_real_arguments():
         assert [
             name for name in importlib.import_module(f"writeguard{module}").__all__ if f"`{name}" not in reference
         ] == []
+    constructor = inspect.signature(writeguard.WriteGuard).parameters
+    assert all(f"{name}={constructor[name].default!r}," in reference for name in ("style", "deadlock_after"))
     for owner in (writeguard.WriteGuard, writeguard.LockRegistry):
         for name, function in inspect.getmembers(owner, inspect.isfunction):
             bare = [

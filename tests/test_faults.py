@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from writeguard import Deadlock, LockLost, LockTimeout, NotLocked, WriteGuard
+from writeguard import Deadlock, Disconnected, Lock, LockLost, LockTimeout, NotLocked, WriteGuard
 from writeguard.state import StateFile, read_state
 from writeguard.testing import ManualClock
 
@@ -123,6 +123,9 @@ def check_whole(s):
     s.loop.turn()
     served = sum(task.done() for task in s.tasks)
     assert served + len(snapshot.waiters) == len(s.tasks), "a waiter left the queue and was never woken"
+    assert all(
+        type(task.exception() or task.result()) in (Lock, Disconnected, Deadlock) for task in s.tasks if task.done()
+    )
     events = [s.loop.finish(anext(s.stream)) for _ in range(snapshot.seq)]
     assert replayed(s.stream.snapshot, events) == snapshot.locks
     assert s.heard == [event for event in events if event in s.heard] and len(s.heard) >= len(events) - 1
@@ -244,7 +247,7 @@ def test_re_entered_releases_answer_as_if_nothing_was_held(caplog):
     clock.actions.append(lambda: answers.extend(call() for call in calls))
     assert len(guard.snapshot().locks) == 4
     assert answers == [False, False, None, ()] and held(guard) == [("alice", "/3")]
-    assert "belongs to alice" in caplog.text
+    assert caplog.messages[0].startswith("A release from a finalizer") and "belongs to alice" in caplog.text
 
 
 def test_a_re_entered_close_closes_when_the_call_ends():
@@ -272,3 +275,16 @@ def test_log_handlers_run_outside_the_mutex(monkeypatch):
 def test_with_real_signals_and_forks(sandbox, scenario):
     result = python(sandbox, "-W", "ignore::DeprecationWarning", "-m", "tests.children.faults", scenario, cwd=PROJECT)
     assert (result.returncode, result.stdout, result.stderr) == (0, "survived\n", "")
+
+
+def test_only_an_error_that_broke_in_costs_a_repair_and_only_one(guard, monkeypatch):
+    repairs, repair = [], guard._core.repair
+    monkeypatch.setattr(guard._core, "repair", lambda now: repairs.append(repair(now)))
+    guard.subscribe(id)
+    guard.request("alice", "/a")
+    with pytest.raises(NotLocked):
+        guard.authorize("alice", "/b")
+    assert guard.stats().locks == 1 and repairs == []
+    with pytest.raises(ZeroDivisionError):
+        guard._gate.run(lambda number, now: 1 / number, 0)
+    assert guard.stats().locks == 1 and len(repairs) == 1

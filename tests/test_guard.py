@@ -242,9 +242,9 @@ def test_one_call_takes_ten_thousand_paths(guard):
         (lambda g: WriteGuard(deadlock_after=-1), ValueError, "deadlock_after"),
         (lambda g: WriteGuard(limits={}), TypeError, "limits"),
         (lambda g: WriteGuard(limits=Limits(waiters=-1)), ValueError, "limits.waiters"),
-        (lambda g: WriteGuard(clock=5), TypeError, "clock"),
+        (lambda g: WriteGuard(clock=5), TypeError, "^clock must be a callable.*not int"),
         (lambda g: WriteGuard(clock=lambda: math.nan), ValueError, "clock"),
-        (lambda g: WriteGuard(state="state.db"), TypeError, "StateFile"),
+        (lambda g: WriteGuard(state="state.db"), TypeError, "^state must be.*StateFile, not str"),
     ],
 )
 def test_a_bad_argument_is_named_and_changes_nothing(guard, call, error, named):

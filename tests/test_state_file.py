@@ -7,7 +7,19 @@ from subprocess import PIPE
 
 import pytest
 
-from writeguard import FilePaths, JsonPointers, Lock, LockLost, Snapshot, StateError, StateInUse, Waiter, WriteGuard
+from writeguard import (
+    FilePaths,
+    JsonPointers,
+    LimitExceeded,
+    Limits,
+    Lock,
+    LockLost,
+    Snapshot,
+    StateError,
+    StateInUse,
+    Waiter,
+    WriteGuard,
+)
 from writeguard.state import StateFile, read_state
 from writeguard.testing import ManualClock, Sandbox
 
@@ -386,3 +398,21 @@ def test_a_waiter_that_leaves_is_the_one_taken_from_the_file(wall):
             queued(Thread, guard, guard.connect(agent), "/a")
             guard.release_agent("bob")
         assert read_state() == guard.snapshot() and read_state().waiters[0].connection
+
+
+def test_locks_beyond_a_lowered_limit_come_back_and_no_more_are_granted():
+    with start() as guard:
+        locks = [guard.request("alice", f"/{number}") for number in range(3)]
+    with WriteGuard(state=StateFile(), limits=Limits(held_paths=1)) as guard:
+        assert guard.stats().locks == 3 and guard.release("alice", locks[0])
+        with pytest.raises(LimitExceeded):
+            guard.request("bob", "/b")
+
+
+def test_a_refused_call_still_writes_the_expiry_that_it_found(clock, wall):
+    with WriteGuard(state=StateFile(), clock=clock) as guard:
+        lock = guard.request("alice", "/a", ttl=5)
+        clock.advance(5)
+        with pytest.raises(LockLost):
+            guard.renew("alice", lock)
+        assert read_state() == guard.snapshot()
