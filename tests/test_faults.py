@@ -238,6 +238,7 @@ def test_re_entered_releases_answer_as_if_nothing_was_held(caplog):
     clock, answers = Trap(), []
     guard = WriteGuard(clock=clock)
     locks = [guard.request("alice", f"/{number}") for number in range(4)]
+    guard.subscribe((events := []).append)
     calls = [
         lambda: guard.release("bob", locks[3]),
         lambda: guard.release("alice", locks[0]),
@@ -247,6 +248,7 @@ def test_re_entered_releases_answer_as_if_nothing_was_held(caplog):
     clock.actions.append(lambda: answers.extend(call() for call in calls))
     assert len(guard.snapshot().locks) == 4
     assert answers == [False, False, None, ()] and held(guard) == [("alice", "/3")]
+    assert [event.at for event in events] == [0, 0, 0]
     assert caplog.messages[0].startswith("A release from a finalizer") and "belongs to alice" in caplog.text
 
 

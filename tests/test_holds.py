@@ -15,7 +15,7 @@ from writeguard import LockLost, LockTimeout, WriteGuard
 from writeguard._authority.wakers import TaskWaker
 
 from .support.callers import SteppedLoop, Thread, queued
-from .support.common import PATIENCE, held, in_thread, is_empty, until
+from .support.common import PATIENCE, held, in_thread, is_empty, until, waiting
 
 on_both_loops = pytest.mark.parametrize("backend", ["asyncio", "trio"])
 
@@ -266,12 +266,39 @@ def test_a_waker_knows_that_trio_has_ended():
 
 def test_a_waiter_sleeps_until_its_lease_and_is_not_woken_for_less(guard, monkeypatch):
     naps, sleep = [], TaskWaker.sleep
-    monkeypatch.setattr(TaskWaker, "sleep", lambda waker, seconds: naps.append(seconds) or sleep(waker, seconds))
+    monkeypatch.setattr(TaskWaker, "sleep", lambda waker, seconds: naps.append(seconds) or sleep(waker, math.inf))
     with WriteGuard(clock=guard.now, deadlock_after=None) as quiet:
         loop, lock = SteppedLoop(), quiet.request("alice", "/a", ttl=500)
         tasks = [loop.start(quiet.acquire_async(agent, "/a")) for agent in ("bob", "carol")]
-        for ttl in (600, 400, 450):
+        for ttl in (600, 400, 450, 0.25):
             quiet.renew("alice", lock, ttl)
             loop.turn()
         loop.close()
-    assert naps == [500, math.inf, 400] and all(task.cancelled() for task in tasks)
+    assert naps == [500, math.inf, 400, 0.25] and all(task.cancelled() for task in tasks)
+
+
+def test_a_closed_loop_is_found_by_a_nudge_and_its_waiter_dropped(clock):
+    with WriteGuard(clock=clock, deadlock_after=None) as guard:
+        lock, loop = guard.request("alice", "/a/1"), SteppedLoop()
+        dead = abandoned_wait(guard)
+        loop.start(guard.acquire_async("bob", "/a/2"))
+        behind = queued(Thread, guard, "carol", read="/a/2")  # behind a task that no lock holds up
+        loop.start(guard.acquire_async("dave", "/a/1"))
+        dead.close()
+        for ttl in (500, 400):
+            guard.renew("alice", lock, ttl)
+        guard.release_agent("bob")
+        assert behind.outcome().agent == "carol" and waiting(guard) == ["dave"]
+        loop.close()
+    gc.collect()
+
+
+def test_the_lookout_passes_over_a_closed_loop(clock):
+    with WriteGuard(clock=clock, deadlock_after=600) as guard:
+        guard.request("alice", "/a")
+        queued(Thread, guard, "bob", "/a")
+        abandoned_wait(guard).close()
+        queued(Thread, guard, "carol", "/a")
+        guard.release_agent("carol")
+        assert waiting(guard) == ["bob"] and guard._core.lookout._keeper == 1
+    gc.collect()

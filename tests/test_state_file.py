@@ -397,6 +397,7 @@ def test_a_waiter_that_leaves_is_the_one_taken_from_the_file(wall):
         for agent in ("bob", "carol", "dave"):
             queued(Thread, guard, guard.connect(agent), "/a")
             guard.release_agent("bob")
+        guard.release_agent("carol")
         assert read_state() == guard.snapshot() and read_state().waiters[0].connection
 
 

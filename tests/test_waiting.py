@@ -240,3 +240,11 @@ def test_a_denial_lists_the_first_ten_waiters(guard, wait):
         denied = guard.request("carol", "/a/2")
         assert [waiter.connection for waiter in denied.waiters] == [tab.id for tab in tabs[:count][:10]]
         assert denied.truncated == (count > 10) and len(guard.snapshot("/a/2").waiters) == count
+
+
+def test_a_wait_passes_once_its_owner_adopts_such_a_lock(guard, wait):
+    lock, tab = guard.request("alice", "/a"), guard.connect("alice")
+    wait(guard, "bob", "/a", "/b")
+    alice = wait(guard, tab, "/b")
+    tab.adopt([lock])
+    assert alice.outcome().paths == ("/b",)

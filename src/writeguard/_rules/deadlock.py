@@ -56,7 +56,7 @@ class _Rehearsal(Generic[T]):
 
     def take_out(self, ticket: T) -> None:
         self.stuck.remove(ticket)
-        self._serve(self._awaited_by.pop(ticket, []))
+        self._serve(self._awaited_by.pop(ticket))
 
     def _serve(self, tickets: list[T]) -> None:
         pending = deque(tickets)
