@@ -146,7 +146,7 @@ class WaitingRoom:
                 self.nudge(wait, now)
 
     def lease_in_the_way(self, wait: Wait) -> float:
-        """The deadline of the lock that the wait is parked on. No other deadline can free it."""
+        """The deadline that the waiter has to wake for by itself, on the guard's clock."""
         blocker = self._parking.blocker_of[wait]
         if isinstance(blocker, int):
             return self._table.by_token[blocker].deadline
