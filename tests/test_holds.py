@@ -300,5 +300,6 @@ def test_the_lookout_passes_over_a_closed_loop(clock):
         abandoned_wait(guard).close()
         queued(Thread, guard, "carol", "/a")
         guard.release_agent("carol")
-        assert waiting(guard) == ["bob"] and guard._core.lookout._keeper == 1
+        assert guard._core.lookout._keeper == 1  # before another call could see to it
+        assert waiting(guard) == ["bob"]
     gc.collect()
