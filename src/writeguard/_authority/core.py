@@ -44,8 +44,7 @@ class Core:
         """Draw the consequences of a call's changes."""
         if self.queue.by_arrival:
             self.settle(now)
-        if self.ledger.store is not None:
-            self.ledger.save(now)
+        self.ledger.save(now)
         if self.feed.journal:
             self.feed.publish()
         self.is_watched = bool(self.queue.by_arrival or self.feed.listeners or self.ledger.store)

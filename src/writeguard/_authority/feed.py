@@ -42,7 +42,7 @@ class Tap:
 
     def pour(self, events: list[Event]) -> None:
         if batch := [event for event in events if event.seq > self.seq]:
-            self.rouse()
+            self._rouse()
             if len(self.batches) >= self.buffer:
                 self.lagged = self.ended = True
             else:
@@ -50,7 +50,11 @@ class Tap:
                 self.batches += (batch,)
                 self.seq = batch[-1].seq
 
-    def rouse(self) -> None:
+    def end(self) -> None:
+        self.ended = True
+        self._rouse()
+
+    def _rouse(self) -> None:
         if self.asleep:
             if not self.waker.wake():
                 self.ended = True
@@ -90,6 +94,5 @@ class Feed:
         self.publish()
         for listener in self.listeners:
             if isinstance(listener, Tap):
-                listener.ended = True
-                listener.rouse()
+                listener.end()
         self.listeners = []

@@ -87,6 +87,5 @@ class EventStream:
         return nap_until(self._core.ledger.tallies.next_deadline, now)
 
     def _close(self, tap: Tap, now: float) -> None:
-        tap.ended = True
-        tap.rouse()
+        tap.end()
         self._core.feed.remove(tap, now)
