@@ -7,10 +7,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from writeguard._authority.wakers import ThreadWaker
 from writeguard.testing import Sandbox, require_isolated
 
-from .support.callers import KINDS, Thread, queued
+from .support.callers import KINDS, queued
 
 pytest_plugins = ["writeguard.testing.fixtures", "tests.support.no_skips"]
 
@@ -48,9 +47,8 @@ def guard(writeguard_guard):
 
 
 @pytest.fixture(params=[[kind] for kind in KINDS] + [KINDS], ids=[kind.__name__ for kind in KINDS] + ["mixed"])
-def wait(request, monkeypatch):
+def wait(request):
     """`wait(guard, owner, *paths)` starts an acquire, and returns once it is queued."""
-    monkeypatch.setattr(ThreadWaker, "sleep", Thread.sleep)
     kinds = itertools.cycle(request.param)
     guards = set()
 

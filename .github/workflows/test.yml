@@ -46,6 +46,6 @@ jobs:
           python-version: "3.13"
       - run: python -m pip install -e ".[test]"
       # These runners have no Chromium on PATH.
-      - run: python -m pytest -m "${{ matrix.markers }}" --ignore tests/test_inspector_browser.py
+      - run: python -m pytest -m "${{ matrix.markers }}" --ignore tests/inspector/test_inspector_browser.py
         env:
           PYTHONUTF8: "1"

@@ -45,7 +45,8 @@ def interrupts():
             if landed == 1500:
                 break
     signal.setitimer(signal.ITIMER_REAL, 0)
-    assert landed == 1500 and guard.request("bob", "/")
+    assert landed == 1500
+    assert guard.request("bob", "/")
 
 
 def re_entry():
@@ -72,7 +73,8 @@ def re_entry():
         churn(guard, number)
     signal.setitimer(signal.ITIMER_REAL, 0)
     check_guard(guard)
-    assert len(refusals) >= 300 and replayed(start, events) == guard.snapshot().locks == ()
+    assert len(refusals) >= 300
+    assert replayed(start, events) == guard.snapshot().locks == ()
 
 
 def is_refused(call, error):

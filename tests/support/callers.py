@@ -2,17 +2,19 @@
 
 import asyncio
 import queue
+import sys
 import threading
+from collections import Counter
+from contextlib import suppress
 from functools import partial
 
 import anyio
 import trio
 
-from writeguard._authority.wakers import ThreadWaker
-
 from .common import PATIENCE, in_thread, until
 
 CANCELLED = "cancelled"
+_LOCK = type(threading.Lock())
 
 
 class Caller:
@@ -33,32 +35,32 @@ class Caller:
 
 
 class Thread(Caller):
-    """A thread is cancelled by a KeyboardInterrupt where it sleeps. `sleep` stands in for ThreadWaker's."""
+    """Only the main thread gets signals, so a profiler's hook raises KeyboardInterrupt where this one sleeps."""
 
-    _current = threading.local()
-    _real_sleep = ThreadWaker.sleep
     _interrupt = None
 
     def _run(self, guard, args, options):
-        Thread._current.caller = self
+        sys.setprofile(self._watch)
         try:
             return guard.acquire(*args, **options)
         except KeyboardInterrupt:
             return CANCELLED
+        finally:
+            sys.setprofile(None)
 
-    @staticmethod
-    def sleep(waker, seconds):
-        self = getattr(Thread._current, "caller", None)
-        if self is not None:
-            self._control.put(partial(self._arm, waker))
-        Thread._real_sleep(waker, seconds)
-        if self is not None and self._interrupt:
+    def _watch(self, frame, event, function):
+        if frame.f_code.co_name != "sleep" or not isinstance(getattr(function, "__self__", None), _LOCK):
+            return
+        if event == "c_call":
+            self._control.put(partial(self._arm, function.__self__))
+        elif self._interrupt:
             self._interrupt()
             raise KeyboardInterrupt
 
-    def _arm(self, waker, first):
+    def _arm(self, lock, first):
         self._interrupt = first
-        waker.wake()
+        with suppress(RuntimeError):  # the guard has just woken it
+            lock.release()
 
 
 class Asyncio(Caller):
@@ -100,12 +102,16 @@ KINDS = [Thread, Asyncio, AnyioOnAsyncio, Trio]
 
 
 def queued(kind, guard, *args, **options):
-    """Start a call, and return once it is in the queue."""
-    before = guard._core.room._arrivals
+    """Start a call, and return once it has joined the queue."""
+
+    def waiters():
+        return Counter((w.agent, w.connection, w.paths, w.reads) for w in guard.snapshot().waiters)
+
+    before, waited = waiters(), guard.stats().wait_seconds
     caller = kind(guard, *args, **options)
-    until(lambda: guard._core.room._arrivals > before or caller.is_done())
-    guard.now()  # takes the mutex, so the call that joined has ended
-    assert guard._core.room._arrivals > before, caller.outcome()
+    until(lambda: waiters() - before or caller.is_done())
+    if caller.is_done():
+        assert guard.stats().wait_seconds > waited, caller.outcome()
     return caller
 
 
@@ -134,3 +140,10 @@ class SteppedLoop:
             task.cancel()
         self.turn()
         self.loop.close()
+
+
+def abandoned_wait(guard):
+    loop = SteppedLoop()
+    loop.loop.set_exception_handler(lambda *_: None)
+    loop.start(guard.acquire_async("gone", "/a"))
+    return loop.loop

@@ -36,14 +36,16 @@ def check_table(table):
 def _check_node(tree, node, visited):
     visited.add(node)
     slots = [[entry] for entries in (node.here or {}).values() for entry in entries.values()]
-    assert node.here != {} and all((node.here or {}).values())
+    assert node.here != {}
+    assert all((node.here or {}).values())
     for path, lone in node.children.items():
         assert tree._nodes[ancestors(path)[0]] is node
         if lone is None:
             assert tree._nodes[path].parent is node
             slots.append(_check_node(tree, tree._nodes[path], visited))
         else:
-            assert covers(path, lone[0]) and path not in tree._nodes
+            assert covers(path, lone[0])
+            assert path not in tree._nodes
             slots.append([lone])
     entries = [entry for slot in slots for entry in slot]
     assert entries or node is tree.root
@@ -61,7 +63,8 @@ def _check_queue(core):
     queue, parking = core.queue, core.room._parking
     fresh = WaitQueue(queue.by_arrival.values())
     assert queue.by_owner == fresh.by_owner
-    assert vars(queue._writers) == vars(fresh._writers) and vars(queue._readers) == vars(fresh._readers)
+    assert vars(queue._writers) == vars(fresh._writers)
+    assert vars(queue._readers) == vars(fresh._readers)
     assert set(parking.blocker_of) == set(queue.by_arrival.values())
     assert {wait: on for on, waits in parking._parked_on.items() for wait in waits} == parking.blocker_of
     assert all(parking._parked_on.values())

@@ -1,0 +1,263 @@
+"""Blocks, and the windows of cancellation that only event loops have."""
+
+import asyncio
+import gc
+import signal
+import sys
+import threading
+import types
+
+import anyio
+import pytest
+
+from writeguard import LockLost, LockTimeout, WriteGuard
+
+from ..support.callers import SteppedLoop, Thread, abandoned_wait, queued
+from ..support.common import PATIENCE, held, in_thread, is_empty, until, waiting
+
+on_both_loops = pytest.mark.parametrize("backend", ["asyncio", "trio"])
+
+
+def test_leaving_an_inner_hold_still_keeps_others_out(guard):
+    with guard.hold("alice", "/a", note="outer") as outer:
+        with guard.hold("alice", "/a"):
+            pass
+        assert guard.request("bob", "/a").conflicts[0].lock == outer
+        assert outer.note == "outer"
+    assert is_empty(guard)
+
+
+def test_a_hold_may_be_released_early(guard):
+    with guard.hold("alice", "/a") as hold:
+        assert guard.release("alice", hold)
+        guard.request("bob", "/a")
+    assert held(guard) == [("bob", "/a")]
+
+
+def test_exclusive_nests_in_a_thread_and_excludes_other_threads(guard):
+    def enter(block):
+        with block as lock:
+            return lock.agent
+
+    with guard.exclusive("/a") as outer, guard.exclusive("/a/b", timeout=0) as inner:
+        assert outer.agent == inner.agent
+        assert isinstance(in_thread(enter, guard.exclusive(read="/a", timeout=0)).exception(PATIENCE), LockTimeout)
+    assert len({in_thread(enter, guard.exclusive("/a")).result(PATIENCE) for _ in range(5)} | {outer.agent}) == 6
+
+
+@on_both_loops
+def test_exclusive_nests_in_a_task_and_excludes_other_tasks(guard, backend):
+    total = 0
+
+    async def add():
+        nonlocal total
+        async with guard.exclusive("/total"):
+            with guard.exclusive("/total"):
+                seen = total
+            await anyio.sleep(0)
+            total = seen + 1
+
+    async def main():
+        async with anyio.create_task_group() as tasks:
+            for _ in range(30):
+                tasks.start_soon(add, name="all alike\n" + "x" * 300)
+
+    anyio.run(main, backend=backend)
+    assert total == 30
+    assert is_empty(guard)
+
+
+@on_both_loops
+def test_a_task_cancelled_before_the_wait_changes_nothing(guard, backend):
+    async def main():
+        with anyio.CancelScope() as scope:
+            scope.cancel()
+            await guard.acquire_async("alice", "/a")
+        return scope.cancelled_caught
+
+    assert anyio.run(main, backend=backend)
+    assert guard.snapshot().seq == 0
+
+
+@on_both_loops
+def test_a_task_cancelled_inside_its_block_serves_the_next_waiter(guard, backend):
+    async def main():
+        with anyio.CancelScope() as scope:
+            async with guard.hold("alice", "/a"):
+                bob = queued(Thread, guard, "bob", "/a")
+                scope.cancel()
+                await anyio.sleep_forever()
+        return bob
+
+    assert (anyio.run(main, backend=backend).outcome(),) == guard.snapshot().locks
+
+
+@on_both_loops
+def test_an_async_block_raises_its_own_exception_or_lock_lost(guard, backend):
+    async def main(error):
+        async with guard.hold("alice", "/a") as hold:
+            guard.revoke(hold)
+            if error:
+                raise error
+
+    for error, raised in ((KeyError, KeyError), (None, LockLost)):
+        with pytest.raises(raised):
+            anyio.run(main, error, backend=backend)
+
+
+def test_a_task_cancelled_after_it_was_woken_gives_the_grant_back(guard):
+    for turns in range(3):
+        lock, loop = guard.request("alice", "/a"), SteppedLoop()
+        task = loop.start(guard.acquire_async("bob", "/a"))
+        guard.release("alice", lock)
+        for _ in range(turns):
+            loop.loop.call_soon(loop.loop.stop)
+            loop.loop.run_forever()
+        if not task.cancel():
+            guard.release("bob", task.result())
+        loop.close()
+        assert is_empty(guard)
+
+
+def test_a_waiter_whose_loop_has_closed_is_dropped_and_the_next_is_served(guard):
+    lock = guard.request("alice", "/a")
+    abandoned_wait(guard).close()
+    bob = queued(Thread, guard, "bob", "/a")
+    guard.release("alice", lock)
+    assert (bob.outcome(),) == guard.snapshot().locks
+    assert guard.stats().granted == 2
+    gc.collect()
+    assert held(guard) == [("bob", "/a")]
+    assert guard.snapshot().waiters == ()
+
+
+@pytest.mark.parametrize(("dead_waiters", "path"), [(1, "/a/2"), (2, "/a/1")])
+def test_a_lease_ends_for_a_waiter_behind_a_closed_loop_with_no_other_call(clock, dead_waiters, path):
+    guard = WriteGuard(clock=clock, deadlock_after=None)
+    guard.request("ghost", "/a/1", ttl=0.05)
+    loops = [abandoned_wait(guard) for _ in range(dead_waiters)]
+    bob = queued(Thread, guard, "bob", path)
+    while loops:
+        loops.pop().close()
+    clock.advance(1)
+    assert (bob.outcome(),) == guard.snapshot().locks
+    gc.collect()
+
+
+def test_a_grant_whose_loop_closes_before_it_is_taken_comes_back_with_the_task(guard):
+    lock = guard.request("alice", "/a")
+    loop = abandoned_wait(guard)
+    guard.release("alice", lock)
+    loop.close()
+    gc.collect()
+    assert is_empty(guard)
+
+
+def test_a_closed_loop_does_not_keep_the_lookout():
+    with WriteGuard(deadlock_after=0.2) as guard:
+        guard.request("alice", "/a")
+        guard.request("bob", "/b")
+        abandoned_wait(guard).close()
+        queued(Thread, guard, "alice", "/b")
+        assert queued(Thread, guard, "bob", "/a").outcome().cycle == ("bob", "alice")
+    gc.collect()
+
+
+@on_both_loops
+def test_blocking_an_event_loop_for_ever_is_refused(guard, backend):
+    async def main():
+        assert guard.acquire("alice", "/a")
+        with pytest.raises(RuntimeError, match="acquire_async"):
+            guard.acquire("bob", "/a")
+        with pytest.raises(LockTimeout):
+            guard.acquire("bob", "/a", timeout=0.01)
+        worker = await anyio.to_thread.run_sync(queued, Thread, guard, "bob", "/a")
+        guard.release_agent("alice")
+        return worker.outcome()
+
+    assert (anyio.run(main, backend=backend),) == guard.snapshot().locks
+
+
+def test_a_half_imported_loop_is_no_loop(guard, monkeypatch):
+    for name in ("asyncio", "trio", "trio.lowlevel"):
+        monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
+    with guard.exclusive("/a") as lock:
+        assert lock.agent.startswith("thread")
+
+
+def test_a_huge_timeout_is_just_a_long_one(guard):
+    async def main():
+        lock = guard.request("alice", "/a")
+        bob = queued(Thread, guard, "bob", read="/a", timeout=1e300)
+        asyncio.get_running_loop().call_later(0, guard.release, "alice", lock)
+        return await guard.acquire_async("carol", read="/a", timeout=1e300), bob.outcome()
+
+    assert [lock.agent for lock in asyncio.run(main())] == ["carol", "bob"]
+
+
+@pytest.mark.posix
+def test_a_real_interrupt_ends_a_blocking_wait_and_leaves_nothing(guard):
+    guard.request("alice", "/a/1")
+
+    def interrupt():
+        until(lambda: guard.stats().waiters)
+        carol = queued(Thread, guard, "carol", "/a/2")
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return carol.outcome()
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        helper = in_thread(interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            guard.acquire("bob", "/a")
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert helper.result(PATIENCE).agent == "carol"
+    assert guard.snapshot().waiters == ()
+
+
+def test_a_lock_that_a_key_gave_to_two_calls_ends_when_both_are_cancelled(guard):
+    lock, loop = guard.request("alice", "/a"), SteppedLoop()
+    for _ in range(2):
+        loop.start(guard.acquire_async("bob", "/a", key="k"))
+    guard.subscribe((events := []).append)
+    guard.release("alice", lock)
+    loop.close()
+    assert is_empty(guard)
+    assert [(event.kind, event.at) for event in events[1:]] == [("granted", 0), ("released", 0)]
+
+
+def test_a_key_with_other_paths_fails_a_wait_that_is_still_blocked(guard):
+    loop = SteppedLoop()
+    guard.request("alice", "/a"), (first := guard.request("alice", "/b"))
+    task = loop.start(guard.acquire_async("bob", "/b", "/a", key="k"))
+    guard.request("bob", "/c", key="k")
+    guard.release("alice", first)
+    loop.turn()
+    assert isinstance(task.exception(), ValueError)
+    loop.close()
+
+
+def test_a_wait_that_is_cancelled_as_the_guard_closes_stays_cancelled(guard):
+    loop = SteppedLoop()
+    guard.request("alice", "/a")
+    task = loop.start(guard.acquire_async("bob", "/a"))
+    task.cancel(), guard.close(), loop.close()
+    assert task.cancelled()
+
+
+def test_a_closed_loop_is_found_by_a_nudge_and_its_waiter_dropped(clock):
+    with WriteGuard(clock=clock, deadlock_after=None) as guard:
+        lock, loop = guard.request("alice", "/a/1"), SteppedLoop()
+        dead = abandoned_wait(guard)
+        loop.start(guard.acquire_async("bob", "/a/2"))
+        behind = queued(Thread, guard, "carol", read="/a/2")  # behind a task that no lock holds up
+        loop.start(guard.acquire_async("dave", "/a/1"))
+        dead.close()
+        for ttl in (500, 400):
+            guard.renew("alice", lock, ttl)
+        guard.release_agent("bob")
+        assert behind.outcome().agent == "carol"
+        assert waiting(guard) == ["dave"]
+        loop.close()
+    gc.collect()

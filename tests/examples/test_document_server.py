@@ -1,0 +1,169 @@
+"""The example server as a real process, with real clients."""
+
+import json
+import signal
+from contextlib import ExitStack, contextmanager
+from subprocess import DEVNULL, PIPE
+
+import httpx
+import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from ..support.common import PATIENCE, PROJECT, running, until
+from ..support.ports import free_port
+
+START = {"title": "Untitled", "sections": {"intro": "", "body": ""}, "todo": []}
+
+
+class Server:
+    def __init__(self, port, stack):
+        self.address, self.stack = f"127.0.0.1:{port}", stack
+
+    def get(self, path):
+        return httpx.get(f"http://{self.address}{path}", trust_env=False, timeout=PATIENCE).json()
+
+    def document(self):
+        return self.get("/document")
+
+    def holders(self):
+        return [lock["agent"] for lock in self.get("/locks/snapshot.json")["locks"]]
+
+    def join(self, agent, **options):
+        return self.stack.enter_context(connect(f"ws://{self.address}/ws?agent={agent}", proxy=None, **options))
+
+
+@contextmanager
+def serve(sandbox, *options):
+    port = free_port()
+    command = [PROJECT / "docs/examples/document_server.py", f"--port={port}", *options]
+    with running(sandbox, *command, stdout=DEVNULL, stderr=PIPE, text=True) as child:
+        assert any(f"running on http://127.0.0.1:{port}" in line for line in child.stderr)
+        with ExitStack() as stack:
+            yield Server(port, stack)
+        child.terminate()
+        assert "Traceback" not in child.stderr.read()
+
+
+def hear(client, *kinds):
+    while (message := json.loads(client.recv(PATIENCE)))["type"] not in kinds:
+        pass
+    return message
+
+
+def say(client, kind, **fields):
+    client.send(json.dumps({"type": kind, **fields}))
+    reply = hear(client, "ok", "error")
+    return reply.get("error") or reply["result"]
+
+
+def retitle(title):
+    return [{"op": "replace", "path": "/title", "value": title}]
+
+
+@contextmanager
+def client_process(sandbox, server, agent):
+    """A client in a process of its own. The function that comes with it sends a message and returns the reply."""
+    url = f"ws://{server.address}/ws?agent={agent}"
+    with running(sandbox, PROJECT / "tests/children/client.py", url, stdin=PIPE, stdout=PIPE, text=True) as child:
+
+        def tell(kind, **fields):
+            print(json.dumps({"type": kind, **fields}), file=child.stdin, flush=True)
+            return json.loads(child.stdout.readline())
+
+        yield child, tell
+
+
+def test_clients_lock_patch_and_hear_of_each_other(sandbox):
+    with serve(sandbox, "--ttl=600") as server:
+        alice = server.join("alice")
+        assert say(alice, "patch", patch=retitle("No lock")) == "NotLocked"
+        assert server.document() == START
+        lock = say(alice, "lock", paths=["/title"], note="naming it")
+        bob = server.join("bob")
+        welcome = hear(bob, "welcome")
+        assert (welcome["document"], welcome["snapshot"]["locks"]) == (START, [lock])
+        assert say(bob, "lock", paths=[""]) == say(bob, "patch", patch=retitle("Bob's")) == "LockConflict"
+        assert say(bob, "unlock", token=lock["token"]) == "NotOwner"
+        assert server.document() == START
+        assert say(alice, "patch", patch=retitle("Hers")) is None
+        assert server.document() == START | {"title": "Hers"}
+        assert hear(bob, "patched") == {"type": "patched", "agent": "alice", "patch": retitle("Hers")}
+        assert say(alice, "renew")[0]["expires_at"] > lock["expires_at"]
+        assert say(alice, "unlock", token=lock["token"])
+        assert [hear(bob, "event")["event"]["kind"] for _ in range(2)] == ["updated", "released"]
+        assert server.holders() == []
+
+
+def test_a_malformed_message_gets_an_error_and_changes_nothing(sandbox):
+    def patch(*operations):
+        return json.dumps({"type": "patch", "patch": retitle("Half done") + list(operations)})
+
+    nest = [{"op": "add", "path": "/todo" + "/0" * depth, "value": []} for depth in range(1, 120)]
+    double = [{"op": "copy", "from": "", "path": f"/{number}"} for number in range(60)]
+    messages = [
+        *("", "{not json", "[]", "null", b"\xff", '{"type": "dance"}', '{"type": "lock"}', "[" * 100_000),
+        *('{"type": "lock", "paths": []}', '{"type": "lock", "paths": ["a"]}', '{"type": "unlock", "token": "1"}'),
+        *('{"type": "lock", "paths": ["/\\ud800"]}', '{"type": "patch", "patch": [' + "[" * 100_000),
+        *(patch(7), patch({"op": "add"}), patch({"op": "remove", "path": "/absent"}), patch(*nest), patch(*double)),
+        *(patch({"op": "test", "path": "/title", "value": 1}), patch({"op": "add", "path": "/title/0", "value": 1})),
+        patch({"op": "add", "path": "/todo/x", "value": 1}),
+    ]
+    with serve(sandbox, "--ttl=600") as server:
+        alice = server.join("alice")
+        assert say(alice, "lock", paths=[""])["paths"] == ["/"]
+        for message in messages:
+            alice.send(message)
+            assert hear(alice, "ok", "error")["type"] == "error", message[:80]
+            assert server.document() == START
+            assert server.holders() == ["alice"]
+        for agent, options in (("", {}), ("eve", {"origin": "https://elsewhere.example"})):
+            with pytest.raises(InvalidStatus):
+                server.join(agent, **options)
+
+
+@pytest.mark.parametrize(("grace", "ending"), [("0", "swept"), ("0.1", "expired")])
+def test_a_killed_client_loses_its_locks(sandbox, grace, ending):
+    with (
+        serve(sandbox, "--ttl=600", f"--grace={grace}") as server,
+        client_process(sandbox, server, "alice") as (child, tell),
+    ):
+        bob = server.join("bob")
+        assert tell("lock", paths=["/title"])["type"] == "ok"
+        assert server.holders() == ["alice"]
+        child.kill()
+        until(lambda: hear(bob, "event")["event"]["kind"] == ending)
+        say(bob, "lock", paths=["/title"]), say(bob, "patch", patch=retitle("Bob's"))
+        assert server.document()["title"] == "Bob's"
+
+
+@pytest.mark.posix
+def test_a_client_that_freezes_past_its_lease_cannot_write(sandbox):
+    with serve(sandbox, "--ttl=1") as server, client_process(sandbox, server, "alice") as (child, tell):
+        bob = server.join("bob")
+        hear(bob, "welcome")
+        token = tell("lock", paths=["/title"])["result"]["token"]
+        child.send_signal(signal.SIGSTOP)
+        until(lambda: hear(bob, "event")["event"]["kind"] == "expired")
+        bob.send(json.dumps({"type": "lock", "paths": ["/title"]}))
+        bob.send(json.dumps({"type": "patch", "patch": retitle("Bob's")}))
+        hear(bob, "patched")
+        child.send_signal(signal.SIGCONT)
+        for fence in ({"token": token}, {}):
+            assert tell("patch", patch=retitle("Stale"), **fence)["error"] in ("LockConflict", "NotLocked")
+            assert server.document()["title"] == "Bob's"
+
+
+def test_a_client_reconnects_and_adopts(sandbox):
+    with serve(sandbox, "--ttl=600", "--grace=300") as server:
+        first, bob = server.join("alice"), server.join("bob")
+        hear(bob, "welcome")
+        token = say(first, "lock", paths=["/title"])["token"]
+        first.close()
+        until(lambda: hear(bob, "event")["event"]["kind"] == "updated")
+        second = server.join("alice")
+        assert say(second, "patch", patch=retitle("Too soon")) == "LockConflict"
+        assert server.document() == START
+        assert [lock["token"] for lock in say(second, "adopt")] == [token]
+        assert say(second, "patch", patch=retitle("Back"), token=token) is None
+        assert server.document()["title"] == "Back"

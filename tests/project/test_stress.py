@@ -1,0 +1,31 @@
+"""A short round of the stress program, and proof that its checker can fail."""
+
+import runpy
+
+from writeguard import Event, Lock, Snapshot, Waiter
+
+from ..support.common import PROJECT, python
+
+
+def test_a_short_seeded_round_finds_no_fault(sandbox):
+    result = python(sandbox, PROJECT / "benchmarks/stress.py", "--operations=12000", "--seed=7")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "0 faults in 12,000 operations" in result.stdout
+
+
+def test_the_checker_sees_each_kind_of_fault():
+    checker = runpy.run_path(PROJECT / "benchmarks/stress_checker.py")["Checker"]()
+    alice, bob = Lock(1, "alice", ("/a",)), Lock(2, "bob", (), ("/a/b",))
+    for event in (
+        Event(1, "granted", 0, alice),
+        Event(3, "granted", 0, bob),
+        Event(4, "granted", 0, Lock(2, "x", ("/x",))),
+    ):
+        checker.hear(event)
+    checker.audit(Snapshot(1, 0, 0, "slash", (alice,), (bob,), (Waiter("carol", None, ("/ab",), (), "", 0, ()),)))
+    with checker.inside(alice), checker.inside(bob):
+        pass
+    assert [fault.partition(":")[0] for fault in checker.faults] == [
+        *("a gap in the events", "two holders", "an impossible event"),
+        *("two holders", "a stranded waiter", "two writers inside"),
+    ]

@@ -1,0 +1,354 @@
+"""The guard against a naive list of locks, with connections, waiters, blocks and events."""
+
+import math
+from collections import Counter
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from writeguard import Disconnected, Lock, LockConflict, LockLost, NotLocked, NotOwner, WriteGuard, WriteGuardError
+from writeguard.testing import ManualClock
+
+from . import naive
+from .callers import SteppedLoop
+from .common import replayed
+
+PATHS = st.sampled_from(["/b/c", "/b", "/bar", "/b/c/d", "/b/cd", "/bar/b/c", "/e", "/e/f", "/"])
+WANTS = st.tuples(st.lists(PATHS, min_size=1, max_size=2, unique=True), st.sampled_from([2, 2, 1, 0]))
+TTLS = st.sampled_from([None, 2, 5])
+KEYS = st.sampled_from([None, None, "k"])
+PICK = st.integers(0, 11)
+seen = Counter()
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.clock, self.loop = ManualClock(), SteppedLoop()
+        self.guard = WriteGuard(clock=self.clock, deadlock_after=None)
+        self.start, self.events, self.unread = self.guard.snapshot(), [], []
+        self.guard.subscribe(self.events.append)
+        self.guard.subscribe(self.unread.append)
+        self.handles = {(agent, None): agent for agent in ("alice", "bob", "carol")}
+        self.graces, self.closed = {}, set()
+        self.locks, self.queue, self.tokens = [], [], [0]
+        self.tasks, self.outcomes, self.blocks = {}, {}, []
+        self.pending_seconds = 0
+        self.connect("alice", 3)
+        self.connect("alice", 0)
+
+    def teardown(self):
+        self.loop.close()
+
+    # The model's own moves. Each takes the event that the guard should have made for it.
+
+    def take_event(self, kind, item):
+        event = self.unread.pop(0)
+        if kind == "granted":
+            assert event.lock.token > self.tokens[-1]
+            item.token = event.lock.token
+            self.tokens.append(item.token)
+        assert (event.kind, event.at, event.lock) == (kind, self.clock(), as_lock(item, event.lock.acquired_at))
+        seen[kind] += 1
+
+    def grant(self, item):
+        item.expires_at = item.ttl and self.clock() + item.ttl
+        self.take_event("granted", item)
+        self.locks.append(item)
+
+    def end(self, items, kind):
+        for item in items:
+            self.locks.remove(item)
+            if item.kind != "pin":
+                self.take_event(kind, item)
+        return [item.token for item in items]
+
+    def update(self, item, **changes):
+        if vars(item) | changes != vars(item):
+            vars(item).update(changes)
+            self.take_event("updated", item)
+
+    def restart_lease(self, item, ttl, **changes):
+        ttl = None if ttl == math.inf else ttl or item.ttl
+        self.update(item, ttl=ttl, expires_at=ttl and self.clock() + ttl, **changes)
+
+    def serve(self):
+        """The rules leave open which of two independent waiters is first, so follow the guard, and judge it."""
+        while grantable := {w.note: w for w in self.queue if naive.is_grantable(w, self.locks, self.queue)}:
+            waiter = grantable[self.unread[0].lock.note]
+            self.queue.remove(waiter)
+            self.grant(waiter)
+            self.outcomes[waiter] = Lock
+
+    def call(self, function, *args, **options):
+        """The guard's result or its error's type. Any time that passed is first seen by this very call."""
+        self.clock.advance(self.pending_seconds)
+        self.pending_seconds = 0
+        try:
+            result = function(*args, **options)
+        except WriteGuardError as error:
+            result = ValueError if isinstance(error, ValueError) else type(error)
+            seen[result.__name__] += 1
+        due = [lock for lock in self.locks if lock.expires_at and lock.expires_at <= self.clock()]
+        self.end(sorted(due, key=lambda lock: (lock.expires_at, lock.token)), "expired")
+        self.serve()
+        return result
+
+    def cut_off(self, owners):
+        self.closed |= {owner for owner in owners if owner[1]}
+        for waiter in [waiter for waiter in self.queue if waiter.owner in owners]:
+            self.queue.remove(waiter)
+            self.outcomes[waiter] = Disconnected
+
+    def unscoped(self, *owners):
+        return [lock for lock in self.locks if lock.owner in owners and lock.kind == "lock"]
+
+    def live(self, token):
+        return next((lock for lock in self.locks if lock.token == token and lock.kind != "pin"), None)
+
+    def owner(self, pick):
+        owners = [owner for owner in self.handles if owner not in self.closed] + sorted(self.closed)[:1]
+        return owners[pick % len(owners)]
+
+    def some_lock(self, pick, who):
+        """A token, mostly a live one, and an owner, mostly its own."""
+        lock = self.locks[pick % len(self.locks)] if self.locks and pick < 10 else None
+        return lock.owner if lock and who < 8 else self.owner(who), lock.token if lock else self.tokens[-1] - 1
+
+    def wanted(self, who, wants, **more):
+        paths, writes = wants
+        return naive.Item(self.owner(who), tuple(paths[:writes]), tuple(paths[writes:]), **more)
+
+    # The calls.
+
+    @initialize(contended=st.booleans())
+    def begin(self, contended):
+        """Chance alone seldom builds a queue that a request could be held up by."""
+        if contended:
+            self.request([(2, (["/b/c"], 1), 5, None), (3, (["/e/f"], 0), None, "k")])
+            self.acquire([(1, (["/b", "/bar"], 2), None), (4, (["/e"], 1), 2)])
+
+    @rule(seconds=st.sampled_from([1, 2, 3]))
+    def let_time_pass(self, seconds):
+        self.pending_seconds += seconds
+
+    @precondition(lambda self: len(self.handles) - len(self.closed) < 6)
+    @rule(agent=st.sampled_from(["alice", "bob"]), grace=st.sampled_from([0, 3]))
+    def connect(self, agent, grace):
+        tab = self.call(self.guard.connect, agent, grace=grace)
+        self.handles[agent, tab.id], self.graces[agent, tab.id] = tab, grace
+
+    @rule(requests=st.lists(st.tuples(PICK, WANTS, TTLS, KEYS), min_size=1, max_size=4))
+    def request(self, requests):
+        for who, wants, ttl, key in requests:
+            item = self.wanted(who, wants, ttl=ttl, key=key)
+            result = self.call(
+                self.guard.request, self.handles[item.owner], *item.paths, read=item.reads, ttl=ttl, key=key
+            )
+            keyed = [lock for lock in self.locks if key and (lock.owner, lock.key) == (item.owner, key)]
+            same = [x.token for x in keyed if ({*x.paths}, {*x.reads}) == ({*item.paths}, {*item.reads})]
+            if item.owner in self.closed:
+                assert result is Disconnected
+            elif keyed:
+                assert result.token in same if same else result is ValueError
+            elif naive.is_grantable(item, self.locks, self.queue):
+                self.grant(item)
+                assert result == as_lock(item, self.clock())
+                self.serve()
+            else:
+                self.check_denial(item, result)
+
+    def check_denial(self, item, denied):
+        conflicts, ahead = naive.conflicts(item, self.locks), naive.ahead(item, self.locks, self.queue)
+        listed = sorted((c.path, c.held, c.lock.token) for c in denied.conflicts)
+        assert len(listed) == min(10, len(conflicts))
+        assert set(listed) <= set(conflicts)
+        assert [waiter.note for waiter in denied.waiters] == [waiter.note for waiter in ahead[:10]]
+        assert denied.truncated == (max(len(conflicts), len(ahead)) > 10)
+        seen["denied by a lock" if conflicts else "denied by the queue"] += 1
+
+    @rule(requests=st.lists(st.tuples(PICK, WANTS, TTLS), min_size=1, max_size=4))
+    def acquire(self, requests):
+        for who, wants, ttl in requests:
+            item = self.wanted(who, wants, ttl=ttl, note=f"wait {len(self.tasks)}")
+            call = self.guard.acquire_async(
+                self.handles[item.owner], *item.paths, read=item.reads, ttl=ttl, note=item.note
+            )
+            self.tasks[item] = self.call(self.loop.start, call)
+            if item.owner in self.closed:
+                self.outcomes[item] = Disconnected
+            else:
+                self.queue.append(item)
+                self.serve()
+                seen["queued"] += item in self.queue
+
+    @precondition(lambda self: self.queue)
+    @rule(pick=PICK)
+    def cancel(self, pick):
+        waiter = self.queue.pop(pick % len(self.queue))
+        self.tasks[waiter].cancel()
+        self.loop.turn()
+        assert self.tasks[waiter].cancelled()
+        seen["cancelled"] += 1
+
+    @rule(pick=PICK, who=PICK)
+    def release(self, pick, who):
+        owner, token = self.some_lock(pick, who)
+        result, lock = self.call(self.guard.release, self.handles[owner], token), self.live(token)
+        if lock and lock.owner == owner:
+            assert result is True
+            assert self.end([lock], "released")
+        else:
+            assert result is (NotOwner if lock and owner not in self.closed else False)
+
+    @rule(who=PICK, path=PATHS)
+    def release_under(self, who, path):
+        owner = self.owner(who)
+        result = self.call(self.guard.release_under, self.handles[owner], path)
+        inside = [lock for lock in self.unscoped(owner) if all(naive.under(p, path) for p in lock.paths + lock.reads)]
+        assert tokens(result) == self.end(inside, "released")
+
+    @rule(agent=st.sampled_from(["carol", "bob", "alice"]))
+    def release_agent(self, agent):
+        result = self.call(self.guard.release_agent, agent)
+        owners = [owner for owner in self.handles if owner[0] == agent]
+        self.cut_off(owners)
+        assert tokens(result) == self.end(self.unscoped(*owners), "swept")
+
+    @rule(pick=PICK)
+    def close(self, pick):
+        owner = list(self.graces)[-1 - pick % min(3, len(self.graces))]
+        result, grace = self.call(self.handles[owner].close), self.graces[owner]
+        self.cut_off([owner])
+        assert tokens(result) == self.end([] if grace else self.unscoped(owner), "swept")
+        for lock in self.unscoped(owner):
+            self.update(lock, expires_at=min(lock.expires_at or math.inf, self.clock() + grace))
+
+    @rule(pick=PICK, step=st.sampled_from([None, 1, 2]))
+    def adopt(self, pick, step):
+        owner = list(self.graces)[-1 - pick % 2]
+        named = step and [lock.token for lock in self.locks if lock.owner[0] == owner[0]][::step]
+        result = self.call(self.handles[owner].adopt, named)
+        if owner in self.closed:
+            assert result is Disconnected
+            return
+        mine = [lock for lock in self.locks if lock.owner[0] == owner[0]]
+        moving = naive.adoptable(
+            [x for x in mine if (x.token in named if step else x.owner in self.closed)], owner, self.locks
+        )
+        assert tokens(result) == tokens(moving)
+        for lock in moving:
+            seen["adopted"] += lock.owner != owner
+            self.restart_lease(lock, None, owner=owner)
+
+    @rule(pick=PICK)
+    def revoke(self, pick):
+        _, token = self.some_lock(pick, 0)
+        result = self.call(self.guard.revoke, token)
+        found = [lock for lock in self.locks if lock.token == token]
+        assert tokens([result] if result else []) == self.end(found, "revoked")
+
+    @rule(pick=PICK, who=PICK, ttl=st.sampled_from([None, 1, math.inf]))
+    def renew(self, pick, who, ttl):
+        owner, token = self.some_lock(pick, who)
+        result, lock = self.call(self.guard.renew, self.handles[owner], token, ttl), self.live(token)
+        if owner in self.closed or not lock or lock.owner != owner:
+            assert result is (Disconnected if owner in self.closed else NotOwner if lock else LockLost)
+        elif lock.kind == "hold" and ttl == 1:
+            assert result is ValueError
+        else:
+            self.restart_lease(lock, ttl)
+            assert result == as_lock(lock, result.acquired_at)
+
+    @rule(who=PICK, ttl=TTLS)
+    def renew_all(self, who, ttl):
+        owner = self.owner(who)
+        result = self.call(self.guard.renew_all, self.handles[owner], ttl)
+        assert result is Disconnected if owner in self.closed else tokens(result) == tokens(self.unscoped(owner))
+        for lock in [] if owner in self.closed else self.unscoped(owner):
+            self.restart_lease(lock, ttl)
+
+    @rule(who=PICK, wants=WANTS, allow_unlocked=st.booleans())
+    def enter_writing(self, who, wants, allow_unlocked):
+        item = self.wanted(who, wants, kind="pin")
+        block = self.guard.writing(
+            self.handles[item.owner], *item.paths, read=item.reads, allow_unlocked=allow_unlocked
+        )
+        result = self.call(block.__enter__)
+        if item.owner in self.closed:
+            assert result is Disconnected
+        elif not naive.is_grantable(item, self.locks, self.queue):
+            assert result is LockConflict
+        elif naive.uncovered(item, self.locks) and not allow_unlocked:
+            assert result is NotLocked
+        else:
+            assert result is None
+            item.token = self.guard.snapshot().pins[-1].token
+            self.locks.append(item)
+            self.blocks.append((block, item))
+            seen["pinned"] += 1
+
+    @rule(who=PICK, wants=WANTS)
+    def enter_hold(self, who, wants):
+        item = self.wanted(who, wants, kind="hold")
+        block = self.guard.hold(self.handles[item.owner], *item.paths, read=item.reads, timeout=0)
+        result = self.call(block.__enter__)
+        assert isinstance(result, Lock) == (
+            item.owner not in self.closed and naive.is_grantable(item, self.locks, self.queue)
+        )
+        if isinstance(result, Lock):
+            self.grant(item)
+            self.blocks.append((block, item))
+
+    @precondition(lambda self: self.blocks)
+    @rule(pick=PICK)
+    def leave_block(self, pick):
+        block, item = self.blocks.pop(pick % len(self.blocks))
+        assert self.call(block.__exit__, KeyError, KeyError(), None) is None
+        self.end([item] if item in self.locks else [], "released")
+
+    @invariant()
+    def the_guard_is_the_model_and_its_events(self):
+        self.serve()
+        self.loop.turn()
+        snapshot = self.guard.snapshot()
+        assert self.unread == []
+        assert replayed(self.start, self.events) == snapshot.locks
+        assert sorted(tokens(snapshot.locks + snapshot.pins)) == tokens(self.locks)
+        assert not any(naive.conflicts(lock, self.locks) for lock in self.locks)
+        for waiter, item in zip(snapshot.waiters, self.queue, strict=True):
+            blockers = {token for _, _, token in naive.conflicts(item, self.locks)}
+            assert waiter.note == item.note
+            assert len(blockers & {*waiter.blocked_by}) == min(10, len(blockers))
+            assert not self.tasks[item].done()
+        for item, expected in self.outcomes.items():
+            assert type(self.tasks[item].exception() or self.tasks[item].result()) is expected
+
+
+def as_lock(item, acquired_at):
+    agent, connection = item.owner
+    fields = item.note, acquired_at, item.ttl, item.expires_at, item.key, item.kind != "lock"
+    return Lock(item.token, agent, item.paths, item.reads, connection, *fields)
+
+
+def tokens(locks):
+    return [lock.token for lock in locks]
+
+
+def run(machine):
+    seen.clear()
+    run_state_machine_as_test(
+        machine, settings=settings(stateful_step_count=60, max_examples=3 * settings().max_examples)
+    )
+    happenings = "granted updated released expired swept revoked queued cancelled adopted pinned"
+    refusals = "NotOwner NotLocked LockLost LockConflict Disconnected ValueError"
+    expected = [*happenings.split(), *refusals.split(), "denied by a lock", "denied by the queue"]
+    assert {name: seen[name] for name in expected if seen[name] < 3} == {}, "too rare to have been tested"
