@@ -21,7 +21,8 @@ from ._values.errors import (
     WriteGuardError,
 )
 from ._values.file_paths import FilePaths
-from ._values.structs import Conflict, Denied, Event, Limits, Lock, Snapshot, Stats, Waiter
+from ._values.snapshot import Snapshot
+from ._values.structs import Conflict, Denied, Event, Limits, Lock, Stats, Waiter
 from ._values.styles import JsonPointers, SlashPaths
 
 __all__ = [
@@ -56,6 +57,7 @@ __all__ = [
     "WriteGuardError",
 ]
 
-# Tracebacks and pickles name a class by its module, and should name the one that will stay.
-for _name in __all__:
+# Tracebacks and pickles name a class by its module, and should name the one that will stay. That hides its source
+# from `inspect`, so it isn't done to the two that are never raised or pickled.
+for _name in {*__all__} - {"Connection", "WriteGuard"}:
     globals()[_name].__module__ = __name__

@@ -7,7 +7,8 @@ from typing import NoReturn, Self
 
 from .._values import arguments
 from .._values.arguments import Reads, Seconds
-from .._values.structs import Conflict, Denied, Event, Limits, Lock, Snapshot, Stats
+from .._values.snapshot import Snapshot
+from .._values.structs import Conflict, Denied, Event, Limits, Lock, Stats
 from .._values.styles import DEFAULT_STYLE, PathArgument, PathStyle
 from .blocks import Exclusive, Hold, Writing
 from .clock import Clock, first_token

@@ -4,7 +4,8 @@ from collections import deque
 from typing import Self
 
 from .._values.errors import GuardClosed, Lagged
-from .._values.structs import Event, Snapshot
+from .._values.snapshot import Snapshot
+from .._values.structs import Event
 from .core import Core
 from .feed import Tap, copy_of
 from .gate import Gate

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from .._rules.claim import Claim
 from .._rules.claim_table import in_token_order
-from .._values.snapshot_json import VERSION
-from .._values.structs import Snapshot, Stats
+from .._values.snapshot import VERSION, Snapshot
+from .._values.structs import Stats
 from .core import Core
 from .desk import Desk
 from .room import Wait

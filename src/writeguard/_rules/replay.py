@@ -2,7 +2,8 @@
 
 import math
 
-from .._values.structs import Denied, Snapshot
+from .._values.snapshot import Snapshot
+from .._values.structs import Denied
 from .._values.styles import PathStyle
 from .claim import Claim
 from .claim_table import ClaimTable

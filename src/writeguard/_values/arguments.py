@@ -151,8 +151,8 @@ def places(
     read = tuple(islice(read, MAX_PATHS + 1))
     if len(paths) + len(read) > MAX_PATHS:
         raise LimitExceeded("paths_per_call", MAX_PATHS)
-    writes = dict.fromkeys(map(style.normalize, paths))
-    reads = dict.fromkeys(path for path in map(style.normalize, read) if path not in writes)
+    writes = dict.fromkeys(style._normalize_all(paths))
+    reads = dict.fromkeys(path for path in style._normalize_all(read) if path not in writes)
     return tuple(writes), tuple(reads)
 
 

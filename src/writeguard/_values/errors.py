@@ -1,13 +1,7 @@
 """The errors. Each carries its facts as fields and says what to do next."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from .structs import Denied
 from .text import excerpt, listing, owner_name, printable
-
-if TYPE_CHECKING:
-    from .structs import Denied
 
 
 class WriteGuardError(Exception):
@@ -18,6 +12,7 @@ class WriteGuardError(Exception):
         return _unpickle, (type(self), self.args), self.__dict__
 
 
+# Saved pickles name this function and `BadArgument` by this module, so neither can move.
 def _unpickle(kind: type[WriteGuardError], args: tuple[object, ...]) -> WriteGuardError:
     error = kind.__new__(kind)
     error.args = args
@@ -34,7 +29,7 @@ class InvalidPath(WriteGuardError, ValueError):
 
 
 class BadArgument(WriteGuardError, ValueError):
-    """A `ValueError` that only the live table can reveal. The guard knows by its base that nothing broke."""
+    """A `ValueError` that only the live table can reveal."""
 
 
 class LockConflict(WriteGuardError):

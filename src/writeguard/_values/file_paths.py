@@ -3,7 +3,8 @@
 import os
 import sys
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from pathlib import Path
 
 from .errors import InvalidPath
@@ -11,6 +12,9 @@ from .styles import NO_PATTERNS, PathArgument, PathStyle, key_text, path_text, w
 from .text import excerpt
 
 _MAX_RESPELLINGS = 8
+
+# For the length of one call on many paths: the folders listed so far, with their entries by folded name.
+_listings: ContextVar[dict[tuple[str, bool], dict[str, str]] | None] = ContextVar("listings", default=None)
 
 
 class FilePaths(PathStyle):
@@ -69,6 +73,13 @@ class FilePaths(PathStyle):
         case = "case-sensitive" if self._case_sensitive else "case-insensitive"
         return f"file:{case}:{'follow' if self._follow_symlinks else 'no-follow'}:{self._root}"
 
+    def _normalize_all(self, paths: Iterable[PathArgument]) -> list[str]:
+        outer = _listings.set({})
+        try:
+            return super()._normalize_all(paths)
+        finally:
+            _listings.reset(outer)
+
     def _normalize_without_disk(self, path: PathArgument) -> str:
         text = path_text(path)
         return self._spell(text, self._follow_dots, text)
@@ -119,9 +130,15 @@ class FilePaths(PathStyle):
         entry = os.path.join(folder, name)
         if (name.isascii() and not self._hides_case) or os.path.lexists(entry):
             return entry
-        folded = self._fold(name)
-        twins = (other for other in _names_in(folder) if self._fold(other) == folded)
-        return os.path.join(folder, min(twins, default=name))
+        return os.path.join(folder, self._entries_of(folder).get(self._fold(name), name))
+
+    def _entries_of(self, folder: str) -> dict[str, str]:
+        """By folded name. Of entries that fold alike, it has the first in sorted order."""
+        if (listings := _listings.get()) is None:
+            listings = {}
+        if (key := (folder, self._case_sensitive)) not in listings:
+            listings[key] = {self._fold(name): name for name in sorted(_names_in(folder), reverse=True)}
+        return listings[key]
 
 
 def _target(link: str, path: str) -> str:

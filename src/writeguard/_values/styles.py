@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
 from .errors import InvalidPath
 from .paths import ROOTS
@@ -36,6 +37,9 @@ class PathStyle(ABC):
     @abstractmethod
     def _name(self) -> str:
         """What snapshots and state files call this style; `style_named` reads it back."""
+
+    def _normalize_all(self, paths: Iterable[PathArgument]) -> list[str]:
+        return list(map(self.normalize, paths))
 
     def _normalize_without_disk(self, path: PathArgument) -> str:
         return self.normalize(path)

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 
 from .. import Snapshot, Stats
-from .._values.outline import totals
+from .._values.snapshot import totals
 from .._values.text import duration
 from ._tables import tables, text
 

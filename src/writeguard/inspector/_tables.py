@@ -5,8 +5,8 @@ import html
 from msgspec.structs import replace
 
 from .. import Lock, Snapshot, Waiter
-from .._values.outline import Place, agents_by_token, blockers, places, totals
 from .._values.paths import overlap
+from .._values.snapshot import Place, agents_by_token, blockers, places, totals
 from .._values.text import counted, duration, listing, printable
 
 _MOST_OF_EACH = 300

@@ -9,9 +9,8 @@ from pathlib import Path
 from .._rules.claim import Claim
 from .._rules.claim_table import ClaimTable
 from .._rules.denial import as_waiter
-from .._values import snapshot_json
 from .._values.errors import StateError
-from .._values.structs import Snapshot
+from .._values.snapshot import VERSION, Snapshot
 from ._format import Contents, read_contents, sidecar
 from ._location import resolve_state_path
 
@@ -34,7 +33,7 @@ def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
         # A waiter's row is written once, and who blocks it changes after that.
         table = ClaimTable(map(Claim.from_lock, locks + pins))
         waiters = [as_waiter(table, Claim.from_waiter(waiter), waiter.since) for waiter in waiters]
-    return Snapshot(snapshot_json.VERSION, now, progress.seq, progress.style, tuple(locks), tuple(pins), tuple(waiters))
+    return Snapshot(VERSION, now, progress.seq, progress.style, tuple(locks), tuple(pins), tuple(waiters))
 
 
 def peek(path: Path) -> Contents:

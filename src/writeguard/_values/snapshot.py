@@ -1,15 +1,81 @@
-"""A snapshot, arranged as a tree of places and printed as one."""
+"""A snapshot of a guard, and its two texts: JSON for programs, and a tree of places for people."""
 
-from __future__ import annotations
-
+import json
+import re
 from collections import defaultdict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, TypeVar
 
+import msgspec
+from msgspec import Struct
+
+from .errors import StateError
 from .paths import covers, segments
+from .structs import Lock, Waiter
 from .text import counted, duration, owner_name, printable, quoted
 
-if TYPE_CHECKING:
-    from .structs import Lock, Snapshot, Waiter
+VERSION = 1
+
+T = TypeVar("T")
+
+_BEYOND_ASCII = re.compile(r"[^ -~]+")
+
+
+class Snapshot(Struct, frozen=True):
+    """Who held and wanted what just after event `seq`. `str()` prints it as a tree."""
+
+    version: int
+    now: float
+    seq: int
+    style: str
+    locks: tuple[Lock, ...]
+    pins: tuple[Lock, ...]
+    waiters: tuple[Waiter, ...]
+
+    def __str__(self) -> str:
+        return _tree_text(self)
+
+    def to_json(self) -> str:
+        """Format version 1, in printable ASCII."""
+        # Printable ASCII survives any terminal, and any shell that re-encodes a redirect.
+        text = msgspec.json.encode(self).decode()
+        return _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text)
+
+    @classmethod
+    def from_json(cls, data: str | bytes) -> "Snapshot":
+        """Read what `to_json` wrote, in any Unicode encoding and layout. Anything else is a `StateError`."""
+        return _decode(data, cls)
+
+
+class _Header(Struct):
+    version: int
+
+
+def _decode(data: str | bytes, into: type[T]) -> T:
+    if not isinstance(data, str | bytes | bytearray):
+        raise TypeError(f"data must be str or bytes, not {type(data).__name__}.")
+    try:
+        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
+        text = text.lstrip("\ufeff")
+        if not text.strip():
+            raise _unreadable("it is empty")
+        # The version comes first, since a newer format may not fit this one's fields.
+        version = msgspec.json.decode(text, type=_Header).version
+        if version != VERSION:
+            raise StateError(
+                f"The snapshot has format version {version}, and this release reads version {VERSION}."
+                + (" Upgrade writeguard." if version > VERSION else "")
+            )
+        return msgspec.json.decode(text, type=into)
+    except UnicodeError as error:
+        raise _unreadable(f"it isn't UTF-8, UTF-16 or UTF-32 text ({error})") from error
+    except RecursionError:
+        raise _unreadable("its JSON is nested too deeply") from None
+    except msgspec.DecodeError as error:
+        raise _unreadable(str(error)) from error
+
+
+def _unreadable(cause: str) -> StateError:
+    return StateError(f"Can't read the snapshot: {printable(cause)}. Save one with snapshot.to_json().")
 
 
 class Place(NamedTuple):
@@ -60,7 +126,7 @@ def totals(snapshot: Snapshot) -> str:
     return ", ".join(counted(len(items), noun) for noun, items in parts)
 
 
-def tree_text(snapshot: Snapshot) -> str:
+def _tree_text(snapshot: Snapshot) -> str:
     agents = agents_by_token(snapshot)
     lines = [totals(snapshot)]
     for place in places(snapshot):
