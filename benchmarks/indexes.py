@@ -6,8 +6,8 @@ from sortedcontainers import SortedList
 from timing import bytes_each, floor, machine, publish, ratio, table, timed
 from workload import held, work_paths
 
-from writeguard._rules.claim import Claim
-from writeguard._rules.tree import PathTree
+from writeguard._engine.claim import Claim
+from writeguard._engine.tree import PathTree
 from writeguard._values.paths import ancestors
 
 

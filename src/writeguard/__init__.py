@@ -1,9 +1,8 @@
 """An in-process write-lock authority for agents that share one tree."""
 
-from ._authority.connection import Connection
-from ._authority.guard import WriteGuard
-from ._rules.lock_table import LockTable
-from ._rules.registry import LockRegistry
+from ._engine.registry import LockRegistry, LockTable
+from ._runtime.connection import Connection
+from ._runtime.guard import WriteGuard
 from ._values.errors import (
     Deadlock,
     Disconnected,

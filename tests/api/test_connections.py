@@ -1,3 +1,5 @@
+import gc
+
 import anyio
 import pytest
 
@@ -153,3 +155,14 @@ def test_adopt_judges_every_lock_after_one_that_stays(guard):
     with guard.writing(old, "/a"), guard.writing(old, "/b"):
         old.close()
         assert new.adopt() == ()
+
+
+def test_a_connection_that_is_dropped_unclosed_keeps_its_locks_and_its_blocks_work(guard):
+    lock = guard.request(guard.connect("alice", grace=5), "/a")
+    blocks = guard.hold(guard.connect("bob"), "/b"), guard.writing(guard.connect("bob"), "/c", allow_unlocked=True)
+    gc.collect()
+    with blocks[0], blocks[1]:
+        assert held(guard) == [("alice", "/a"), ("bob", "/b")]
+    tab = guard.connect("alice")
+    assert tab.adopt() == ()  # the first was never closed
+    assert [adopted.token for adopted in tab.adopt([lock])] == [lock.token]

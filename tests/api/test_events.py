@@ -7,7 +7,7 @@ from msgspec.structs import force_setattr
 from writeguard import Lagged, LockTimeout, NotLocked, WriteGuard
 
 from ..support.callers import SteppedLoop
-from ..support.common import PATIENCE, in_thread, replayed
+from ..support.common import PATIENCE, in_thread, replayed, until
 
 on_both_loops = pytest.mark.parametrize("backend", ["asyncio", "trio"])
 
@@ -117,7 +117,7 @@ def test_events_from_many_threads_come_in_order_one_at_a_time(guard):
     guard.subscribe(hear)
     for worker in [in_thread(churn, str(number)) for number in range(4)]:
         worker.result(PATIENCE)
-    assert len(events) == 1600
+    until(lambda: len(events) == 1600)
     assert replayed(start, events) == ()
 
 
@@ -220,3 +220,67 @@ def test_a_stream_whose_own_look_ends_a_lease_does_not_then_sleep(guard, clock):
     clock.advance(1)
     assert loop.start(stream.__anext__()).result().kind == "expired"
     loop.close()
+
+
+def test_a_caller_is_not_kept_delivering_other_threads_events(guard):
+    heard, may_hurry = [], threading.Event()
+
+    def slow(event):
+        if event.seq == 1:
+            in_thread(lambda: [guard.request("bob", f"/b/{number}") for number in range(300)]).result(PATIENCE)
+        may_hurry.wait(0.01)  # the subscriber's work
+        heard.append((event.seq, threading.current_thread()))
+
+    guard.subscribe(slow)
+    guard.request("alice", "/a")
+    may_hurry.set()
+    until(lambda: len(heard) == 301)
+    assert [seq for seq, _ in heard] == list(range(1, 302))
+    assert 1 <= [thread for _, thread in heard].count(threading.current_thread()) <= 12
+    until(lambda: heard[-1][1] not in threading.enumerate())
+    guard.request("alice", "/c")
+    assert heard[-1] == (302, threading.current_thread())
+
+
+def test_a_lone_caller_hears_all_of_its_own_events_before_it_returns(guard):
+    heard = []
+    locks = [guard.request("alice", f"/{number}") for number in range(15)]
+
+    def slow(event):
+        threading.Event().wait(0.01)  # the subscriber's work
+        heard.append(threading.current_thread())
+        if event.lock == locks[-1]:
+            guard.request("bob", "/b")
+
+    guard.subscribe(slow)
+    guard.release_agent("alice")
+    assert heard == [threading.current_thread()] * 16
+
+
+def test_a_stalled_stream_lags_long_before_its_buffer_is_full_of_large_calls(guard, clock):
+    async def main():
+        for number in range(2000):
+            guard.request("alice", f"/{number}", ttl=60)
+        async with guard.events() as stream:
+            for _ in range(20):
+                clock.advance(1)
+                guard.renew_all("alice")
+            with pytest.raises(Lagged):
+                await anext(stream)
+
+    anyio.run(main)
+
+
+def test_a_stream_has_room_for_a_renewal_and_a_sweep_of_all_that_is_held(guard, clock):
+    async def main():
+        for number in range(30_000):
+            guard.request(f"agent-{number % 10}", f"/{number}", ttl=60)
+        async with guard.events() as stream:
+            clock.advance(1)
+            for call in (guard.renew_all, guard.release_agent):
+                for number in range(10):
+                    call(f"agent-{number}")
+            guard.close()
+            return len([event async for event in stream])
+
+    assert anyio.run(main) == 60_000

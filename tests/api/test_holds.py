@@ -5,14 +5,17 @@ import gc
 import signal
 import sys
 import threading
+import time
 import types
 
 import anyio
 import pytest
+import trio
+import trio.testing
 
-from writeguard import LockLost, LockTimeout, WriteGuard
+from writeguard import Deadlock, LockLost, LockTimeout, WriteGuard
 
-from ..support.callers import SteppedLoop, Thread, abandoned_wait, queued
+from ..support.callers import KINDS, SteppedLoop, Thread, abandoned_wait, queued
 from ..support.common import PATIENCE, held, in_thread, is_empty, until, waiting
 
 on_both_loops = pytest.mark.parametrize("backend", ["asyncio", "trio"])
@@ -32,39 +35,6 @@ def test_a_hold_may_be_released_early(guard):
         assert guard.release("alice", hold)
         guard.request("bob", "/a")
     assert held(guard) == [("bob", "/a")]
-
-
-def test_exclusive_nests_in_a_thread_and_excludes_other_threads(guard):
-    def enter(block):
-        with block as lock:
-            return lock.agent
-
-    with guard.exclusive("/a") as outer, guard.exclusive("/a/b", timeout=0) as inner:
-        assert outer.agent == inner.agent
-        assert isinstance(in_thread(enter, guard.exclusive(read="/a", timeout=0)).exception(PATIENCE), LockTimeout)
-    assert len({in_thread(enter, guard.exclusive("/a")).result(PATIENCE) for _ in range(5)} | {outer.agent}) == 6
-
-
-@on_both_loops
-def test_exclusive_nests_in_a_task_and_excludes_other_tasks(guard, backend):
-    total = 0
-
-    async def add():
-        nonlocal total
-        async with guard.exclusive("/total"):
-            with guard.exclusive("/total"):
-                seen = total
-            await anyio.sleep(0)
-            total = seen + 1
-
-    async def main():
-        async with anyio.create_task_group() as tasks:
-            for _ in range(30):
-                tasks.start_soon(add, name="all alike\n" + "x" * 300)
-
-    anyio.run(main, backend=backend)
-    assert total == 30
-    assert is_empty(guard)
 
 
 @on_both_loops
@@ -261,3 +231,97 @@ def test_a_closed_loop_is_found_by_a_nudge_and_its_waiter_dropped(clock):
         assert waiting(guard) == ["dave"]
         loop.close()
     gc.collect()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("tasks", [2, 5])
+def test_a_lease_ends_for_a_waiter_behind_a_chain_of_tasks_on_one_closed_loop(clock, kind, tasks):
+    guard, loop = WriteGuard(clock=clock, deadlock_after=None), SteppedLoop()
+    loop.loop.set_exception_handler(lambda *_: None)
+    guard.request("ghost", "/0", ttl=0.05)
+    for number in range(tasks):
+        loop.start(guard.acquire_async(f"gone-{number}", f"/{number}", f"/{number + 1}"))
+    bob = queued(kind, guard, "bob", f"/{tasks}")
+    loop.loop.close()
+    clock.advance(1)
+    assert (bob.outcome(),) == guard.snapshot().locks
+    gc.collect()
+
+
+class CountingClock:
+    """The guard reads its clock once a call, so this counts how often a waiter has looked."""
+
+    def __init__(self, read):
+        self.read, self.readings = read, 0
+
+    def __call__(self):
+        self.readings += 1
+        return self.read()
+
+
+async def time_out(guard):
+    guard.request("alice", "/a")
+    with pytest.raises(LockTimeout):
+        await guard.acquire_async("bob", "/a", timeout=0.2)
+
+
+async def outlast_a_lease(guard):
+    lock = guard.request("alice", "/a", ttl=0.2)
+    assert (await guard.acquire_async("bob", "/a")).acquired_at >= lock.expires_at
+
+
+async def hear_an_expiry(guard):
+    guard.request("alice", "/a", ttl=0.2)
+    async with guard.events() as stream:
+        assert (await anext(stream)).kind == "expired"
+
+
+async def deadlock(guard):
+    guard.request("alice", "/a"), guard.request("bob", "/b")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(guard.acquire_async, "alice", "/b")
+        await anyio.wait_all_tasks_blocked()
+        with pytest.raises(Deadlock):
+            await guard.acquire_async("bob", "/a")
+        guard.release_agent("bob")
+
+
+@pytest.mark.parametrize("guards_clock", [time.monotonic, trio.current_time], ids=["real", "trio's"])
+@pytest.mark.parametrize("scenario", [time_out, outlast_a_lease, hear_an_expiry, deadlock])
+def test_no_wait_spins_under_trios_autojump_clock(scenario, guards_clock):
+    clock = CountingClock(guards_clock)
+
+    async def main():
+        await scenario(WriteGuard(clock=clock, deadlock_after=0.2))
+
+    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    assert clock.readings < 40
+
+
+def test_a_guard_on_trios_autojump_clock_jumps_over_a_lease_that_was_renewed():
+    async def main():
+        guard = WriteGuard(clock=trio.current_time)
+        lock = guard.request("alice", "/a", ttl=3600)
+
+        async def renew():
+            await trio.sleep(3599)
+            guard.renew("alice", lock)
+
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(renew)
+            return await guard.acquire_async("bob", "/a", timeout=1e6)
+
+    assert trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0)).acquired_at == 7199
+
+
+def test_a_hand_over_between_tasks_takes_one_turn_of_their_loop(guard):
+    loop, lock = SteppedLoop(), guard.request("alice", "/a")
+    bob = loop.start(guard.acquire_async("bob", "/a"))
+
+    async def release():
+        guard.release("alice", lock)
+        await asyncio.sleep(0)
+        return bob.done()
+
+    assert loop.finish(release())
+    loop.close()

@@ -15,7 +15,7 @@ from writeguard import (
 )
 
 from ..support.callers import CANCELLED
-from ..support.common import held, waiting
+from ..support.common import held, python, waiting
 
 
 def test_a_free_path_is_granted_at_once(guard, wait):
@@ -232,3 +232,44 @@ def test_a_wait_passes_once_its_owner_adopts_such_a_lock(guard, wait):
     alice = wait(guard, tab, "/b")
     tab.adopt([lock])
     assert alice.outcome().paths == ("/b",)
+
+
+def test_an_owner_that_always_holds_something_in_the_way_keeps_a_waiter_out(guard, wait):
+    lock = guard.request("alice", "/a/0")
+    bob = wait(guard, "bob", "/a")
+    for number in range(1, 20):
+        lock, last = guard.request("alice", f"/a/{number}"), lock
+        guard.release("alice", last)
+    assert waiting(guard) == ["bob"]
+    guard.release("alice", lock)
+    assert bob.outcome().agent == "bob"
+
+
+SAME_CALLS = """
+import asyncio, random, writeguard
+
+async def main():
+    guard, chance = writeguard.WriteGuard(clock=lambda: 0, deadlock_after=None), random.Random(1)
+    guard.subscribe(lambda event: print(event.kind, event.lock.agent, *event.lock.paths))
+    agents = [f"agent-{number}" for number in range(12)]
+    tabs = {agent: guard.connect(agent) for agent in agents}
+    first = guard.request("first", *(f"/{agent}/1" for agent in agents))
+    waits = [(agent, f"/{agent}/1") for agent in agents]
+    waits += [(tabs[agent], f"/{agent}/1", f"/{agent}/2") for agent in agents]
+    waits += [(agent, f"/{agent}/2") for agent in agents]
+    waits += [(chance.choice(agents), f"/{chance.choice(agents)}") for _ in range(40)]
+    tasks = [asyncio.ensure_future(guard.acquire_async(*wait)) for wait in waits]
+    while guard.stats().waiters < len(tasks):
+        await asyncio.sleep(0)
+    while locks := guard.snapshot().locks:
+        print(guard.request("stranger", "/"))
+        guard.revoke(chance.choice(locks))
+    await asyncio.gather(*tasks)
+
+asyncio.run(main())
+"""
+
+
+def test_the_same_calls_give_the_same_grants_whatever_the_hash_seed(sandbox):
+    outputs = {python(sandbox, "-c", SAME_CALLS, extra_env={"PYTHONHASHSEED": str(n)}).stdout for n in range(4)}
+    assert [output.count("granted") for output in outputs] == [77]

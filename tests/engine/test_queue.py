@@ -5,10 +5,9 @@ from collections import Counter
 
 import pytest
 
-from writeguard._rules.claim import Claim
-from writeguard._rules.claim_table import ClaimTable
-from writeguard._rules.deadlock import find_cycles
-from writeguard._rules.queue import Ticket, WaitQueue
+from writeguard._engine.claim import Claim
+from writeguard._engine.deadlock import find_cycles
+from writeguard._engine.state import LockState
 
 from ..support import naive
 
@@ -34,32 +33,46 @@ def situations():
                 waiters.append(item)
         # An owner with more locks than there are waiters is searched from the other side.
         locks += [naive.Item("p", (f"/p/{n}",), token=100 + n) for n in range(20 * (seed % 4 == 0))]
-        table = ClaimTable(Claim(x.owner, x.paths, x.reads, token=x.token) for x in locks)
-        yield locks, waiters, table, WaitQueue(Ticket(Claim(x.owner, x.paths, x.reads), x.token) for x in waiters)
+        yield locks, waiters, indexed(locks, waiters)
+
+
+def indexed(locks, waiters):
+    state = LockState()
+    for lock in locks:
+        state.next_token = lock.token
+        state.grant(0, Claim(lock.owner, lock.paths, lock.reads))
+    for waiter in waiters:
+        state.last_arrival = waiter.token - 1
+        state.enqueue(0, Claim(waiter.owner, waiter.paths, waiter.reads))
+    return state
 
 
 def test_who_is_ahead_is_what_a_scan_finds():
     passed = 0
-    for locks, waiters, table, queue in situations():
+    for locks, waiters, state in situations():
+        table, queue = state.table, state.queue
         for waiter in waiters:
             claim = queue.by_arrival[waiter.token].claim
             expected = [other.token for other in naive.ahead(waiter, locks, waiters)]
-            assert [ticket.arrival for ticket in queue.ahead(table, claim, waiter.token)] == expected
-            nearest = queue.nearest_ahead(table, claim, waiter.token)
-            assert ([nearest.arrival] if nearest else []) == expected[-1:]
+            assert [wait.arrival for wait in queue.ahead(claim, waiter.token)] == expected
+            earlier = [
+                w.arrival for w in queue.by_arrival.values() if queue.goes_before(w, queue.by_arrival[waiter.token])
+            ]
+            assert earlier == expected
             for owner in "pqrst":
-                assert table.blocks(owner, claim) == any(naive.clashes(waiter, x) for x in locks if x.owner == owner)
+                found = {lock.token for lock in table.rivals_of_owner(owner, claim)}
+                assert found == {x.token for x in locks if x.owner == owner and naive.clashes(waiter, x)}
             passed += len(expected) < len(naive.ahead(waiter, [], waiters))
     assert passed > 500
 
 
 def test_every_cycle_found_is_real_and_breaking_them_leaves_none():
     kinds = Counter()
-    for locks, waiters, table, queue in situations():
-        cycles = find_cycles(table, queue)
+    for locks, waiters, state in situations():
+        cycles = find_cycles(state)
         assert bool(cycles) == bool(naive.stuck(locks, waiters))
         items = {waiter.token: waiter for waiter in waiters}
-        for cycle in ([items[ticket.arrival] for ticket in cycle] for cycle in cycles):
+        for cycle in ([items[wait.arrival] for wait in cycle] for cycle in cycles):
             for waiter, awaited in zip(cycle, cycle[1:] + cycle[:1], strict=True):
                 by_lock = naive.conflicts(waiter, [lock for lock in locks if lock.owner == awaited.owner])
                 assert by_lock or awaited in naive.ahead(waiter, locks, waiters)
@@ -67,21 +80,21 @@ def test_every_cycle_found_is_real_and_breaking_them_leaves_none():
             assert cycle[0].token == (min(only_queued) if only_queued else max(waiter.token for waiter in cycle))
             kinds[bool(only_queued)] += 1
             waiters.remove(cycle[0])
-        assert not naive.stuck(locks, waiters)
+        # A wait that passed others by way of a victim no longer does. That can close a new cycle, for a later search.
+        assert not naive.stuck(locks, waiters, passing_as_in=list(items.values()))
     assert min(kinds[True], kinds[False]) > 20
 
 
 def build(locks, waits):
-    table = ClaimTable(Claim(owner, (path,), token=n) for n, (owner, path) in enumerate(locks, 1))
-    return table, WaitQueue(Ticket(Claim(owner, (path,)), n) for n, (owner, path) in enumerate(waits, 1))
+    return indexed(
+        *([naive.Item(owner, (path,), token=n) for n, (owner, path) in enumerate(x, 1)] for x in (locks, waits))
+    )
 
 
 def test_a_long_ring_is_one_cycle():
     size = 3000
-    table, queue = build(
-        [(f"a{n}", f"/{n}") for n in range(size)], [(f"a{n}", f"/{(n + 1) % size}") for n in range(size)]
-    )
-    [cycle] = find_cycles(table, queue)
+    state = build([(f"a{n}", f"/{n}") for n in range(size)], [(f"a{n}", f"/{(n + 1) % size}") for n in range(size)])
+    [cycle] = find_cycles(state)
     assert len(cycle) == size
     assert cycle[0].arrival == size
 
@@ -89,10 +102,10 @@ def test_a_long_ring_is_one_cycle():
 @pytest.mark.parametrize("bystanders", [0, 50])
 def test_a_cycle_is_found_among_many_locks_of_others(bystanders):
     locks = [(f"b{n}", f"/x/{n}") for n in range(bystanders)] + [("alice", "/x/a"), ("bob", "/y")]
-    [cycle] = find_cycles(*build(locks, [("alice", "/y"), ("bob", "/x")]))
-    assert [ticket.claim.owner for ticket in cycle] == ["bob", "alice"]
+    [cycle] = find_cycles(build(locks, [("alice", "/y"), ("bob", "/x")]))
+    assert [wait.claim.owner for wait in cycle] == ["bob", "alice"]
 
 
 def test_two_owners_taking_turns_in_one_line_are_no_cycle():
     locks = [("holder", "/x"), ("alice", "/a"), ("bob", "/b")]
-    assert find_cycles(*build(locks, [("alice", "/x"), ("bob", "/x"), ("alice", "/x"), ("bob", "/x")])) == []
+    assert find_cycles(build(locks, [("alice", "/x"), ("bob", "/x"), ("alice", "/x"), ("bob", "/x")])) == []

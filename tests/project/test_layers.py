@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import importlib.util
 import re
 import tomllib
@@ -11,34 +12,70 @@ import writeguard
 from ..support.common import PROJECT, python
 
 PACKAGE = Path(writeguard.__file__).parent
-LAYERS = {"_values": 1, "patches": 1, "_rules": 2, "_authority": 3, "__init__": 3, "state": 4}
-LAYERS |= dict.fromkeys(("_cli", "__main__", "inspector", "testing"), 5)
-PURE = {"bisect", "collections", "heapq", "itertools", "math", "msgspec", "operator", "typing", "writeguard"}
+EDGES = ("_cli", "__main__", "inspector", "testing")
+LAYERS = {"_values": 1, "patches": 1, "_engine": 2, "_rules": 2, "_runtime": 3, "__init__": 3, "state": 4}
+LAYERS |= dict.fromkeys(EDGES, 5)
+FILES = {
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): file for file in sorted(PACKAGE.rglob("*.py"))
+}
+
+PURE = {
+    "bisect",
+    "collections",
+    "heapq",
+    "itertools",
+    "math",
+    "msgspec",
+    "operator",
+    "sortedcontainers",
+    "sys",
+    "typing",
+}
+WORLD = {"time", "threading", "anyio", "asyncio", "sqlite3", "socket", "logging"}
 
 
-def layer(module):
-    return LAYERS[[*module.split("."), "__init__"][1]]
+def package(module):
+    return [*module.split("."), "__init__"][1]
 
 
-def imports(file):
-    package = ".".join(file.relative_to(PACKAGE.parent).parts[:-1])
-    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+def imports(module):
+    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            yield from (f"{base}.{alias.name}" if f"{base}.{alias.name}" in FILES else base for alias in node.names)
 
 
-@pytest.mark.parametrize("file", sorted(PACKAGE.rglob("*.py")), ids=lambda file: file.relative_to(PACKAGE).as_posix())
-def test_imports_point_down_and_the_rules_are_pure(file):
-    own = layer(".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts))
-    for module in imports(file):
-        if module.split(".")[0] == "writeguard":
-            assert layer(module) <= own, module
-            assert own < 5 or "_authority" not in module, "the edges use a guard only through its public calls"
-        assert own != 2 or module.split(".")[0] in PURE, module
-        assert own != 1 or module not in ("time", "threading", "anyio", "asyncio", "sqlite3"), module
-    assert own != 2 or not re.search(r"\bopen\(", file.read_text(encoding="utf-8"))
+def ours(modules):
+    return {module for module in modules if module.split(".")[0] == "writeguard"}
+
+
+@pytest.mark.parametrize("module", FILES)
+def test_imports_point_down_and_each_layer_touches_only_what_it_may(module):
+    own, imported = LAYERS[package(module)], set(imports(module))
+    assert [other for other in ours(imported) if LAYERS[package(other)] > own] == []
+    foreign = {other.split(".")[0] for other in imported - ours(imported)}
+    if own == 1:
+        assert foreign & WORLD == set()
+    elif own == 2:
+        assert foreign <= PURE
+        assert not re.search(r"\bopen\(", FILES[module].read_text(encoding="utf-8"))
+    elif own == 3:
+        assert foreign & {"sqlite3", "socket", "pathlib"} == set()
+    elif own == 5:
+        assert "_runtime" not in map(package, ours(imported)), "the edges use a guard only through its public calls"
+
+
+def test_no_imports_go_round_in_a_circle():
+    graph = {module: ours(imports(module)) for module in FILES}
+    assert set(graphlib.TopologicalSorter(graph).static_order()) >= FILES.keys()
+
+
+def test_the_engine_returns_its_refusals_and_raises_nothing():
+    for name in ("manager", "state", "scheduler", "queue", "deadlock", "table", "tree"):
+        tree = ast.parse(FILES[f"writeguard._engine.{name}"].read_text(encoding="utf-8"))
+        assert [node.lineno for node in ast.walk(tree) if isinstance(node, ast.Raise)] == [], name
 
 
 def test_a_plain_guard_loads_no_loop_or_database_and_touches_no_file(sandbox):

@@ -118,7 +118,7 @@ def interrupt(s):
 def check_whole(s):
     guard = s.guard
     check_guard(guard)  # before any other call could mend it
-    assert not guard._gate._torn
+    assert not guard._section._torn
     snapshot = guard.snapshot()
     s.loop.turn()
     served = sum(task.done() for task in s.tasks)
@@ -201,7 +201,7 @@ def test_a_release_that_re_enters_at_any_call_takes_effect(name, monkeypatch):
             results.add("signal handler" in str(error) and "refused")
 
     for s in at_each_point(OPERATIONS[name], handler, monkeypatch):
-        assert "bob" not in s.guard._core.ledger.table.by_owner
+        assert "bob" not in s.guard._manager.state.table.by_owner
         check_whole(s)
     assert results == {0, 1, "refused"}
 
@@ -233,7 +233,7 @@ def test_a_finalizer_that_runs_under_the_mutex_releases_when_the_call_ends():
     clock.actions += [gc.collect, cycle.clear]
     del cycle
     assert not guard.request("bob", "/a")
-    assert not guard._core.ledger.table.by_token
+    assert not guard._manager.state.table.by_token
 
 
 def test_re_entered_releases_answer_as_if_nothing_was_held(caplog):
@@ -284,8 +284,8 @@ def test_with_real_signals_and_forks(sandbox, scenario):
 
 
 def test_only_an_error_that_broke_in_costs_a_repair_and_only_one(guard, monkeypatch):
-    repairs, repair = [], guard._core.repair
-    monkeypatch.setattr(guard._core, "repair", lambda now: repairs.append(repair(now)))
+    repairs, repair = [], guard._dispatcher.repair
+    monkeypatch.setattr(guard._dispatcher, "repair", lambda now: repairs.append(repair(now)))
     guard.subscribe(id)
     guard.request("alice", "/a")
     with pytest.raises(NotLocked):
@@ -293,6 +293,6 @@ def test_only_an_error_that_broke_in_costs_a_repair_and_only_one(guard, monkeypa
     assert guard.stats().locks == 1
     assert repairs == []
     with pytest.raises(ZeroDivisionError):
-        guard._gate.run(lambda number, now: 1 / number, 0)
+        guard._section.run(lambda now, number: 1 / number, 0)
     assert guard.stats().locks == 1
     assert len(repairs) == 1

@@ -142,8 +142,8 @@ class SteppedLoop:
         self.loop.close()
 
 
-def abandoned_wait(guard):
+def abandoned_wait(guard, path="/a"):
     loop = SteppedLoop()
     loop.loop.set_exception_handler(lambda *_: None)
-    loop.start(guard.acquire_async("gone", "/a"))
+    loop.start(guard.acquire_async("gone", path))
     return loop.loop

@@ -1,22 +1,35 @@
-"""Checks that every index agrees with the locks and the waits that it was derived from."""
+"""Checks that every index agrees with the locks, waits and connections that it was derived from."""
 
 from collections import Counter
 
-from writeguard._rules.queue import WaitQueue
+from msgspec.structs import replace
+
+from writeguard._engine.queue import Wait, WaitQueue
 from writeguard._values.paths import ancestors, covers
 
 
 def check_guard(guard):
-    core = guard._core
-    ledger = core.ledger
-    check_table(ledger.table)
-    locks = [claim for claim in ledger.table.by_token.values() if not claim.pinned]
+    state, sleepers = guard._manager.state, guard._dispatcher.sleepers
+    check_state(state)
+    assert state.changes == []
+    assert sleepers._by_arrival.keys() == state.queue.by_arrival.keys()
+    assert {loop: [*waits.values()][-1] for loop, waits in sleepers._by_loop.items()} == sleepers._timekeepers
+    assert sum(map(len, sleepers._by_loop.values())) == len(sleepers._by_arrival)
+
+
+def check_state(state):
+    check_table(state.table)
+    locks = [claim for claim in state.table.by_token.values() if not claim.pinned]
     leases = sorted((claim.expires_at, claim.token) for claim in locks if claim.expires_at is not None)
-    assert list(ledger.tallies._leases) == leases
-    assert ledger.tallies.next_deadline == (leases[0][0] if leases else float("inf"))
-    assert {claim for sharing in ledger.tallies._by_key.values() for claim in sharing} == {c for c in locks if c.key}
-    assert (ledger.lock_count, ledger._paths) == (len(locks), sum(claim.size for claim in locks))
-    _check_queue(core)
+    assert list(state._leases) == leases
+    assert state.next_deadline == (leases[0][0] if leases else float("inf"))
+    assert {claim for keyed in state.by_key.values() for claim in keyed.values()} == {c for c in locks if c.key}
+    assert (state.lock_count, state.held_paths) == (len(locks), sum(claim.size for claim in locks))
+    assert {owner for owners in state._connections_by_agent.values() for owner in owners} == state.connections.keys()
+    assert state._dropped_count == sum(state.connections.values())
+    assert all(owner in state.table.by_owner for owner, dropped in state.connections.items() if dropped)
+    _check_queue(state)
+    _check_scheduler(state)
 
 
 def check_table(table):
@@ -26,31 +39,36 @@ def check_table(table):
     connections = [owner for group in table._connections_by_agent.values() for owner in group]
     assert sorted(connections) == sorted(owner for owner in owners if isinstance(owner, tuple))
     assert all(table._connections_by_agent.values())
-    for tree, field in ((table._written, "paths"), (table._read, "reads")):
+    for tree, expected in (
+        (table._written, [(path, claim) for claim in claims if not claim.pinned for path in claim.paths]),
+        (table._pinned, [(path, claim) for claim in claims if claim.pinned for path in claim.paths]),
+        (table._read, [(path, claim) for claim in claims for path in claim.reads]),
+    ):
         visited = set()
-        entries = _check_node(tree, tree.root, visited)
-        assert Counter(entries) == Counter((path, claim) for claim in claims for path in getattr(claim, field))
+        assert Counter(_check_node(tree, tree.root, visited)) == Counter(expected)
         assert visited == set(tree._nodes.values())
 
 
 def _check_node(tree, node, visited):
     visited.add(node)
-    slots = [[entry] for entries in (node.here or {}).values() for entry in entries.values()]
+    slots = [("", list(entries.values())) for entries in (node.here or {}).values()]
     assert node.here != {}
     assert all((node.here or {}).values())
     for path, lone in node.children.items():
         assert tree._nodes[ancestors(path)[0]] is node
         if lone is None:
             assert tree._nodes[path].parent is node
-            slots.append(_check_node(tree, tree._nodes[path], visited))
+            slots.append((path, _check_node(tree, tree._nodes[path], visited)))
         else:
             assert covers(path, lone[0])
             assert path not in tree._nodes
-            slots.append([lone])
-    entries = [entry for slot in slots for entry in slot]
-    assert entries or node is tree.root
-    assert node.labels == Counter(map(_label, slots))
-    assert node.label == _label(entries)
+            slots.append((path, [lone]))
+    labelled = {label: {paths} if isinstance(paths, str) else set(paths) for label, paths in node.labels.items()}
+    assert labelled == {_label(entries): {p for p, e in slots if _label(e) == _label(entries)} for _, entries in slots}
+    entries = [entry for _, slot in slots for entry in slot]
+    if node is not tree.root:
+        assert entries
+        assert node.label == _label(entries)
     return entries
 
 
@@ -59,18 +77,38 @@ def _label(entries):
     return "" if len(owners) > 1 else next(iter(owners), None)
 
 
-def _check_queue(core):
-    queue, parking = core.queue, core.room._parking
-    fresh = WaitQueue(queue.by_arrival.values())
-    assert queue.by_owner == fresh.by_owner
-    assert vars(queue._writers) == vars(fresh._writers)
-    assert vars(queue._readers) == vars(fresh._readers)
-    assert set(parking.blocker_of) == set(queue.by_arrival.values())
-    assert {wait: on for on, waits in parking._parked_on.items() for wait in waits} == parking.blocker_of
-    assert all(parking._parked_on.values())
-    for wait, blocker in parking.blocker_of.items():
-        assert wait.outcome is None
-        if isinstance(blocker, int):
-            assert blocker in {claim.token for _, _, claim in core.ledger.table.rivals(wait.claim)}
+def _check_queue(state):
+    def contents(queue):
+        lines = [{path: line.arrivals for path, line in by_path.items()} for by_path in queue._exact + queue._beneath]
+        return lines, {owner: list(waits) for owner, waits in queue.by_owner.items()}
+
+    waits = state.queue.by_arrival.values()
+    assert all(wait.claim.arrival == wait.arrival for wait in waits)
+    assert contents(state.queue) == contents(
+        WaitQueue(state.table, (Wait(replace(w.claim), w.arrival, 0) for w in waits))
+    )
+
+
+def _check_scheduler(state):
+    """Every wait is parked on something that is in its way."""
+    scheduler, table, queue = state.scheduler, state.table, state.queue
+    assert scheduler._blocker_of.keys() == set(queue.by_arrival.values())
+    assert scheduler.waiting_holders.keys() == queue.by_owner.keys() & table.by_owner.keys()
+    parked_on, behind, groups = {}, {}, {}
+    for wait, blocker in scheduler._blocker_of.items():
+        parked = wait
+        if isinstance(blocker, Wait):
+            assert blocker in queue.ahead(wait.claim, wait.arrival)
+            behind.setdefault(wait.owner, {})[wait] = blocker
         else:
-            assert blocker in queue.ahead(core.ledger.table, wait.claim, wait.arrival)
+            if not isinstance(blocker, int):
+                groups.setdefault(blocker, []).append(wait)
+                parked, blocker = blocker, blocker.lock.token
+            assert blocker in {claim.token for _, _, claim in table.rivals(wait.claim)}
+        parked_on.setdefault(blocker, {})[parked] = None
+    assert scheduler._parked_on == parked_on
+    assert scheduler._behind_waiters == behind
+    assert scheduler._groups == {group.place: group for group in groups}
+    for group, waits in groups.items():
+        assert group.arrivals == sorted(wait.arrival for wait in waits)
+        assert group.by_owner == {w.owner: {x: None for x in waits if x.owner == w.owner} for w in waits}

@@ -33,7 +33,7 @@ class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.clock, self.loop = ManualClock(), SteppedLoop()
-        self.guard = WriteGuard(clock=self.clock, deadlock_after=None)
+        self.guard = self.new_guard()
         self.start, self.events, self.unread = self.guard.snapshot(), [], []
         self.guard.subscribe(self.events.append)
         self.guard.subscribe(self.unread.append)
@@ -44,6 +44,12 @@ class Machine(RuleBasedStateMachine):
         self.pending_seconds = 0
         self.connect("alice", 3)
         self.connect("alice", 0)
+
+    def new_guard(self):
+        return WriteGuard(clock=self.clock, deadlock_after=None)
+
+    def start_acquiring(self, *args, **options):
+        return self.loop.start(self.guard.acquire_async(*args, **options))
 
     def teardown(self):
         self.loop.close()
@@ -179,10 +185,9 @@ class Machine(RuleBasedStateMachine):
     def acquire(self, requests):
         for who, wants, ttl in requests:
             item = self.wanted(who, wants, ttl=ttl, note=f"wait {len(self.tasks)}")
-            call = self.guard.acquire_async(
-                self.handles[item.owner], *item.paths, read=item.reads, ttl=ttl, note=item.note
+            self.tasks[item] = self.call(
+                self.start_acquiring, self.handles[item.owner], *item.paths, read=item.reads, ttl=ttl, note=item.note
             )
-            self.tasks[item] = self.call(self.loop.start, call)
             if item.owner in self.closed:
                 self.outcomes[item] = Disconnected
             else:
@@ -343,10 +348,10 @@ def tokens(locks):
     return [lock.token for lock in locks]
 
 
-def run(machine):
+def run(machine, effort=3):
     seen.clear()
     run_state_machine_as_test(
-        machine, settings=settings(stateful_step_count=60, max_examples=3 * settings().max_examples)
+        machine, settings=settings(stateful_step_count=60, max_examples=effort * settings().max_examples)
     )
     happenings = "granted updated released expired swept revoked queued cancelled adopted pinned"
     refusals = "NotOwner NotLocked LockLost LockConflict Disconnected ValueError"

@@ -68,13 +68,13 @@ def adoptable(candidates, adopter, locks):
         moving = still
 
 
-def stuck(locks, queue):
+def stuck(locks, queue, passing_as_in=None):
     """The waiters that wait, in the end, for one of themselves."""
     left = list(queue)
     while True:
         waiting = {waiter.owner for waiter in left}
         stays = [lock for lock in locks if lock.owner in waiting]
-        free = [w for w in left if not conflicts(w, stays) and not ahead(w, locks, left)]
+        free = [w for w in left if not conflicts(w, stays) and not {*ahead(w, locks, passing_as_in or left)} & {*left}]
         if not free:
             return left
         left.remove(free[0])

@@ -10,8 +10,8 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from .. import Lock, Snapshot, Waiter
-from .._rules.claim import Claim
-from .._rules.replay import denial_in
+from .._engine.claim import NOBODY, Claim
+from .._engine.denial import denial_in
 from .._values import arguments
 from .._values.paths import overlap
 from .._values.style_names import style_named
@@ -20,8 +20,6 @@ from ..inspector._page import saved_page
 from ..state import resolve_state_path
 from .sources import load
 
-# No connection has a negative id, so this owner holds nothing whatever the agents are called.
-_STRANGER = ("A newcomer", -1)
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _WHY_CHOSEN = {
     "environment": "WRITEGUARD_STATE is set",
@@ -42,7 +40,7 @@ def why(options: Namespace) -> int:
     snapshot = load(options.source)
     style = style_named(snapshot.style)
     path = style.normalize(options.path)
-    owner = _STRANGER if options.agent is None else arguments.name(options.agent, "--agent")
+    owner = NOBODY if options.agent is None else arguments.name(options.agent, "--agent")
     denied = denial_in(snapshot, style, Claim(owner, (), (path,)) if options.read else Claim(owner, (path,)))
     if denied is not None:
         print(denied)

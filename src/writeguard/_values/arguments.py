@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from datetime import timedelta
 from itertools import islice
 
-from .errors import LimitExceeded
+from .errors import InvalidPath, LimitExceeded
 from .structs import Limits, Lock
 from .styles import PathArgument, PathStyle
+from .text import excerpt
 
 Seconds = float | timedelta
 Reads = PathArgument | Iterable[PathArgument]
@@ -16,6 +17,8 @@ Reads = PathArgument | Iterable[PathArgument]
 MAX_PATHS = 10_000
 MAX_NAME = 256
 MAX_NOTE = 1024
+
+_SURELY_FINITE = 1e300
 
 
 def name(value: object, argument: str) -> str:
@@ -26,6 +29,8 @@ def name(value: object, argument: str) -> str:
 
 
 def note(value: object) -> str:
+    if type(value) is str and len(value) <= MAX_NOTE and value.isascii():
+        return value
     return _text(value, "note", MAX_NOTE)
 
 
@@ -99,6 +104,8 @@ def patience(value: object, argument: str) -> float:
 
 def lease(value: object, argument: str = "ttl") -> float | None:
     """A ttl as a `Lock` has it: `None` for no lease."""
+    if (type(value) is int or type(value) is float) and 0 < value < _SURELY_FINITE:
+        return float(value)
     span = _ttl(value, argument)
     return None if span == math.inf else span
 
@@ -154,6 +161,36 @@ def places(
     writes = dict.fromkeys(style._normalize_all(paths))
     reads = dict.fromkeys(path for path in style._normalize_all(read) if path not in writes)
     return tuple(writes), tuple(reads)
+
+
+def check_lock(lock: object, style: PathStyle) -> None:
+    """Check what the rules rely on, since a struct checks nothing when it is made."""
+    if not isinstance(lock, Lock):
+        raise wrong_type("lock", "a Lock", lock)
+    bare_token(lock.token, "lock.token")
+    name(lock.agent, "lock.agent")
+    note(lock.note)
+    instant(lock.acquired_at, "lock.acquired_at")
+    if lock.connection is not None:
+        integer(lock.connection, "lock.connection")
+    if lock.expires_at is not None:
+        instant(lock.expires_at, "lock.expires_at")
+    _check_paths(lock.paths, "lock.paths", style)
+    _check_paths(lock.reads, "lock.reads", style)
+    if not (lock.paths or lock.reads):
+        raise no_paths()
+
+
+def _check_paths(paths: object, argument: str, style: PathStyle) -> None:
+    if not isinstance(paths, tuple):
+        raise wrong_type(argument, "a tuple of str", paths)
+    for path in paths:
+        if not isinstance(path, str):
+            raise wrong_type(f"Each of {argument}", "a str", path)
+        if (canonical := style._normalize_without_disk(path)) != path:
+            raise InvalidPath(path, f"isn't spelled canonically. Write {excerpt(canonical)}.")
+    if len(set(paths)) < len(paths):
+        raise ValueError(f"{argument} repeats a path.")
 
 
 def no_paths() -> ValueError:

@@ -129,8 +129,7 @@ class Lagged(WriteGuardError):
 
     def __init__(self, buffer: int) -> None:
         super().__init__(
-            f"The stream fell more than buffer={buffer:,} calls behind. "
-            "Open a new one and start again from its snapshot."
+            f"The stream fell too far behind for buffer={buffer:,}. Open a new one and start again from its snapshot."
         )
         self.buffer = buffer
 

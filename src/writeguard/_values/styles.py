@@ -98,7 +98,7 @@ class JsonPointers(PathStyle):
 
 
 # Printable ASCII with nothing to unify or refuse. Most paths are like this, and one match settles them.
-_is_plain_slash_path = re.compile(r"(?:/[!-)+-\-0-\[\]-~][!-)+-.0-\[\]-~]*)+").fullmatch
+_is_plain_slash_path = re.compile(r"(?:/[!-)+-\-0-\[\]-~][!-)+-.0-\[\]-~]*+)++").fullmatch
 _is_plain_pointer = re.compile(r"/[ -}]*").fullmatch
 _find_bad_escape = re.compile(r"~(?![01])").search
 _find_control = re.compile(r"[\x00-\x1f\x7f-\x9f]").search

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from .._rules.lock_table import check_lock
+from .._values.arguments import check_lock
 from .._values.errors import StateError
 from .._values.structs import Lock, Waiter
 from .._values.styles import PathStyle

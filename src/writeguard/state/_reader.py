@@ -6,9 +6,9 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from .._rules.claim import Claim
-from .._rules.claim_table import ClaimTable
-from .._rules.denial import as_waiter
+from .._engine.claim import Claim
+from .._engine.denial import as_waiter
+from .._engine.table import ClaimTable
 from .._values.errors import StateError
 from .._values.snapshot import VERSION, Snapshot
 from ._format import Contents, read_contents, sidecar

@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 
-from .._authority.outbox import logger
-from .._authority.store import Restored, StateSource
-from .._rules.claim import Claim
-from .._rules.claim_table import ClaimTable
+from .._engine.claim import Claim
+from .._engine.table import ClaimTable
+from .._runtime.callbacks import logger
+from .._runtime.store import Restored, StateSource
 from .._values import arguments
 from .._values.arguments import Seconds
 from .._values.errors import StateError, StateInUse
@@ -67,9 +67,8 @@ class StateFile(StateSource):
                 if not path.exists():
                     path.touch(0o600)  # SQLite gives its log the same mode
                 store = SqliteStore(path, style._name, unlock)
-                on_failure.callback(store.close)
-                store.stage_wipe()
-                store.commit(locks, now + (time.time() - wall), 0, next_token)
+                on_failure.callback(store.let_go)
+                store.start(locks, now + (time.time() - wall), next_token)
                 on_failure.pop_all()
         except (OSError, sqlite3.Error) as error:
             raise StateError(f"Can't open the state file {path}: {error}.", str(path)) from error

@@ -2,19 +2,27 @@
 
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import get_args
 
 import msgspec
 
-from .._authority.store import Section
+from .._engine.changes import Change, Dequeued, Ended, Granted, Pinned, Queued, Unpinned, Updated
+from .._engine.claim import Claim
+from .._engine.denial import as_waiter
+from .._engine.queue import Wait
+from .._engine.state import LockState
 from .._values.errors import StateError
 from .._values.structs import Lock, Waiter
 from ._format import SCHEMA
 
-_SECTIONS: tuple[Section, ...] = get_args(Section)
+# A table of the file and a row's id; and such rows with their new values, where `None` deletes.
+Key = tuple[str, int]
+Rows = dict[Key, Lock | Waiter | None]
+
+_SECTIONS = ("locks", "pins", "waiters")
 _PUT = {section: f"INSERT OR REPLACE INTO {section} VALUES (?, CAST(? AS TEXT))" for section in _SECTIONS}
 _DELETE = {section: f"DELETE FROM {section} WHERE id = ?" for section in _SECTIONS}
 
@@ -23,9 +31,10 @@ class SqliteStore:
     def __init__(self, path: Path, style_name: str, unlock: Callable[[], None]) -> None:
         self._path = path
         self._unlock = unlock
-        self._staged: dict[tuple[Section, int], Lock | Waiter | None] = {}
+        self._staged: Rows = {}
         self._wipe = False
         self._due = False
+        self._is_closed = False
         is_new = path.stat().st_size == 0
         self._database = sqlite3.connect(path, timeout=1.0, isolation_level=None, check_same_thread=False)
         try:
@@ -40,18 +49,40 @@ class SqliteStore:
             self._database.close()
             raise
 
-    def stage(self, section: Section, number: int, value: Lock | Waiter | None) -> None:
-        self._staged[section, number] = value
-        self._due = True
+    def start(self, locks: Iterable[Lock], now: float, next_token: int) -> None:
+        self._wipe = True
+        self._write({("locks", lock.token): lock for lock in locks}, now, 0, next_token)
 
-    def stage_wipe(self) -> None:
-        self._staged = {}
+    def stage(self, state: LockState, changes: Iterable[Change]) -> None:
+        for key, value in _rows(state, changes):
+            self._staged[key] = value
+            self._due = True
+
+    def stage_all(self, state: LockState) -> None:
+        self._staged = {_key(claim): claim.to_lock() for claim in state.table.by_token.values()}
+        self._staged.update(_waiter_row(state, wait) for wait in state.queue.by_arrival.values())
         self._wipe = self._due = True
 
     def is_due(self) -> bool:
         return self._due
 
-    def commit(self, locks: Sequence[Lock], now: float, seq: int, next_token: int) -> None:
+    def commit(self, state: LockState, now: float, changes: Iterable[Change] = ()) -> None:
+        self._write(dict(_rows(state, changes)), now, state.seq, state.next_token)
+
+    def close(self, state: LockState, now: float) -> None:
+        self._staged.update((_key(claim), None) for claim in state.table.by_token.values() if claim.scoped)
+        try:
+            if not self._is_closed:  # as after an interrupt
+                self.commit(state, now)
+        finally:
+            self.let_go()
+
+    def let_go(self) -> None:
+        self._is_closed = True
+        self._database.close()
+        self._unlock()
+
+    def _write(self, rows: Rows, now: float, seq: int, next_token: int) -> None:
         self._due = False
         execute = self._database.execute
         try:
@@ -60,13 +91,11 @@ class SqliteStore:
             execute("BEGIN IMMEDIATE")
             for section in _SECTIONS if self._wipe else ():
                 execute(f"DELETE FROM {section}")
-            for (section, number), value in self._staged.items():
+            for (section, number), value in chain(self._staged.items(), rows.items()):
                 if value is None:
                     execute(_DELETE[section], (number,))
                 else:
                     execute(_PUT[section], (number, msgspec.json.encode(value)))
-            for lock in locks:
-                execute(_PUT["locks"], (lock.token, msgspec.json.encode(lock)))
             execute("UPDATE guard SET now = ?, wall = ?, seq = ?, next_token = ?", (now, time.time(), seq, next_token))
             execute("COMMIT")
         except sqlite3.Error as error:
@@ -77,13 +106,37 @@ class SqliteStore:
         self._wipe = False
         self._staged = {}
 
-    def close(self) -> None:
-        self._database.close()
-        self._unlock()
-
     def disown(self) -> None:
         # Closing a connection can checkpoint the file and delete its log, and Python closes whatever it frees, even
         # at exit. A reference that is never given back is the only way to keep it from that.
         import ctypes
 
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._database))
+
+
+def _rows(state: LockState, changes: Iterable[Change]) -> Iterator[tuple[Key, Lock | Waiter | None]]:
+    """Connections and the receivers of a key aren't in this format: neither outlives a restart."""
+    for change in changes:
+        match change:
+            case Granted(_, lock):
+                yield ("locks", lock.token), lock
+            case Ended(_, _, _, lock):
+                yield ("locks", lock.token), None
+            case Updated(_, _, locks):
+                yield from ((("locks", lock.token), lock) for lock in locks)
+            case Pinned(pin):
+                yield ("pins", pin.token), pin
+            case Unpinned(token):
+                yield ("pins", token), None
+            case Queued(arrival) if arrival in state.queue.by_arrival:
+                yield _waiter_row(state, state.queue.by_arrival[arrival])
+            case Dequeued(arrival):
+                yield ("waiters", arrival), None
+
+
+def _key(claim: Claim) -> Key:
+    return "pins" if claim.pinned else "locks", claim.token
+
+
+def _waiter_row(state: LockState, wait: Wait) -> tuple[Key, Waiter]:
+    return ("waiters", wait.arrival), as_waiter(state.table, wait.claim, wait.since)

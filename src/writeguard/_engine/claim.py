@@ -1,0 +1,100 @@
+"""The private, changeable record behind a request and the lock that it becomes."""
+
+import math
+
+from msgspec import Struct
+
+from .._values.structs import Lock, Waiter
+
+# An agent's plain name, or the name and the id of one of its connections.
+ConnectionOwner = tuple[str, int]
+Owner = str | ConnectionOwner
+
+# No connection has a negative id, so this owner holds nothing, whatever the agents are called.
+NOBODY = ("A newcomer", -1)
+
+
+def owner_of(agent: str, connection: int | None) -> Owner:
+    return agent if connection is None else (agent, connection)
+
+
+def split_owner(owner: Owner) -> tuple[str, int | None]:
+    return (owner, None) if isinstance(owner, str) else owner
+
+
+# A claim refers to nothing that could refer back, so the garbage collector needn't walk a million of them.
+class Claim(Struct, eq=False, gc=False):
+    owner: Owner
+    paths: tuple[str, ...]
+    reads: tuple[str, ...] = ()
+    note: str = ""
+    ttl: float | None = None
+    key: str | None = None
+    scoped: bool = False
+    pinned: bool = False
+    token: int = 0  # until it is granted
+    acquired_at: float = 0.0
+    expires_at: float | None = None
+    receivers: int = 1  # the calls that were given this lock, by its key
+    arrival: int = 0  # while it is queued
+    # These two are for the call that made the request, and are no part of the state:
+    given_back: bool = False  # it has stopped being one of the receivers
+    revoked: bool = False
+
+    @property
+    def agent(self) -> str:
+        return split_owner(self.owner)[0]
+
+    @property
+    def size(self) -> int:
+        return len(self.paths) + len(self.reads)
+
+    @property
+    def deadline(self) -> float:
+        return math.inf if self.expires_at is None else self.expires_at
+
+    def places(self) -> list[tuple[str, bool]]:
+        """Each of its paths, and whether it writes there."""
+        if not self.reads and len(self.paths) == 1:
+            return [(self.paths[0], True)]
+        return [(path, True) for path in self.paths] + [(path, False) for path in self.reads]
+
+    @classmethod
+    def from_lock(cls, lock: Lock) -> "Claim":
+        return cls(
+            owner_of(lock.agent, lock.connection),
+            lock.paths,
+            lock.reads,
+            lock.note,
+            lock.ttl,
+            lock.key,
+            lock.scoped,
+            token=lock.token,
+            acquired_at=lock.acquired_at,
+            expires_at=lock.expires_at,
+        )
+
+    @classmethod
+    def from_waiter(cls, waiter: Waiter) -> "Claim":
+        return cls(owner_of(waiter.agent, waiter.connection), waiter.paths, waiter.reads, waiter.note)
+
+    def to_lock(self) -> Lock:
+        """A new `Lock`. It shares only immutable values with the claim, so it is safe to hand out."""
+        owner = self.owner
+        agent, connection = (owner, None) if isinstance(owner, str) else owner
+        return Lock(
+            self.token,
+            agent,
+            self.paths,
+            self.reads,
+            connection,
+            self.note,
+            self.acquired_at,
+            self.ttl,
+            self.expires_at,
+            self.key,
+            self.scoped,
+        )
+
+    def has_ended(self, now: float | None) -> bool:
+        return now is not None and now >= self.deadline

@@ -1,0 +1,71 @@
+"""From the table's answers to the values that explain them."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from .._values.arguments import check_lock
+from .._values.snapshot import Snapshot
+from .._values.structs import Conflict, Denied, Waiter
+from .._values.styles import PathStyle
+from .claim import Claim, split_owner
+from .queue import Wait, WaitQueue
+from .table import ClaimTable
+
+MOST_LISTED = 10
+
+
+def conflicts(table: ClaimTable, wanted: Claim, now: float | None) -> Iterator[Conflict]:
+    for path, held, claim in table.rivals(wanted):
+        if not claim.has_ended(now):
+            yield Conflict(path, held, claim.to_lock())
+
+
+def deny(table: ClaimTable, wanted: Claim, now: float | None, ahead: Iterable[Wait] = ()) -> Denied:
+    """Why `wanted` can't be granted. With nothing in its way, the denial lists nothing."""
+    found = tuple(islice(conflicts(table, wanted, now), MOST_LISTED + 1))
+    waiters = tuple(as_waiter(table, wait.claim, wait.since) for wait in islice(ahead, MOST_LISTED + 1))
+    return Denied(
+        wanted.agent,
+        wanted.paths,
+        wanted.reads,
+        found[:MOST_LISTED],
+        waiters[:MOST_LISTED],
+        truncated=max(len(found), len(waiters)) > MOST_LISTED,
+        retry_after=_retry_after(found[:MOST_LISTED], now),
+        now=now,
+    )
+
+
+def as_waiter(table: ClaimTable, wanted: Claim, since: float) -> Waiter:
+    tokens: set[int] = set()
+    for _, _, claim in table.rivals(wanted):
+        tokens.add(claim.token)
+        if len(tokens) == MOST_LISTED:
+            break
+    agent, connection = split_owner(wanted.owner)
+    return Waiter(agent, connection, wanted.paths, wanted.reads, wanted.note, since, tuple(sorted(tokens)))
+
+
+def denial_in(snapshot: Snapshot, style: PathStyle, wanted: Claim) -> Denied | None:
+    """What the guard would have answered. If the owner is waiting for this already, it has that place in line."""
+    claims = list(map(Claim.from_lock, snapshot.locks + snapshot.pins))
+    waits = [Wait(Claim.from_waiter(w), arrival, w.since) for arrival, w in enumerate(snapshot.waiters, 1)]
+    for claim in claims + [wait.claim for wait in waits]:
+        check_lock(claim.to_lock(), style)  # a misspelled path would pass for a free one
+    table = ClaimTable(claim for claim in claims if not claim.has_ended(snapshot.now))
+    queue = WaitQueue(table, waits)
+    same = (
+        wait.arrival
+        for wait in queue.owned_by(wanted.owner)
+        if {*wanted.paths} <= {*wait.claim.paths} and {*wanted.reads} <= {*wait.claim.reads}
+    )
+    denied = deny(table, wanted, snapshot.now, queue.ahead(wanted, min(same, default=math.inf)))
+    return denied if denied.conflicts or denied.waiters else None
+
+
+def _retry_after(listed: tuple[Conflict, ...], now: float | None) -> float | None:
+    deadlines = [end for conflict in listed if (end := conflict.lock.expires_at) is not None]
+    if now is None or not listed or len(deadlines) < len(listed):
+        return None
+    return max(deadlines) - now

@@ -1,0 +1,383 @@
+"""The decisions, with a method for each call of the guard."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from .._values.arguments import MAX_PATHS
+from .._values.errors import (
+    BadArgument,
+    Deadlock,
+    Disconnected,
+    GuardClosed,
+    LimitExceeded,
+    LockConflict,
+    LockLost,
+    LockTimeout,
+    NotLocked,
+    NotOwner,
+    WriteGuardError,
+)
+from .._values.snapshot import VERSION, Snapshot
+from .._values.structs import Conflict, Denied, Limits, Lock, Stats
+from .._values.text import excerpt, listing
+from . import denial
+from .changes import Granted
+from .claim import Claim, ConnectionOwner, Owner, split_owner
+from .deadlock import DeadlockDetector
+from .queue import Wait
+from .state import LockState
+from .table import in_token_order
+
+# An error that is returned and not raised. Nothing was changed, and the runtime raises it to its caller.
+Refusal = WriteGuardError
+
+Locks = tuple[Lock, ...]
+
+
+class LockManager:
+    """Its caller first has it `expire` what is due, then makes its call, and after each has it serve the waiters:
+
+    while wait := manager.next_in_line():
+        manager.hand_over(now, wait)
+    """
+
+    def __init__(self, limits: Limits, deadlock_after: float, locks: Iterable[Lock] = (), next_token: int = 1) -> None:
+        self.state = LockState(locks, next_token, counts_agents=limits.held_paths_per_agent is not None)
+        self.detector = DeadlockDetector(self.state, deadlock_after)
+        self._table = self.state.table
+        self._queue = self.state.queue
+        self._limits = limits
+        # With no more paths than this held, no request can pass a limit.
+        self._surely_within_limits = (
+            -1 if limits.held_paths_per_agent is not None else _or_infinity(limits.held_paths) - MAX_PATHS
+        )
+        # What this manager has decided. A replica's decisions are counted there.
+        self._granted = self._denied = self._released = self._timeouts = self._deadlocks = 0
+        self._ended = dict.fromkeys(("released", "expired", "swept", "revoked"), 0)
+        self._wait_seconds = 0.0
+
+    # Taking and ending locks
+
+    def request(self, now: float, wanted: Claim, explain: bool = True) -> Lock | Denied | Refusal | None:
+        """Without `explain`, a denial is `None` and isn't counted: the caller means to wait."""
+        state, owner = self.state, wanted.owner
+        if type(owner) is not str and owner not in state.connections:
+            return _disconnected(owner)
+        if wanted.key is not None and (owner, wanted.key) in state.by_key:
+            return self._repeat(wanted)
+        if self._table.first_rival(wanted) is not None or (
+            self._queue.by_arrival and self._queue.is_anyone_ahead(wanted)
+        ):
+            return self._deny(now, wanted) if explain else None
+        if state.held_paths > self._surely_within_limits and (exceeded := self._limit_passed_by(wanted)):
+            return exceeded
+        self._granted += 1
+        return state.grant(now, wanted)
+
+    def release(self, now: float, owner: Owner, token: int) -> bool | Refusal:
+        claim = self._table.by_token.get(token)
+        if claim is None or claim.pinned:
+            return False
+        if claim.owner != owner:
+            # From a closed connection, it is a late release of a lock that was adopted.
+            return False if self.state.is_closed(owner) else _not_owner(claim)
+        self._released += 1
+        self.state.end(now, claim, "released")
+        return True
+
+    def release_under(self, now: float, owner: Owner, paths: tuple[str, ...]) -> Locks:
+        return self._end_all(now, _unscoped(self._table.owned_within(owner, paths)), "released")
+
+    def revoke(self, now: float, token: int) -> Lock | None:
+        if (claim := self._table.by_token.get(token)) is None:
+            return None
+        if claim.pinned:
+            self.state.unpin(claim, revoked=True)
+        else:
+            self._end_all(now, [claim], "revoked")
+        return claim.to_lock()
+
+    def give_back(self, now: float, wanted: Claim) -> None:
+        """Leave nothing of a block that has ended, or of a call that won't return its lock. Safe to repeat."""
+        if wanted.arrival and (wait := self._queue.by_arrival.get(wanted.arrival)):
+            self._dequeue(now, wait, None)
+        claim = self._table.by_token.get(wanted.token)
+        if claim is None or wanted.given_back or claim.owner != wanted.owner:
+            return
+        if claim.pinned:
+            self.state.unpin(claim, False)
+        elif claim.receivers > 1:  # its key gave it to another call too
+            wanted.given_back = True
+            self.state.share(claim, claim.receivers - 1)
+        else:
+            self._released += 1
+            self.state.end(now, claim, "released")
+
+    def _repeat(self, wanted: Claim) -> Lock | Refusal:
+        """Give a request the live lock whose key it repeats."""
+        assert wanted.key is not None
+        keyed = in_token_order(self.state.by_key[wanted.owner, wanted.key].values())
+        for claim in keyed:
+            if {*claim.paths} == {*wanted.paths} and {*claim.reads} == {*wanted.reads}:
+                self.state.share(claim, claim.receivers + 1)
+                wanted.token = claim.token
+                return claim.to_lock()
+        held = listing(keyed[0].paths + keyed[0].reads)
+        return BadArgument(f"key {excerpt(wanted.key)} already names a lock on {held}. Use a new key.")
+
+    def _limit_passed_by(self, wanted: Claim) -> LimitExceeded | None:
+        for limit, held in (
+            ("held_paths", self.state.held_paths),
+            ("held_paths_per_agent", self.state.paths_by_agent.get(wanted.agent, 0)),
+        ):
+            if held + wanted.size > _or_infinity(most := getattr(self._limits, limit)):
+                return LimitExceeded(limit, most)
+        return None
+
+    def _end_all(self, now: float, claims: Sequence[Claim], kind: str) -> Locks:
+        for claim in claims:
+            self._ended[kind] += 1
+            self.state.end(now, claim, kind)
+        return tuple(map(Claim.to_lock, claims))
+
+    def _deny(self, now: float, wanted: Claim) -> Denied:
+        self._denied += 1
+        return self._explain(now, wanted)
+
+    def _explain(self, now: float, wanted: Claim) -> Denied:
+        ahead = self._queue.ahead(wanted, wanted.arrival or math.inf) if self._queue.by_arrival else ()
+        return denial.deny(self._table, wanted, now, ahead)
+
+    # Leases
+
+    def renew(self, now: float, owner: Owner, token: int, ttl: float | None) -> Lock | Refusal:
+        if self.state.is_closed(owner):
+            return _disconnected(owner)
+        if (claim := self.state.live_lock(token)) is None:
+            return LockLost(token)
+        if claim.owner != owner:
+            return _not_owner(claim)
+        if claim.scoped and ttl not in (None, math.inf):
+            return BadArgument("ttl can't be given to a hold, which ends with its block. Use acquire instead.")
+        return self._update(now, [_renewed(claim, ttl, now)])[0]
+
+    def renew_all(self, now: float, owner: Owner, ttl: float | None) -> Locks | Refusal:
+        if self.state.is_closed(owner):
+            return _disconnected(owner)
+        return self._update(now, [_renewed(claim, ttl, now) for claim in _unscoped(self._table.owned_by(owner))])
+
+    def expire(self, now: float) -> Locks:
+        return self._end_all(now, self.state.due(now), "expired")
+
+    def _update(self, now: float, successors: Sequence[Claim]) -> Locks:
+        locks = tuple(map(Claim.to_lock, successors))
+        old = self._table.by_token
+        if changed := [new for new, lock in zip(successors, locks, strict=True) if lock != old[lock.token].to_lock()]:
+            self.state.update(now, changed)
+        return locks
+
+    # The write gate
+
+    def conflicts(self, now: float, wanted: Claim) -> tuple[Conflict, ...]:
+        return tuple(denial.conflicts(self._table, wanted, now))
+
+    def authorize(self, now: float, wanted: Claim, token: int | None, allow_unlocked: bool) -> Refusal | None:
+        """If `wanted` is a pin, it is also put in place."""
+        owner = wanted.owner
+        if type(owner) is not str and owner not in self.state.connections:
+            return _disconnected(owner)
+        uncovered = self._table.uncovered(owner, wanted.paths, token)
+        # Under its owner's write lock, a path has no rivals and passes every waiter.
+        if (uncovered or wanted.reads) and (self._table.first_rival(wanted) or self._queue.is_anyone_ahead(wanted)):
+            return LockConflict(self._deny(now, wanted))
+        if token is not None:
+            named = self.state.live_lock(token)
+            if uncovered or named is None or named.owner != owner:
+                return NotLocked(wanted.agent, uncovered, token)
+        elif uncovered and not allow_unlocked:
+            return NotLocked(wanted.agent, uncovered)
+        if wanted.pinned and (wanted.paths or wanted.reads):
+            self.state.pin(now, wanted)
+        return None
+
+    # Connections and sweeps
+
+    def connect(self, now: float, agent: str) -> ConnectionOwner:
+        return self.state.connect(agent)
+
+    def close_connection(self, now: float, owner: ConnectionOwner, grace: float) -> Locks:
+        self._cut_off(now, [owner])
+        claims = _unscoped(self._table.owned_by(owner))
+        if not grace:
+            return self._end_all(now, claims, "swept")
+        self._update(now, [replace(claim, expires_at=now + grace) for claim in claims if now + grace < claim.deadline])
+        return ()
+
+    def drop_connection(self, now: float, owner: ConnectionOwner) -> None:
+        """Its handle is gone without `close`. Its locks stay as they are."""
+        if self.state.connections.get(owner) is False:
+            self.state.drop(owner)
+
+    def release_agent(self, now: float, agent: str) -> Locks:
+        self._cut_off(now, [agent, *self.state.connections_of(agent)])
+        return self._end_all(now, _unscoped(self._table.owned_by(*self._table.owners_of(agent))), "swept")
+
+    def adopt(self, now: float, adopter: ConnectionOwner, tokens: list[int] | None) -> Locks | Refusal:
+        if self.state.is_closed(adopter):
+            return _disconnected(adopter)
+        if tokens is None:
+            claims = self._table.owned_by(*filter(self.state.is_closed, self._table.owners_of(adopter[0])))
+        else:
+            claims = [claim for claim in map(self.state.live_lock, tokens) if claim is not None]
+        for claim in claims:
+            if claim.agent != adopter[0]:
+                return _not_owner(claim)
+        moving = self._table.adoptable(claims, adopter)
+        return self._update(now, [_renewed(replace(claim, owner=adopter), None, now) for claim in moving])
+
+    def _cut_off(self, now: float, owners: list[Owner]) -> None:
+        for wait in self._queue.owned_by(*owners):
+            self.disconnect(now, wait)
+        for owner in owners:
+            if not isinstance(owner, str) and owner in self.state.connections:
+                self.state.close(owner)
+
+    # Waiting
+
+    def enqueue(self, now: float, wanted: Claim) -> Refusal | None:
+        """Queue a request that has just been denied."""
+        most = self._limits.waiters
+        if most is not None and len(self._queue.by_arrival) >= most:
+            return LimitExceeded("waiters", most)
+        self.state.enqueue(now, wanted)
+        return None
+
+    def next_in_line(self) -> Wait | None:
+        """The oldest wait that can be answered now. The caller has it handed over, or disconnected."""
+        scheduler = self.state.scheduler
+        while (wait := scheduler.next_ready()) is not None:
+            if (wait.owner, wait.claim.key) in self.state.by_key or not scheduler.park(wait):
+                return wait
+        return None
+
+    def hand_over(self, now: float, wait: Wait) -> None:
+        wanted = wait.claim
+        if (wait.owner, wanted.key) in self.state.by_key:
+            self._dequeue(now, wait, self._repeat(wanted))
+        elif self.state.held_paths > self._surely_within_limits and (exceeded := self._limit_passed_by(wanted)):
+            self._dequeue(now, wait, exceeded)
+        else:
+            self._granted += 1
+            self._dequeue(now, wait, self.state.grant(now, wanted))
+
+    def time_out(self, now: float, wanted: Claim) -> LockTimeout:
+        """End a request that is queued, or that has just been denied and had no time to wait."""
+        self._timeouts += 1
+        error = LockTimeout(self._explain(now, wanted))
+        if wanted.arrival:
+            self._dequeue(now, self._queue.by_arrival[wanted.arrival], error)
+        return error
+
+    def disconnect(self, now: float, wait: Wait) -> None:
+        self._dequeue(now, wait, _disconnected(wait.owner))
+
+    def break_deadlocks(self, now: float, real_time: float) -> bool:
+        """Returns whether it broke any. It has to be called after each change, and again by `detector.search_at`."""
+        cycles = self.detector.deadlocks(real_time)
+        for victim, *others in cycles:
+            if victim.arrival not in self._queue.by_arrival:
+                continue
+            if self._table.first_rival(victim.claim) is None:
+                self.state.scheduler.let_through(victim)
+                continue
+            agents = tuple({wait.owner: wait.claim.agent for wait in (victim, *others)}.values())
+            self._deadlocks += 1
+            self._dequeue(now, victim, Deadlock(self._explain(now, victim.claim), agents))
+        return bool(cycles)
+
+    def _dequeue(self, now: float, wait: Wait, outcome: Lock | Refusal | None) -> None:
+        if now > wait.since:
+            self._wait_seconds += now - wait.since
+        self.state.dequeue(wait, outcome)
+
+    # Looking
+
+    def snapshot(self, now: float, style_name: str, path: str | None = None, agent: str | None = None) -> Snapshot:
+        claims: Iterable[Claim] = self._table.by_token.values()
+        waits: Iterable[Wait] = self._queue.by_arrival.values()
+        if path is not None:
+            claims = (claim for claim in self._table.overlapping(path) if agent in (None, claim.agent))
+            waits = (wait for wait in self._queue.overlapping(path) if agent in (None, wait.claim.agent))
+        elif agent is not None:
+            claims = self._table.owned_by(*self._table.owners_of(agent))
+            waits = self._queue.owned_by(agent, *self.state.connections_of(agent))
+        ordered = in_token_order(claims)
+        return Snapshot(
+            VERSION,
+            now,
+            self.state.seq,
+            style_name,
+            locks=tuple(claim.to_lock() for claim in ordered if not claim.pinned),
+            pins=tuple(claim.to_lock() for claim in ordered if claim.pinned),
+            waiters=tuple(denial.as_waiter(self._table, wait.claim, wait.since) for wait in waits),
+        )
+
+    def stats(self, now: float) -> Stats:
+        return Stats(
+            locks=self.state.lock_count,
+            waiters=len(self._queue.by_arrival),
+            granted=self._granted,
+            denied=self._denied,
+            released=self._released + self._ended["released"],
+            expired=self._ended["expired"],
+            swept=self._ended["swept"],
+            revoked=self._ended["revoked"],
+            timeouts=self._timeouts,
+            deadlocks=self._deadlocks,
+            wait_seconds=self._wait_seconds,
+        )
+
+    # When something has gone wrong, and the end
+
+    def undo(self, position: int, error: Refusal) -> None:
+        """Take back the grant or update at this position in the state's changes, which couldn't be stored."""
+        self._granted -= isinstance(self.state.changes[position], Granted)
+        self.state.undo(position, error)
+
+    def repair(self, now: float) -> None:
+        """Finish a call that was cut short."""
+        self.state.repair()
+        for wait in list(self._queue.by_arrival.values()):
+            if granted := self._table.by_token.get(wait.claim.token):
+                self._dequeue(now, wait, granted.to_lock())
+
+    def fail_waits(self, now: float) -> None:
+        for wait in list(self._queue.by_arrival.values()):
+            self._dequeue(now, wait, GuardClosed())
+
+
+def _renewed(claim: Claim, ttl: float | None, now: float) -> Claim:
+    """The claim with a lease that starts now: of its own ttl for `None`, and none for infinity."""
+    if ttl is None:
+        ttl = claim.ttl
+    if ttl is None or ttl == math.inf:
+        return replace(claim, ttl=None, expires_at=None)
+    return replace(claim, ttl=ttl, expires_at=now + ttl)
+
+
+def _unscoped(claims: Iterable[Claim]) -> list[Claim]:
+    return [claim for claim in claims if not claim.scoped]
+
+
+def _or_infinity(limit: int | None) -> float:
+    return math.inf if limit is None else limit
+
+
+def _disconnected(owner: Owner) -> Disconnected:
+    return Disconnected(*split_owner(owner))
+
+
+def _not_owner(claim: Claim) -> NotOwner:
+    return NotOwner(claim.token, *split_owner(claim.owner))

@@ -1,0 +1,151 @@
+"""The conflict rule for callers who hold their own table: `LockTable` and `LockRegistry`."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from .._values import arguments
+from .._values.arguments import Reads, Seconds
+from .._values.structs import Conflict, Denied, Lock
+from .._values.styles import DEFAULT_STYLE, PathArgument, PathStyle
+from . import denial
+from .claim import Claim, owner_of
+from .table import ClaimTable
+
+
+class LockTable:
+    """An indexed set of locks. It doesn't judge conflicts, and it isn't thread-safe."""
+
+    def __init__(self, locks: Iterable[Lock] = (), *, style: PathStyle = DEFAULT_STYLE) -> None:
+        self._style = arguments.style(style)
+        self._claims = ClaimTable()
+        for lock in locks:
+            self.add(lock)
+
+    def add(self, lock: Lock) -> None:
+        """Add a lock whose token is new and whose paths are canonical."""
+        arguments.check_lock(lock, self._style)
+        if lock.token in self._claims.by_token:
+            raise ValueError(f"lock has the token {lock.token}, which is already in the table.")
+        self._claims.add(Claim.from_lock(lock))
+
+    def remove(self, token: int) -> Lock | None:
+        """Take a lock out and return it, or `None` if it isn't there."""
+        claim = self._claims.by_token.get(arguments.token(token, "token"))
+        if claim is None:
+            return None
+        self._claims.remove(claim)
+        return claim.to_lock()
+
+    def get(self, token: int) -> Lock | None:
+        claim = self._claims.by_token.get(arguments.token(token, "token"))
+        return None if claim is None else claim.to_lock()
+
+    def copy(self) -> "LockTable":
+        twin = LockTable(style=self._style)
+        twin._claims = ClaimTable(self._claims.by_token.values())
+        return twin
+
+    __copy__ = copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The locks and not their index, whose shape may change between releases.
+        return {**vars(self), "_claims": list(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _claims=ClaimTable(map(Claim.from_lock, state["_claims"])))
+
+    def __len__(self) -> int:
+        return len(self._claims.by_token)
+
+    def __iter__(self) -> Iterator[Lock]:
+        """The locks there are now, in the order added. The table may be changed meanwhile."""
+        return map(Claim.to_lock, list(self._claims.by_token.values()))
+
+    def __repr__(self) -> str:
+        return f"<LockTable of {len(self):,} in {self._style!r}>"
+
+
+class LockRegistry:
+    """Decides over a table that the caller holds. It has no state and changes nothing.
+
+    `table` is a `LockTable`, or any iterable of locks in the default style. Locks that have ended by `now`
+    don't count.
+    """
+
+    __slots__ = ()
+
+    @staticmethod
+    def conflicts(
+        table: Iterable[Lock],
+        agent: str,
+        *paths: PathArgument,
+        read: Reads = (),
+        connection: int | None = None,
+        now: float | None = None,
+        limit: int | None = None,
+    ) -> tuple[Conflict, ...]:
+        """What stands in the way of this request: all of it, or the first `limit`."""
+        claims, wanted, now = _question(table, agent, paths, read, connection, now)
+        most = None if limit is None else arguments.integer(limit, "limit", 0)
+        return tuple(islice(denial.conflicts(claims, wanted, now), most))
+
+    @staticmethod
+    def decide(
+        table: Iterable[Lock],
+        agent: str,
+        *paths: PathArgument,
+        token: int,
+        read: Reads = (),
+        connection: int | None = None,
+        now: float | None = None,
+        ttl: Seconds | None = None,
+        note: str = "",
+    ) -> Lock | Denied:
+        """The lock that the caller should now add to its table, or why not."""
+        claims, wanted, now = _question(table, agent, paths, read, connection, now)
+        token = arguments.bare_token(token, "token")
+        wanted.note = arguments.note(note)
+        if not (wanted.paths or wanted.reads):
+            raise arguments.no_paths()
+        if ttl is not None:
+            wanted.ttl = arguments.lease(ttl)
+            if now is None:
+                raise ValueError("ttl needs now, the time at which the lease starts.")
+        denied = denial.deny(claims, wanted, now)
+        if denied.conflicts:
+            return denied
+        wanted.token, wanted.acquired_at = token, now or 0.0
+        wanted.expires_at = None if wanted.ttl is None else wanted.acquired_at + wanted.ttl
+        return wanted.to_lock()
+
+    @staticmethod
+    def uncovered(
+        table: Iterable[Lock],
+        agent: str,
+        *paths: PathArgument,
+        connection: int | None = None,
+        now: float | None = None,
+    ) -> tuple[str, ...]:
+        """Those of `paths` that don't lie at or under a write lock of this owner."""
+        claims, wanted, now = _question(table, agent, paths, (), connection, now)
+        return claims.uncovered(wanted.owner, wanted.paths, now=now)
+
+
+def _question(
+    table: Iterable[Lock],
+    agent: str,
+    paths: tuple[PathArgument, ...],
+    read: Reads,
+    connection: int | None,
+    now: float | None,
+) -> tuple[ClaimTable, Claim, float | None]:
+    if not isinstance(table, Iterable):
+        raise arguments.wrong_type("table", "a LockTable or an iterable of locks", table)
+    if not isinstance(table, LockTable):
+        table = LockTable(table)
+    if connection is not None:
+        connection = arguments.integer(connection, "connection")
+    owner = owner_of(arguments.name(agent, "agent"), connection)
+    wanted = Claim(owner, *arguments.places(table._style, paths, read))
+    return table._claims, wanted, None if now is None else arguments.instant(now, "now")

@@ -1,0 +1,352 @@
+"""All that a guard knows: its locks, pins, waits, connections and counters. It records decisions, and makes none."""
+
+import math
+import sys
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+from sortedcontainers import SortedList
+
+from .._values.errors import WriteGuardError
+from .._values.structs import Lock
+from .changes import (
+    Change,
+    Closed,
+    Connected,
+    Dequeued,
+    Dropped,
+    Ended,
+    Granted,
+    Pinned,
+    Queued,
+    Shared,
+    Unpinned,
+    Updated,
+)
+from .claim import Claim, ConnectionOwner, Owner
+from .memory import discard, is_oversized
+from .queue import Wait, WaitQueue
+from .scheduler import Scheduler
+from .table import ClaimTable
+
+
+class LockState:
+    """There is one method for each kind of change, and `apply` calls the same ones for a replica.
+
+    Python can raise KeyboardInterrupt at any call. So each method logs its change and alters the truth in a few
+    statements with no call among them, and then updates the indexes, which `repair` can make again.
+    """
+
+    def __init__(self, locks: Iterable[Lock] = (), next_token: int = 1, *, counts_agents: bool = False) -> None:
+        self.table = ClaimTable(map(Claim.from_lock, locks))
+        self.queue = WaitQueue(self.table)
+        self.connections: dict[Owner, bool] = {}  # the open ones, and whether each has been dropped
+        self.next_token = next_token
+        self.last_arrival = 0
+        self.seq = 0
+        # The changes that the caller hasn't taken yet. Unless it is recording, only those that a waiter must hear of.
+        self.changes: list[Change] = []
+        self.is_recording = False
+        self.scheduler = Scheduler(self.table, self.queue)
+        self._counts_agents = counts_agents
+        self.held_paths = self._peak = 0
+        self._index_connections()
+        self._index_locks()
+
+    @property
+    def lock_count(self) -> int:
+        return len(self.table.by_token) - self._pin_count
+
+    def live_lock(self, token: int) -> Claim | None:
+        claim = self.table.by_token.get(token)
+        return None if claim is None or claim.pinned else claim
+
+    def due(self, now: float) -> list[Claim]:
+        """The locks whose leases have ended, earliest first."""
+        return [self.table.by_token[token] for _, token in self._leases.irange(maximum=(now, sys.maxsize))]
+
+    def connections_of(self, agent: str) -> list[ConnectionOwner]:
+        return list(self._connections_by_agent.get(agent, ()))
+
+    def is_closed(self, owner: Owner) -> bool:
+        """A plain name never is."""
+        return type(owner) is not str and owner not in self.connections
+
+    # The changes. `grant` and `end` are the hot path, so they skip each call that has nothing to do.
+
+    def grant(self, now: float, claim: Claim) -> Lock:
+        token = claim.token = self.next_token
+        self.next_token = token + 1
+        claim.acquired_at = now
+        if claim.ttl is not None:
+            claim.expires_at = now + claim.ttl
+        if self.is_recording:
+            self.changes += (Granted(self.seq + 1, claim.to_lock()),)
+        self.table.by_token[token] = claim
+        self.seq += 1
+
+        self.table.index(claim)
+        self.held_paths += len(claim.paths) + len(claim.reads)
+        if self.held_paths > self._peak:
+            self._note_peak()
+        if claim.ttl or claim.key or self._counts_agents:
+            self._index_lock(claim)
+        if self.queue.by_arrival:
+            self.scheduler.lock_came(claim)
+        return claim.to_lock()
+
+    def end(self, now: float, claim: Claim, kind: str) -> None:
+        if self.is_recording:
+            self.changes += (Ended(self.seq + 1, now, kind, claim.to_lock()),)
+        del self.table.by_token[claim.token]
+        self.seq += 1
+        if kind == "revoked":
+            claim.revoked = True
+
+        self.table.unindex(claim)
+        self.held_paths -= len(claim.paths) + len(claim.reads)
+        if claim.expires_at is not None or claim.key or self._counts_agents:
+            self._unindex_lock(claim)
+        if self.queue.by_arrival:
+            self.scheduler.lock_left(claim)
+        if self._dropped_count:
+            self._forget_if_idle(claim.owner)
+        if self.held_paths < self._shrink_below:
+            self.table.reindex()
+            self._index_locks()
+
+    def update(self, now: float, successors: Sequence[Claim]) -> None:
+        """All at once: if only some of the locks changed owner, two owners could be left on one place."""
+        by_token = {claim.token: claim for claim in successors}
+        replaced = [self.table.by_token[token] for token in by_token]
+        seq = self.seq + len(replaced)
+        if self.is_recording:
+            locks, before = (tuple(map(Claim.to_lock, claims)) for claims in (successors, replaced))
+            self.changes += (Updated(seq, now, locks, before),)
+        self.table.by_token |= by_token
+        self.seq = seq
+
+        for old, new in zip(replaced, successors, strict=True):
+            self._unindex_lock(old)
+            self._index_lock(new)
+            self.table.unindex(old)
+            self.table.index(new)
+            if new.owner != old.owner:
+                self.scheduler.lock_left(old)
+                self.scheduler.lock_came(new)
+                self._forget_if_idle(old.owner)
+
+    def share(self, claim: Claim, receivers: int) -> None:
+        if self.is_recording:
+            self.changes += (Shared(claim.token, receivers),)
+        claim.receivers = receivers
+
+    def pin(self, now: float, claim: Claim) -> None:
+        token = claim.token = self.next_token
+        self.next_token = token + 1
+        claim.acquired_at = now
+        if self.is_recording:
+            self.changes += (Pinned(claim.to_lock()),)
+        self.table.by_token[token] = claim
+
+        self.table.index(claim)
+        self._pin_count += 1
+        if self.queue.by_arrival:
+            self.scheduler.lock_came(claim)
+
+    def unpin(self, claim: Claim, revoked: bool) -> None:
+        if self.is_recording:
+            self.changes += (Unpinned(claim.token, revoked),)
+        del self.table.by_token[claim.token]
+        claim.revoked = revoked
+
+        self.table.unindex(claim)
+        self._pin_count -= 1
+        if self.queue.by_arrival:
+            self.scheduler.lock_left(claim)
+        if self._dropped_count:
+            self._forget_if_idle(claim.owner)
+
+    def enqueue(self, now: float, claim: Claim) -> None:
+        self.last_arrival += 1
+        wait = Wait(claim, self.last_arrival, now)
+        if self.is_recording:
+            self.changes += (Queued(wait.arrival, now, claim.to_lock()),)
+        self.queue.by_arrival[wait.arrival] = wait
+
+        self.queue.index(wait)
+        self.scheduler.wait_came(wait)
+
+    def dequeue(self, wait: Wait, outcome: Lock | WriteGuardError | None) -> None:
+        token = outcome.token if isinstance(outcome, Lock) else 0
+        self.changes += (Dequeued(wait.arrival, outcome),)
+        del self.queue.by_arrival[wait.arrival]
+        wait.claim.arrival, wait.claim.token = 0, token
+
+        self.queue.unindex(wait)
+        self.scheduler.wait_left(wait)
+
+    def connect(self, agent: str) -> ConnectionOwner:
+        owner = agent, self.next_token
+        self.next_token += 1
+        if self.is_recording:
+            self.changes += (Connected(owner),)
+        self.connections[owner] = False
+
+        self._connections_by_agent.setdefault(agent, {})[owner] = None
+        return owner
+
+    def drop(self, owner: ConnectionOwner) -> None:
+        if self.is_recording:
+            self.changes += (Dropped(owner),)
+        self.connections[owner] = True
+
+        self._dropped_count += 1
+        self._forget_if_idle(owner)
+
+    def close(self, owner: ConnectionOwner) -> None:
+        if self.is_recording:
+            self.changes += (Closed(owner),)
+        was_dropped = self.connections[owner]
+        del self.connections[owner]
+
+        self._unindex_connection(owner, was_dropped)
+
+    def apply(self, change: Change) -> None:
+        """Make a change that was decided on a state equal to this one."""
+        claims = self.table.by_token
+        match change:
+            case Granted(_, lock):
+                self.next_token = lock.token
+                self.grant(lock.acquired_at, Claim.from_lock(lock))
+            case Updated(_, at, locks):
+                self.update(at, self._successors(locks))
+            case Ended(_, at, kind, lock):
+                self.end(at, claims[lock.token], kind)
+            case Shared(token, receivers):
+                self.share(claims[token], receivers)
+            case Pinned(pin):
+                self.next_token = pin.token
+                self.pin(pin.acquired_at, replace(Claim.from_lock(pin), pinned=True))
+            case Unpinned(token, revoked):
+                self.unpin(claims[token], revoked)
+            case Queued(arrival, since, request):
+                self.last_arrival = arrival - 1
+                self.enqueue(since, Claim.from_lock(request))
+            case Dequeued(arrival, outcome):
+                self.dequeue(self.queue.by_arrival[arrival], outcome)
+            case Connected(owner):
+                self.next_token = owner[1]
+                self.connect(owner[0])
+            case Dropped(owner):
+                self.drop(owner)
+            case Closed(owner):
+                self.close(owner)
+
+    def _successors(self, locks: Iterable[Lock]) -> list[Claim]:
+        return [replace(Claim.from_lock(lock), receivers=self.table.by_token[lock.token].receivers) for lock in locks]
+
+    # When something has gone wrong
+
+    def undo(self, position: int, error: WriteGuardError) -> None:
+        """Take back the grant or update at this position in `changes`. A wait that it served gets `error`."""
+        change, *rest = self.changes[position:]
+        rest = [replace(later, outcome=error) for later in rest if isinstance(later, Dequeued)]
+        if isinstance(change, Granted):
+            claims, restored, seq = [self.table.by_token[change.lock.token]], {}, self.seq - 1
+            self.changes[position:] = rest
+            del self.table.by_token[change.lock.token]
+        else:
+            assert isinstance(change, Updated)
+            restored = {claim.token: claim for claim in self._successors(change.before)}
+            claims, seq = [self.table.by_token[token] for token in restored], self.seq - len(restored)
+            self.changes[position:] = rest
+            self.table.by_token |= restored
+        self.seq = seq
+
+        for claim in claims:
+            self.table.unindex(claim)
+            self._unindex_lock(claim)
+            self.held_paths -= claim.size
+            self.scheduler.lock_left(claim)
+        for claim in restored.values():
+            self.table.index(claim)
+            self._index_lock(claim)
+            self.held_paths += claim.size
+            self.scheduler.lock_came(claim)
+
+    def repair(self) -> None:
+        """Make the indexes again, after a change was cut short."""
+        self.table.reindex()
+        self.queue.reindex()
+        self.scheduler.reset()
+        self._index_locks()
+        self._index_connections()
+        for owner in list(self.connections):
+            self._forget_if_idle(owner)
+
+    def clear(self) -> None:
+        """Let go of the memory, when the guard is closed."""
+        self.table.by_token, self.connections = {}, {}
+        self.repair()
+
+    # The indexes: locks by deadline, by key and by agent, and connections by agent
+
+    def _index_locks(self) -> None:
+        self._leases: SortedList[tuple[float, int]] = SortedList()  # deadline and token
+        self.next_deadline = math.inf
+        self.by_key: dict[tuple[Owner, str], dict[int, Claim]] = {}  # adoption can bring in a second
+        self.paths_by_agent: dict[str, int] = {}
+        locks = [claim for claim in self.table.by_token.values() if not claim.pinned]
+        for claim in locks:
+            self._index_lock(claim)
+        self._pin_count = len(self.table.by_token) - len(locks)
+        self.held_paths = sum(claim.size for claim in locks)
+        self._note_peak()
+
+    def _note_peak(self) -> None:
+        self._peak = self.held_paths
+        # A dict keeps the room of its deleted keys. A rebuild this late adds little to the releases before it.
+        self._shrink_below = (self._peak - 512) // 16
+
+    def _index_lock(self, claim: Claim) -> None:
+        if (deadline := claim.expires_at) is not None:
+            self._leases.add((deadline, claim.token))
+            if deadline < self.next_deadline:
+                self.next_deadline = deadline
+        if claim.key is not None:
+            self.by_key.setdefault((claim.owner, claim.key), {})[claim.token] = claim
+        if self._counts_agents:
+            self.paths_by_agent[claim.agent] = self.paths_by_agent.get(claim.agent, 0) + claim.size
+
+    def _unindex_lock(self, claim: Claim) -> None:
+        if (deadline := claim.expires_at) is not None:
+            self._leases.remove((deadline, claim.token))
+            if deadline == self.next_deadline:
+                self.next_deadline = self._leases[0][0] if self._leases else math.inf
+        if claim.key is not None:
+            del self.by_key[claim.owner, claim.key][claim.token]
+            if not self.by_key[claim.owner, claim.key]:
+                del self.by_key[claim.owner, claim.key]
+        if self._counts_agents and (left := self.paths_by_agent.pop(claim.agent) - claim.size):
+            self.paths_by_agent[claim.agent] = left
+
+    def _index_connections(self) -> None:
+        self._connections_by_agent: dict[str, dict[ConnectionOwner, None]] = {}
+        for owner in self.connections:
+            assert not isinstance(owner, str)
+            self._connections_by_agent.setdefault(owner[0], {})[owner] = None
+        self._dropped_count = sum(self.connections.values())
+
+    def _unindex_connection(self, owner: ConnectionOwner, was_dropped: bool) -> None:
+        self._dropped_count -= was_dropped
+        discard(self._connections_by_agent[owner[0]], owner)
+        if not self._connections_by_agent[owner[0]]:
+            discard(self._connections_by_agent, owner[0])
+        if is_oversized(self.connections):
+            self.connections = dict(self.connections)
+
+    def _forget_if_idle(self, owner: Owner) -> None:
+        if not isinstance(owner, str) and self.connections.get(owner) and owner not in self.table.by_owner:
+            del self.connections[owner]
+            self._unindex_connection(owner, was_dropped=True)

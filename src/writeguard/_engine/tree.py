@@ -1,0 +1,230 @@
+"""An index from paths to the claims on them. It knows about overlap and owners, not about reading or writing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from .._values.paths import ROOTS, covers, overlap
+from .claim import Claim, Owner
+from .memory import LENGTH_MASK, LENGTH_TO_CHECK, discard, shrink
+
+# One path of a claim.
+Entry = tuple[str, Claim]
+
+# `iter` for the oldest entries first, or `reversed` for the newest.
+Order = Callable[[Any], Iterator[Any]]
+
+# A label says whose entries a part of the tree has: one owner's, or several owners'. No agent's name is empty.
+_MIXED = ""
+# Where a child's path is expected, this means the node's own path.
+_HERE = ""
+
+
+class _Node:
+    __slots__ = ("children", "here", "label", "labels", "parent", "path")
+
+    def __init__(self, path: str, parent: "_Node | None") -> None:
+        self.path = path
+        self.parent = parent
+        # By the child's path. An entry with a child's subtree to itself stands in for it, however deep it goes.
+        # A child that is a node is `None` here: with no reference downwards, a dropped tree is freed at once.
+        self.children: dict[str, Entry | None] = {}
+        # The entries on exactly this path, by owner and token.
+        self.here: dict[Owner, dict[int, Entry]] | None = None
+        # The children that have each label, so that a search skips the asker's own without reading them.
+        # Most labels have one child, and then its path stands in for the dict.
+        self.labels: dict[Owner, str | dict[str, None]] = {}
+        self.label: Owner | None = None
+
+    def add_label(self, label: Owner, child: str) -> None:
+        others = self.labels.get(label)
+        if others is None:
+            self.labels[label] = child
+        elif isinstance(others, str):
+            self.labels[label] = {others: None, child: None}
+        else:
+            others[child] = None
+
+    def remove_label(self, label: Owner, child: str) -> None:
+        children = self.labels[label]
+        if isinstance(children, str) or len(children) == 1:
+            discard(self.labels, label)
+        else:
+            discard(children, child)
+
+    def put_here(self, entry: Entry) -> None:
+        claim = entry[1]
+        self.here = self.here or {}
+        if claim.owner not in self.here:
+            self.here[claim.owner] = {}
+            self.add_label(claim.owner, _HERE)
+        self.here[claim.owner][claim.token] = entry
+
+    def take_here(self, claim: Claim) -> None:
+        assert self.here is not None
+        discard(self.here[claim.owner], claim.token)
+        if not self.here[claim.owner]:
+            discard(self.here, claim.owner)
+            self.remove_label(claim.owner, _HERE)
+        self.here = self.here or None
+
+    def entries_here(self, but: Owner | None, order: Order) -> Iterator[Entry]:
+        for owner, entries in order((self.here or {}).items()):
+            if owner != but:
+                yield from order(entries.values())
+
+    def children_of_others(self, but: Owner | None, order: Order) -> Iterator[tuple[str, Entry | None]]:
+        for label, children in order(self.labels.items()):
+            if label != but:
+                for child in (children,) if isinstance(children, str) else order(children):
+                    if child != _HERE:
+                        yield child, self.children[child]
+
+
+# A path, the deepest node at or above it, and that node's child that leads there.
+_Spot = tuple[str, _Node, str]
+
+
+class PathTree:
+    """Nodes are looked up by their whole path and link upwards, so a path is never split into segments.
+
+    `add` and `remove` are on the hot path, so they spell out the commonest case of the node's own methods.
+    """
+
+    def __init__(self) -> None:
+        self.root = _Node("", None)
+        self.root.label = _MIXED  # for good: no search asks, and it spares relabelling
+        self._nodes = dict.fromkeys(("", *ROOTS), self.root)
+        # The last search, good until a node comes or goes. Every grant asks about its path and then adds it.
+        self._last: _Spot = "", self.root, _HERE
+
+    def _locate(self, path: str) -> _Spot:
+        nodes, child, upper = self._nodes, _HERE, path
+        while upper not in nodes:
+            child = upper
+            upper = upper.rpartition("/")[0]
+        spot = self._last = path, nodes[upper], child
+        return spot
+
+    def add(self, path: str, claim: Claim) -> None:
+        _, node, child = self._last if self._last[0] is path else self._locate(path)
+        if child in node.children:
+            _, node, child = self._split(node, child, path)
+        if not child:
+            node.put_here((path, claim))
+        else:
+            node.children[child] = (path, claim)
+            if claim.owner in node.labels:
+                node.add_label(claim.owner, child)
+                return
+            node.labels[claim.owner] = child
+        if node.label is not _MIXED:
+            self._relabel(node)
+
+    def remove(self, path: str, claim: Claim) -> None:
+        _, node, child = self._last if self._last[0] is path else self._locate(path)
+        labels = node.labels
+        if not child:
+            node.take_here(claim)
+        else:
+            children = node.children
+            del children[child]
+            if type(labels[claim.owner]) is str:
+                del labels[claim.owner]
+            else:
+                node.remove_label(claim.owner, child)
+            if len(children) & LENGTH_MASK == LENGTH_TO_CHECK:
+                shrink(children)
+                shrink(labels)
+        if len(labels) < 2 and node.parent is not None:
+            self._relabel(node)
+
+    def overlapping(self, path: str, but: Owner | None = None, order: Order = iter) -> Iterable[Entry]:
+        """The entries beneath, on and above `path`, except those of one owner. Lazy where there may be many."""
+        _, home, child = self._locate(path)
+        found: Iterable[Entry] = ()
+        node: _Node | None = home
+        if not child:
+            found, node = self._entries_from(home, but, order), home.parent
+        elif child in home.children and (lone := home.children[child]):
+            found = (lone,) if lone[1].owner != but and overlap(lone[0], path) else ()
+        while node is not None:
+            if node.here is not None:
+                found = chain(found, node.entries_here(but, order))
+            node = node.parent
+        return found
+
+    def is_covered(self, path: str, owner: Owner, token: int | None = None, now: float | None = None) -> bool:
+        """Whether the owner has a claim on `path` or above it: the one with `token`, and not ended by `now`."""
+        _, home, child = self._last if self._last[0] is path else self._locate(path)
+        if (lone := home.children.get(child)) and lone[1].owner == owner and covers(lone[0], path):
+            claim = lone[1]
+            if (token is None or token == claim.token) and (now is None or not claim.has_ended(now)):
+                return True
+        node: _Node | None = home
+        while node is not None:
+            if node.here is not None and (entries := node.here.get(owner)):
+                if token is not None:
+                    entries = {token: entries[token]} if token in entries else {}
+                for _, claim in entries.values():
+                    if not claim.has_ended(now):
+                        return True
+            node = node.parent
+        return False
+
+    def _relabel(self, node: _Node) -> None:
+        """Bring the labels up to date from this node upwards, and drop the nodes that are left empty."""
+        while (parent := node.parent) is not None:
+            old = node.label
+            new = node.label = _MIXED if len(node.labels) > 1 else next(iter(node.labels), None)
+            if new == old:
+                return
+            assert old is not None  # only the root is ever empty
+            parent.remove_label(old, node.path)
+            if new is None:
+                discard(parent.children, node.path)
+                del self._nodes[node.path]
+                self._last = "", self.root, _HERE
+            else:
+                parent.add_label(new, node.path)
+            node = parent
+
+    def _split(self, node: _Node, child: str, path: str) -> _Spot:
+        """A lone entry no longer has its subtree to itself. Make nodes down to where it and `path` part."""
+        entry = node.children[child]
+        assert entry is not None
+        held, claim = entry
+        while child in node.children:
+            node.children[child] = None
+            node = self._nodes[child] = _Node(child, node)
+            node.label = claim.owner
+            if towards_held := _child_towards(child, held):
+                node.children[towards_held] = entry
+                node.labels[claim.owner] = towards_held
+            else:
+                node.put_here(entry)
+            child = _child_towards(child, path)
+        self._last = path, node, child
+        return self._last
+
+    def _entries_from(self, top: _Node, but: Owner | None, order: Order) -> Iterator[Entry]:
+        # A stack, since a path may be deep and the caller's own stack nearly full.
+        unvisited: list[Iterator[tuple[str, Entry | None]]] = [iter([(top.path, None)])]
+        while unvisited:
+            for path, lone in unvisited[-1]:
+                if lone is not None:
+                    yield lone
+                else:
+                    node = self._nodes[path]
+                    yield from node.entries_here(but, order)
+                    unvisited.append(node.children_of_others(but, order))
+                    break
+            else:
+                unvisited.pop()
+
+
+def _child_towards(upper: str, path: str) -> str:
+    if len(path) == len(upper):
+        return _HERE
+    end = path.find("/", len(upper) + 1)
+    return path if end < 0 else path[:end]

@@ -1,0 +1,99 @@
+"""The with-blocks: pins and holds. Classes, so that one object serves both `with` and `async with`."""
+
+from collections.abc import Coroutine
+from typing import Any
+
+from .._engine.claim import Claim
+from .._engine.manager import LockManager
+from .._values.errors import LockLost
+from .._values.structs import Lock
+from .caller import caller_name
+from .critical_section import CriticalSection
+from .waiting import Waiting
+
+
+class _Block:
+    """It keeps the owner as it was passed, so that a `Connection` that nothing else refers to isn't dropped."""
+
+    __slots__ = ("_claim", "_manager", "_owner", "_section", "_unused")
+    _section: CriticalSection
+    _manager: LockManager
+    _claim: Claim
+    _unused: list[object]
+
+    def _use(self) -> None:
+        try:
+            self._owner = self._unused.pop()  # atomic, so two threads can't both get in
+        except IndexError:
+            raise RuntimeError("A block can be entered once. Call the guard again for a new one.") from None
+
+    def __exit__(self, error_type: type[BaseException] | None, error: object = None, traceback: object = None) -> None:
+        try:
+            self._section.run(self._manager.give_back, self._claim, if_closed=None)
+        except BaseException:
+            # An interrupt may have come before the release, and no sweep would ever end this claim.
+            self._section.run(self._manager.give_back, self._claim, if_closed=None)
+            raise
+        if self._claim.revoked and error_type is None:
+            raise LockLost(self._claim.token)
+
+
+class Writing(_Block):
+    __slots__ = ("_allow_unlocked", "_token")
+
+    def __init__(
+        self,
+        section: CriticalSection,
+        manager: LockManager,
+        owner: object,
+        pin: Claim,
+        token: int | None,
+        allow_unlocked: bool,
+    ) -> None:
+        self._section = section
+        self._manager = manager
+        self._unused = [owner]
+        self._claim = pin
+        self._token = token
+        self._allow_unlocked = allow_unlocked
+
+    def __enter__(self) -> None:
+        self._use()
+        try:
+            self._section.run(self._manager.authorize, self._claim, self._token, self._allow_unlocked)
+        except BaseException:
+            self._section.run(self._manager.give_back, self._claim, if_closed=None)
+            raise
+
+
+class Hold(_Block):
+    __slots__ = ("_timeout", "_waiting")
+
+    def __init__(self, waiting: Waiting, owner: object, claim: Claim, timeout: float) -> None:
+        self._section = waiting.section
+        self._manager = waiting.manager
+        self._unused = [owner]
+        self._claim = claim
+        self._waiting = waiting
+        self._timeout = timeout
+
+    def __enter__(self) -> Lock:
+        self._use()
+        return self._waiting.acquire(self._claim, self._timeout)
+
+    def __aenter__(self) -> Coroutine[Any, Any, Lock]:
+        self._use()
+        return self._waiting.acquire_async(self._claim, self._timeout)
+
+    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self.__exit__(error_type)
+
+
+class Exclusive(Hold):
+    """A hold for the task or thread that enters it, whichever made it."""
+
+    __slots__ = ()
+
+    def _use(self) -> None:
+        super()._use()
+        self._claim.owner = caller_name()

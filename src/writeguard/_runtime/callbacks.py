@@ -1,0 +1,61 @@
+"""Callers' code that has to run after the mutex is released, in order: callbacks and log handlers."""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+logger = logging.getLogger("writeguard")
+
+_PATIENCE = 0.1  # seconds, after which a caller leaves other threads' callbacks to a helper thread
+
+
+class CallbackQueue:
+    def __init__(self) -> None:
+        self.pending: deque[tuple[int, Callable[[], object]]] = deque()  # each with the thread that caused it
+        self._deliverer: int | None = None  # the one thread that is running them
+        self._election = threading.RLock()
+
+    def log(self, message: str, *args: object) -> None:
+        self.pending.append((threading.get_ident(), partial(logger.error, message, *args)))
+
+    def is_delivering_here(self) -> bool:
+        return self._deliverer == threading.get_ident()
+
+    def deliver(self, as_helper: bool = False) -> None:
+        """Run what is pending, unless another call is at it already; that call will see to these too."""
+        thread = threading.get_ident()
+        while self.pending or as_helper:
+            # Not `if lock.acquire(False): try:`, where a signal could land between the two.
+            elected = False
+            try:
+                with self._election:
+                    if self._deliverer is not None and not (as_helper and self._deliverer == thread):
+                        return
+                    self._deliverer, elected = thread, True
+                tires_at = math.inf if as_helper else time.monotonic() + _PATIENCE
+                while self.pending:
+                    if self.pending[0][0] != thread and time.monotonic() > tires_at:
+                        with self._election:
+                            if (helper := self._start_helper()) is not None:
+                                self._deliverer, elected = helper, False
+                                return
+                        tires_at = math.inf
+                    self.pending.popleft()[1]()
+            finally:
+                if elected:
+                    self._deliverer = None
+            if not self.pending:
+                return
+
+    def _start_helper(self) -> int | None:
+        """It lasts until nothing is pending. It is no daemon, so every event arrives before the program ends."""
+        helper = threading.Thread(target=self.deliver, args=(True,), name="writeguard callbacks", daemon=False)
+        try:
+            helper.start()
+        except RuntimeError:  # the program is ending already, or can have no more threads
+            return None
+        return helper.ident

@@ -1,0 +1,66 @@
+"""From a call's arguments to private values, before the mutex: all of the caller's code runs here."""
+
+from .._engine.claim import Claim, Owner
+from .._values import arguments
+from .._values.arguments import MAX_NAME, Reads, Seconds
+from .._values.styles import PathArgument, PathStyle
+from .connection import Connection
+from .critical_section import CriticalSection
+
+# The defaults. Python has one of each, and a miss would only take the slower way.
+NO_READS: tuple[str, ...] = ()
+NO_NOTE = ""
+
+
+class ArgumentChecks:
+    def __init__(self, section: CriticalSection, style: PathStyle, default_ttl: float | None) -> None:
+        self._section = section
+        self._style = style
+        self._default_ttl = default_ttl
+
+    def owner(self, owner: object) -> Owner:
+        if type(owner) is str and owner and len(owner) <= MAX_NAME and owner.isascii():
+            return owner
+        if isinstance(owner, Connection):
+            if owner._section is not self._section:
+                raise ValueError("owner is a connection of another guard.")
+            return owner._owner
+        if not isinstance(owner, str):
+            raise arguments.wrong_type("owner", "an agent's name or a Connection", owner)
+        return arguments.name(owner, "owner")
+
+    def question(self, owner: object, paths: tuple[PathArgument, ...], read: Reads) -> Claim:
+        """A claim to ask about, which may have no paths."""
+        if read is NO_READS and len(paths) == 1:
+            return Claim(self.owner(owner), (self._style.normalize(paths[0]),))
+        return Claim(self.owner(owner), *arguments.places(self._style, paths, read))
+
+    def request(
+        self,
+        owner: object,
+        paths: tuple[PathArgument, ...],
+        read: Reads,
+        ttl: Seconds | None,
+        note: str,
+        key: str | None,
+    ) -> Claim:
+        writes: tuple[str, ...]
+        if read is NO_READS and len(paths) == 1:
+            writes, reads = (self._style.normalize(paths[0]),), NO_READS
+        else:
+            writes, reads = arguments.places(self._style, paths, read)
+            if not (writes or reads):
+                raise arguments.no_paths()
+        return Claim(
+            self.owner(owner),
+            writes,
+            reads,
+            note if note is NO_NOTE else arguments.note(note),
+            self._default_ttl if ttl is None else arguments.lease(ttl),
+            None if key is None else arguments.name(key, "key"),
+        )
+
+    def hold(self, owner: object, paths: tuple[PathArgument, ...], read: Reads, note: str) -> Claim:
+        wanted = self.request(owner, paths, read, None, note, None)
+        wanted.ttl, wanted.scoped = None, True
+        return wanted

@@ -1,0 +1,129 @@
+"""Events, from the changes that make them to the subscribers and streams that hear of them."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from functools import partial
+
+from .._engine.changes import Change, Ended, Granted, Updated
+from .._values.structs import Event
+from .callbacks import CallbackQueue, logger
+from .wakers import Waker
+
+
+def events_of(changes: Iterable[Change]) -> Iterator[Event]:
+    for change in changes:
+        if type(change) is Granted:
+            yield Event(change.seq, "granted", change.lock.acquired_at, change.lock)
+        elif type(change) is Ended:
+            yield Event(change.seq, change.kind, change.at, change.lock)
+        elif type(change) is Updated:
+            for seq, lock in enumerate(change.locks, change.seq - len(change.locks) + 1):
+                yield Event(seq, "updated", change.at, lock)
+
+
+def copy_of(event: Event) -> Event:
+    return Event(event.seq, event.kind, event.at, copy(event.lock))
+
+
+class Subscriber:
+    def __init__(self, callback: Callable[[Event], object]) -> None:
+        self.callback = callback
+        self.seq = 0  # the last event that has been queued for it
+        self.ended = False
+
+    def hear(self, event: Event) -> None:
+        try:
+            if not self.ended:
+                self.callback(copy_of(event))
+        except Exception:
+            logger.exception("A subscriber raised on event %d.", event.seq)
+
+
+class StreamBuffer:
+    """The guard's end of a stream. It is filled under the mutex, and its reader empties it without."""
+
+    def __init__(self, size: int, waker: Waker) -> None:
+        self.size = size
+        self.waker = waker
+        self.seq = 0  # the last event that it has had
+        self.batches: deque[list[Event]] = deque()  # one for each call
+        self.asleep = False
+        self.lagged = False
+        self.ended = False
+        self._event_count = self._most_held = 0  # since it was last empty
+
+    def add(self, events: list[Event], held: int) -> None:
+        if not (batch := [event for event in events if event.seq > self.seq]):
+            return
+        if not self.batches:
+            self._event_count = self._most_held = 0
+        self._event_count += len(batch)
+        self._most_held = max(self._most_held, held + len(batch))
+        # `size` counts calls, and one call may change every lock. There is room for that to happen twice.
+        if len(self.batches) >= self.size or self._event_count > 16 * max(self.size, 1024) + 2 * self._most_held:
+            self.lagged = self.ended = True
+            self.batches = deque()
+        else:
+            # No call comes between these two lines, so no interrupt can.
+            self.batches += (batch,)
+            self.seq = batch[-1].seq
+
+    def wake(self) -> None:
+        if self.asleep:
+            self.waker.wake()
+            self.ended = self.ended or self.waker.is_gone()
+            self.asleep = False
+
+
+Listener = Subscriber | StreamBuffer
+
+
+class EventBus:
+    def __init__(self, callbacks: CallbackQueue) -> None:
+        self._callbacks = callbacks
+        self.listeners: list[Listener] = []
+        self._published = 0  # the last event that subscribers' callbacks have been queued for
+
+    def add(self, listener: Listener, seq: int) -> None:
+        listener.seq = seq
+        self.listeners.append(listener)
+
+    def remove(self, listener: Listener) -> None:
+        listener.ended = True
+        if isinstance(listener, StreamBuffer):
+            listener.wake()
+        if listener in self.listeners:
+            self.listeners.remove(listener)
+
+    def publish(self, changes: Iterable[Change], held: int) -> None:
+        """If this is cut short, it can run again without repeating an event."""
+        if not (events := list(events_of(changes))):
+            return
+        subscribers = []
+        for listener in self.listeners[:]:
+            if isinstance(listener, Subscriber):
+                subscribers.append(listener)
+                continue
+            listener.add(events, held)
+            listener.wake()
+            if listener.ended:
+                self.listeners.remove(listener)
+        thread = threading.get_ident()
+        calls = [
+            (thread, partial(subscriber.hear, event))
+            for event in events
+            for subscriber in subscribers
+            if event.seq > subscriber.seq and event.seq > self._published
+        ]
+        # No call comes between these two lines, so no interrupt can.
+        self._callbacks.pending += calls
+        self._published = events[-1].seq
+
+    def close(self) -> None:
+        """The streams end after what they have buffered, and the subscribers still hear what is queued."""
+        for listener in self.listeners[:]:
+            if isinstance(listener, StreamBuffer):
+                self.remove(listener)
+        self.listeners = []

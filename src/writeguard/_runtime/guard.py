@@ -1,0 +1,250 @@
+"""The public front. Each call checks its arguments, then asks the engine while it holds the mutex."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NoReturn, Self
+
+from .._engine.manager import LockManager
+from .._values import arguments
+from .._values.arguments import Reads, Seconds
+from .._values.snapshot import Snapshot
+from .._values.structs import Conflict, Denied, Event, Limits, Lock, Stats
+from .._values.styles import DEFAULT_STYLE, PathArgument, PathStyle
+from .blocks import Exclusive, Hold, Writing
+from .checks import ArgumentChecks
+from .connection import Connection
+from .critical_section import Clock, CriticalSection, first_token
+from .dispatcher import Dispatcher
+from .events import Subscriber
+from .store import Restored, StateSource
+from .stream import EventStream
+from .waiting import Waiting
+
+_DEFAULT_LIMITS = Limits()
+
+
+class WriteGuard:
+    """Decides who may write where in one tree. Any thread and any event loop may call it at once.
+
+    An owner is an agent's plain name or one `Connection` of it. A lock covers its paths and all beneath them.
+    """
+
+    def __init__(
+        self,
+        *,
+        style: PathStyle = DEFAULT_STYLE,
+        default_ttl: Seconds | None = None,
+        deadlock_after: Seconds | None = 1.0,
+        limits: Limits = _DEFAULT_LIMITS,
+        clock: Callable[[], float] | None = None,
+        state: StateSource | None = None,
+    ) -> None:
+        self._style = arguments.style(style)
+        default_ttl = None if default_ttl is None else arguments.lease(default_ttl, "default_ttl")
+        deadlock_after = arguments.patience(deadlock_after, "deadlock_after")
+        limits = arguments.limits(limits)
+        if not isinstance(state, StateSource | None):
+            raise arguments.wrong_type("state", "a writeguard.state.StateFile", state)
+        time = Clock(clock)
+        now = time.read() + time.offset
+        token = first_token(now)
+        restored = Restored(None, (), token) if state is None else state._open(style, now, token)
+
+        self._manager = LockManager(limits, deadlock_after, restored.locks, restored.next_token)
+        self._dispatcher = Dispatcher(self._manager, restored.store)
+        self._section = CriticalSection(self._dispatcher, time)
+        self._checks = ArgumentChecks(self._section, style, default_ttl)
+        self._waiting = Waiting(self._section, self._dispatcher)
+
+    # Taking and ending locks
+
+    def request(
+        self,
+        owner: str | Connection,
+        *paths: PathArgument,
+        read: Reads = (),
+        ttl: Seconds | None = None,
+        note: str = "",
+        key: str | None = None,
+    ) -> Lock | Denied:
+        """Lock all of these paths now, or say why not. Repeating a live lock's `key` returns that lock."""
+        wanted = self._checks.request(owner, paths, read, ttl, note, key)
+        return self._section.run(self._manager.request, wanted)  # type: ignore[return-value]  # it explains
+
+    def release(self, owner: str | Connection, lock: Lock | int) -> bool:
+        """End a lock. False if it has ended already; `NotOwner` if it is another's."""
+        token = lock.token if type(lock) is Lock and type(lock.token) is int else arguments.token(lock)
+        return self._section.run(self._manager.release, self._checks.owner(owner), token, if_closed=False)
+
+    def release_under(self, owner: str | Connection, *paths: PathArgument) -> tuple[Lock, ...]:
+        """End the owner's unscoped locks that lie wholly at or under these paths."""
+        question = self._checks.question(owner, paths, ())
+        return self._section.run(self._manager.release_under, question.owner, question.paths, if_closed=())
+
+    def release_agent(self, agent: str) -> tuple[Lock, ...]:
+        """Sweep an agent: end its unscoped locks, close its connections and fail its waits."""
+        return self._section.run(self._manager.release_agent, arguments.name(agent, "agent"), if_closed=())
+
+    def revoke(self, lock: Lock | int) -> Lock | None:
+        """End anyone's lock, hold or pin. `None` if it has ended already."""
+        return self._section.run(self._manager.revoke, arguments.token(lock), if_closed=None)
+
+    # Leases
+
+    def renew(self, owner: str | Connection, lock: Lock | int, ttl: Seconds | None = None) -> Lock:
+        """Restart a lock's own ttl, or give it a new one. `LockLost` if it has ended."""
+        return self._section.run(
+            self._manager.renew, self._checks.owner(owner), arguments.token(lock), arguments.new_ttl(ttl)
+        )
+
+    def renew_all(self, owner: str | Connection, ttl: Seconds | None = None) -> tuple[Lock, ...]:
+        """The heartbeat: renew and return each of the owner's unscoped locks."""
+        return self._section.run(self._manager.renew_all, self._checks.owner(owner), arguments.new_ttl(ttl))
+
+    def expire(self) -> tuple[Lock, ...]:
+        """End the leases that are due, and return them. Every other call does so too, silently."""
+        return self._section.run(self._manager.expire)
+
+    # The write gate
+
+    def conflicts(self, owner: str | Connection, *paths: PathArgument, read: Reads = ()) -> tuple[Conflict, ...]:
+        """Every lock and pin in the way of such a request. Takes nothing."""
+        return self._section.run(self._manager.conflicts, self._checks.question(owner, paths, read))
+
+    def authorize(
+        self,
+        owner: str | Connection,
+        *paths: PathArgument,
+        read: Reads = (),
+        token: Lock | int | None = None,
+        allow_unlocked: bool = False,
+    ) -> None:
+        """Raise `LockConflict` if anyone is in the way, else `NotLocked` unless the owner's locks cover `paths`.
+
+        With `token`, that very lock has to. The answer holds for this instant; `writing` keeps it true.
+        """
+        self._section.run(
+            self._manager.authorize,
+            self._checks.question(owner, paths, read),
+            None if token is None else arguments.token(token, "token"),
+            allow_unlocked is not False and arguments.flag(allow_unlocked, "allow_unlocked"),
+        )
+
+    def writing(
+        self,
+        owner: str | Connection,
+        *paths: PathArgument,
+        read: Reads = (),
+        token: Lock | int | None = None,
+        allow_unlocked: bool = False,
+    ) -> AbstractContextManager[None, None]:
+        """`authorize`, and keep others off these paths until the block ends, even if the lock ends first."""
+        pin = self._checks.question(owner, paths, read)
+        pin.scoped = pin.pinned = True
+        token = None if token is None else arguments.token(token, "token")
+        allow_unlocked = allow_unlocked is not False and arguments.flag(allow_unlocked, "allow_unlocked")
+        return Writing(self._section, self._manager, owner, pin, token, allow_unlocked)
+
+    # Waiting
+
+    def acquire(
+        self,
+        owner: str | Connection,
+        *paths: PathArgument,
+        read: Reads = (),
+        ttl: Seconds | None = None,
+        note: str = "",
+        key: str | None = None,
+        timeout: Seconds | None = None,
+    ) -> Lock:
+        """`request`, but wait in line. Raises `LockTimeout`, `Deadlock` or `Disconnected` if the wait fails."""
+        wanted = self._checks.request(owner, paths, read, ttl, note, key)
+        return self._waiting.acquire(wanted, arguments.patience(timeout, "timeout"))
+
+    async def acquire_async(
+        self,
+        owner: str | Connection,
+        *paths: PathArgument,
+        read: Reads = (),
+        ttl: Seconds | None = None,
+        note: str = "",
+        key: str | None = None,
+        timeout: Seconds | None = None,
+    ) -> Lock:
+        """`acquire` for asyncio and trio. Cancelling it leaves nothing behind."""
+        wanted = self._checks.request(owner, paths, read, ttl, note, key)
+        return await self._waiting.acquire_async(wanted, arguments.patience(timeout, "timeout"))
+
+    def hold(
+        self,
+        owner: str | Connection,
+        *paths: PathArgument,
+        read: Reads = (),
+        note: str = "",
+        timeout: Seconds | None = None,
+    ) -> Hold:
+        """For `with` or `async with`: wait, yield the lock, release it. No lease, and sweeps pass it by."""
+        wanted = self._checks.hold(owner, paths, read, note)
+        return Hold(self._waiting, owner, wanted, arguments.patience(timeout, "timeout"))
+
+    def exclusive(self, *paths: PathArgument, read: Reads = (), note: str = "", timeout: Seconds | None = None) -> Hold:
+        """`hold`, owned by the current task, or else the current thread: a mutex on a subtree."""
+        wanted = self._checks.hold("whoever enters the block", paths, read, note)
+        return Exclusive(self._waiting, None, wanted, arguments.patience(timeout, "timeout"))
+
+    def connect(self, agent: str, *, grace: Seconds = 0) -> Connection:
+        """A new owner for this agent. Closing it sweeps its locks, at once or after `grace`."""
+        agent, grace = arguments.name(agent, "agent"), arguments.seconds(grace, "grace")
+        return Connection(self._section, self._manager, self._section.run(self._manager.connect, agent), grace)
+
+    # Looking
+
+    def snapshot(self, path: PathArgument | None = None, *, agent: str | None = None) -> Snapshot:
+        """Copies of the locks, pins and waiters: all, or those that overlap `path` and are the agent's."""
+        path = None if path is None else self._style.normalize(path)
+        agent = None if agent is None else arguments.name(agent, "agent")
+        return self._section.run(self._manager.snapshot, self._style._name, path, agent)
+
+    def stats(self) -> Stats:
+        return self._section.run(self._manager.stats)
+
+    def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
+        """Call `callback(event)` for each later change, in order. Returns the function that stops it."""
+        if not callable(callback) or inspect.iscoroutinefunction(callback):
+            raise TypeError("callback must be a plain function. For async code, use events().")
+        subscriber = Subscriber(callback)
+        self._section.run(self._dispatcher.listen, subscriber)
+
+        def unsubscribe() -> None:
+            subscriber.ended = True
+            self._section.run(self._dispatcher.stop_listening, subscriber, if_closed=None)
+
+        return unsubscribe
+
+    def events(self, buffer: int = 1024) -> EventStream:
+        """For `async with`: a `.snapshot`, then each later event. `Lagged` if `buffer` calls behind."""
+        return EventStream(self._section, self._dispatcher, self._style._name, arguments.integer(buffer, "buffer", 1))
+
+    def now(self) -> float:
+        """The guard's clock, in seconds."""
+        return self._section.run(lambda now: now)
+
+    # The guard's own life
+
+    def close(self) -> None:
+        """Fail the waits, end the streams and let go of the state file. Releasing stays harmless."""
+        self._section.run(self._section.close, if_closed=None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce_ex__(self, _: object) -> NoReturn:
+        raise TypeError("A WriteGuard can't be pickled or copied: two would grant the same path. Share it.")
+
+    def __repr__(self) -> str:
+        locks, waiters = self._manager.state.lock_count, len(self._manager.state.queue.by_arrival)
+        return f"<WriteGuard {'closed' if self._section.closed else f'locks={locks} waiters={waiters}'}>"

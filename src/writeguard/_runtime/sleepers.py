@@ -1,0 +1,114 @@
+"""This process's waiting calls: telling each its outcome, and seeing that someone wakes when something is due.
+
+No thread runs in the background, so a waiter has to wake when a lease ends or a deadlock search is due. Any event
+loop may stop, so each loop has its own *timekeeper*, and so have the threads: the newest of its waiters.
+"""
+
+import math
+import time
+from typing import Any, Generic, TypeVar
+
+from .._engine.claim import Claim
+from .._engine.memory import discard, is_oversized
+from .._values.errors import WriteGuardError
+from .._values.structs import Lock
+from .wakers import Alarm, Waker, lease_alarm
+
+W = TypeVar("W", bound=Waker)
+
+
+class Sleeper(Generic[W]):
+    __slots__ = ("claim", "gives_up_at", "outcome", "waker")
+
+    def __init__(self, claim: Claim, waker: W, gives_up_at: float) -> None:
+        self.claim = claim
+        self.waker = waker
+        self.gives_up_at = gives_up_at  # in real time
+        self.outcome: Lock | WriteGuardError | None = None
+
+    def must_sleep(self) -> bool:
+        if self.outcome is None:
+            self.waker.reset()
+        return self.outcome is None  # it may have come just before the reset
+
+    def result(self) -> Lock:
+        if isinstance(self.outcome, WriteGuardError):
+            raise self.outcome
+        assert self.outcome is not None
+        return self.outcome
+
+
+class Sleepers:
+    """`alarms_of` is for a sleeper about to sleep. All the rest need the mutex."""
+
+    def __init__(self) -> None:
+        self._by_arrival: dict[int, Sleeper[Any]] = {}
+        self._by_loop: dict[object, dict[int, Sleeper[Any]]] = {}
+        self._timekeepers: dict[object, Sleeper[Any]] = {}
+        # Every timekeeper will look at the guard by then.
+        self._lease_at = self._search_at = math.inf
+        self._lease_alarms: list[Alarm] = []
+        self._needs_new_alarms = False
+
+    def add(self, sleeper: Sleeper[Any]) -> None:
+        loop, arrival = sleeper.waker.loop, sleeper.claim.arrival
+        self._by_arrival[arrival] = sleeper
+        self._by_loop.setdefault(loop, {})[arrival] = self._timekeepers[loop] = sleeper
+        self._needs_new_alarms = True
+
+    def answer(self, arrival: int, outcome: Lock | WriteGuardError | None) -> None:
+        if (sleeper := self._by_arrival.get(arrival)) is None:
+            return
+        if outcome is not None:
+            sleeper.outcome = outcome
+            sleeper.waker.wake()
+        del self._by_arrival[arrival]
+        loop = sleeper.waker.loop
+        discard(neighbours := self._by_loop[loop], arrival)
+        if not neighbours:
+            del self._by_loop[loop], self._timekeepers[loop]
+        elif self._timekeepers[loop] is sleeper:
+            successor = self._timekeepers[loop] = next(reversed(neighbours.values()))
+            if min(self._lease_at, self._search_at) < math.inf:
+                successor.waker.wake()
+        if is_oversized(self._by_arrival):
+            self._by_arrival = dict(self._by_arrival)
+
+    def is_gone(self, arrival: int) -> bool:
+        sleeper = self._by_arrival.get(arrival)
+        return sleeper is not None and sleeper.waker.is_gone()
+
+    def on_closed_loops(self) -> list[int]:
+        closed = (loop for loop, timekeeper in self._timekeepers.items() if timekeeper.waker.is_gone())
+        return sorted(arrival for loop in closed for arrival in self._by_loop[loop])
+
+    def repair(self) -> None:
+        self._by_loop = {}
+        for arrival, sleeper in self._by_arrival.items():
+            self._by_loop.setdefault(sleeper.waker.loop, {})[arrival] = sleeper
+        self._timekeepers = {sleeper.waker.loop: sleeper for sleeper in self._by_arrival.values()}
+        self._lease_at = self._search_at = math.inf
+
+    # Alarms
+
+    def would_oversleep(self, lease_at: float, search_at: float) -> bool:
+        return lease_at < self._lease_at or search_at < self._search_at
+
+    def note_a_look(self) -> None:
+        """Someone is awake, so it can be given a later alarm. Those who sleep aren't woken for that."""
+        self._needs_new_alarms = True
+
+    def set_alarms(self, now: float, lease_at: float, search_at: float) -> None:
+        must_wake = lease_at < self._lease_at or search_at < self._search_at
+        if must_wake or self._needs_new_alarms:
+            self._lease_alarms = [] if lease_at == math.inf else [lease_alarm(lease_at, now)]
+            self._lease_at, self._search_at, self._needs_new_alarms = lease_at, search_at, False
+        if must_wake:
+            for timekeeper in self._timekeepers.values():
+                timekeeper.waker.wake()
+
+    def alarms_of(self, sleeper: Sleeper[Any]) -> list[Alarm]:
+        alarms, due = [], sleeper.gives_up_at
+        if self._timekeepers.get(sleeper.waker.loop) is sleeper:
+            alarms, due = self._lease_alarms, min(due, self._search_at)
+        return alarms if due == math.inf else [*alarms, Alarm(max(0.0, due - time.monotonic()), due)]

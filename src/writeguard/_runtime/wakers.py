@@ -1,0 +1,196 @@
+"""How a thread or a task sleeps, and how any thread wakes it. This is all that differs between them.
+
+A sleeper calls `reset`, checks whether it still has to wait, and then calls `sleep`. So it can't miss a `wake`.
+"""
+
+import sys
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable
+from contextlib import suppress
+from functools import cache
+from typing import Any, NamedTuple, Protocol
+
+from .caller import current_asyncio_task, current_trio_task
+
+_LONGEST_SLEEP = 86_400.0  # timers overflow long before floats do, and a spare wake-up is harmless
+_TIMER_ROUNDING = 0.002
+
+
+class Alarm(NamedTuple):
+    seconds: float
+    deadline: float  # on whichever clock; it only tells one alarm from another
+
+
+def lease_alarm(deadline: float, now: float) -> Alarm:
+    """For a deadline on the guard's clock. Never so soon that a stopped clock makes the sleeper spin."""
+    return Alarm(max(deadline - now, 0.001), deadline)
+
+
+class Waker(Protocol):
+    loop: Any  # what has to be running for this sleeper to wake
+
+    def reset(self) -> None: ...
+
+    def wake(self) -> None: ...
+
+    def is_gone(self) -> bool:
+        """Whether it can never wake."""
+
+
+class ThreadWaker:
+    __slots__ = ("_lock",)
+    loop: Any = None
+
+    def __init__(self) -> None:
+        # A bare lock: unlike an Event, it has no Python code for an interrupt to leave half done.
+        self._lock = threading.Lock()
+
+    def reset(self) -> None:
+        self._lock.acquire(blocking=False)
+
+    def sleep(self, alarms: list[Alarm]) -> None:
+        self._lock.acquire(timeout=min(min(alarms).seconds, _LONGEST_SLEEP) if alarms else _LONGEST_SLEEP)
+
+    def wake(self) -> None:
+        if self._lock.locked():
+            self._lock.release()
+
+    def is_gone(self) -> bool:
+        return False
+
+
+class TaskWaker(ABC):
+    """On the task's own loop, `wake` resumes it directly, which saves a turn of the loop and a write to its socket.
+
+    That is done only from another task. From a signal handler, the loop itself may be asleep.
+    """
+
+    __slots__ = ("_jumped", "loop")
+
+    def __init__(self, loop: Any) -> None:
+        self.loop = loop
+        self._jumped: tuple[float, ...] = ()  # the deadlines that the loop's clock has reached too early
+
+    def sleep(self, alarms: list[Alarm]) -> Awaitable[None]:
+        return self._sleep_with(alarms) if alarms else self._wait()
+
+    async def _sleep_with(self, alarms: list[Alarm]) -> None:
+        """A test's loop may jump its clock. If a deadline is still ahead after that, a thread times it instead."""
+        real_timer = None
+        try:
+            if jumped := [alarm for alarm in alarms if alarm.deadline in self._jumped]:
+                real_timer = threading.Timer(min(min(jumped).seconds, _LONGEST_SLEEP), self.wake)
+                real_timer.daemon = True
+                real_timer.start()
+            self._jumped = tuple(alarm.deadline for alarm in jumped)
+            if not (others := [alarm for alarm in alarms if alarm not in jumped]):
+                return await self._wait()
+            alarm, started = min(others), time.monotonic()
+            timed_out = await self._wait_at_most(seconds := min(alarm.seconds, _LONGEST_SLEEP))
+            if timed_out and seconds == alarm.seconds and time.monotonic() - started < seconds / 2 - _TIMER_ROUNDING:
+                self._jumped += (alarm.deadline,)
+        finally:
+            if real_timer is not None:
+                real_timer.cancel()
+
+    @abstractmethod
+    def reset(self) -> None: ...
+
+    @abstractmethod
+    def wake(self) -> None: ...
+
+    @abstractmethod
+    def is_gone(self) -> bool: ...
+
+    @abstractmethod
+    def _wait(self) -> Awaitable[None]: ...
+
+    @abstractmethod
+    async def _wait_at_most(self, seconds: float) -> bool:
+        """Whether the time ran out."""
+
+
+class _AsyncioWaker(TaskWaker):
+    __slots__ = ("_future",)
+
+    def __init__(self, loop: Any) -> None:
+        super().__init__(loop)
+        self._future: Any = None
+
+    def reset(self) -> None:
+        self._future = self.loop.create_future()
+
+    def wake(self) -> None:
+        if (task := current_asyncio_task()) is not None and task.get_loop() is self.loop:
+            self._resume()
+            return
+        try:
+            self.loop.call_soon_threadsafe(self._resume)
+        except RuntimeError:
+            if not self.is_gone():
+                raise
+
+    def is_gone(self) -> bool:
+        return bool(self.loop.is_closed())
+
+    def _wait(self) -> Any:
+        return self._future
+
+    async def _wait_at_most(self, seconds: float) -> bool:
+        # A cancel scope would raise when the collector closes a task that a closed loop left behind.
+        timer = self.loop.call_later(seconds, self._resume, True)
+        try:
+            return bool(await self._future)
+        finally:
+            timer.cancel()
+
+    def _resume(self, timed_out: bool = False) -> None:
+        if self._future is not None and not self._future.done():
+            self._future.set_result(timed_out)
+
+
+class _TrioWaker(TaskWaker):
+    __slots__ = ("_event", "_trio")
+
+    def __init__(self) -> None:
+        self._trio = sys.modules["trio"]
+        super().__init__(self._trio.lowlevel.current_trio_token())
+        self.reset()
+
+    def reset(self) -> None:
+        self._event = self._trio.Event()
+
+    def wake(self) -> None:
+        if current_trio_task() is not None and self._trio.lowlevel.current_trio_token() is self.loop:
+            self._event.set()
+            return
+        with suppress(self._trio.RunFinishedError):
+            self.loop.run_sync_soon(lambda: self._event.set())
+
+    def is_gone(self) -> bool:
+        return False  # trio doesn't end while a task is waiting
+
+    def _wait(self) -> Any:
+        return self._event.wait()
+
+    async def _wait_at_most(self, seconds: float) -> bool:
+        with self._trio.move_on_after(seconds) as scope:
+            await self._event.wait()
+        return bool(scope.cancelled_caught)
+
+
+def task_waker() -> TaskWaker:
+    """For the task that is running."""
+    if current_trio_task() is not None:  # first, since trio can run as a guest on an asyncio loop
+        return _TrioWaker()
+    return _AsyncioWaker(sys.modules["asyncio"].get_running_loop())
+
+
+@cache
+def load_anyio() -> Any:
+    """anyio loads on the first async call, so programs with only threads never pay for it."""
+    from anyio import lowlevel
+
+    return lowlevel

@@ -1,0 +1,174 @@
+"""Engines with no runtime around them: alone, as replicas, and dressed as a guard for the model test."""
+
+import math
+import pickle
+from concurrent.futures import Future
+from functools import partial
+from types import SimpleNamespace
+
+from writeguard import Event, Limits, Lock, WriteGuardError
+from writeguard._engine.changes import Dequeued, Ended, Granted, Updated
+from writeguard._engine.claim import Claim
+from writeguard._engine.manager import LockManager
+
+from .consistency import check_state
+
+
+def copied(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+def comparable(value):
+    """Errors don't compare by their facts."""
+    if isinstance(value, list):
+        return list(map(comparable, value))
+    if isinstance(value, Dequeued):
+        return value.arrival, comparable(value.outcome)
+    return (type(value), vars(value)) if isinstance(value, Exception) else value
+
+
+class Engine:
+    """One `LockManager`, called as its docstring says."""
+
+    def __init__(self, deadlock_after=math.inf):
+        self.manager = LockManager(Limits(), deadlock_after)
+        self.manager.state.is_recording = True
+
+    def call(self, now, name, *args):
+        """The call's result, and all that it changed."""
+        manager = self.manager
+        manager.expire(now)
+        self._serve(now)
+        if name == "acquire":
+            result = manager.request(now, *args, explain=False) or manager.enqueue(now, *args)
+        else:
+            result = getattr(manager, name)(now, *args)
+        self._serve(now)
+        while manager.break_deadlocks(now, now):
+            self._serve(now)
+        changes, manager.state.changes = manager.state.changes, []
+        if changes:
+            check_state(manager.state)
+        return result, changes
+
+    def apply(self, changes):
+        for change in copied(changes):
+            self.manager.state.apply(change)
+        assert comparable(self.manager.state.changes) == comparable(changes)
+        self.manager.state.changes = []
+
+    def contents(self):
+        state = self.manager.state
+        claims = {token: (c.to_lock(), c.pinned, c.receivers) for token, c in state.table.by_token.items()}
+        waits = [(wait.arrival, wait.since, wait.claim.to_lock()) for wait in state.queue.by_arrival.values()]
+        return claims, waits, state.connections, state.next_token, state.last_arrival, state.seq
+
+    def _serve(self, now):
+        while wait := self.manager.next_in_line():
+            self.manager.hand_over(now, wait)
+
+
+class Replicas:
+    """Two engines take turns to decide, beside one that decides everything. Now and then one starts again empty."""
+
+    def __init__(self, deadlock_after=math.inf):
+        self._new = partial(Engine, deadlock_after)
+        self._single, self._pair, self._log, self._calls = self._new(), [self._new(), self._new()], [], 0
+        self.manager = self._single.manager
+
+    def call(self, now, name, *args):
+        if name == "snapshot" and not self._single.manager.state.due(now):
+            return self._single.call(now, name, *args)  # `contents` has compared all that it shows
+        self._calls += 1
+        if self._calls % 3:  # so that each also gets two turns running
+            self._pair.reverse()
+        if self._calls % 17 == 0:
+            self._pair[0] = self._new()
+            self._pair[0].apply(self._log)
+        decider, other = self._pair
+        their_result, their_changes = decider.call(now, name, *copied(args))
+        other.apply(their_changes)
+        result, changes = self._single.call(now, name, *args)
+        assert comparable([their_result, *their_changes]) == comparable([result, *changes])
+        assert decider.contents() == other.contents() == self._single.contents()
+        self._log += their_changes
+        return result, changes
+
+
+class AsGuard:
+    """The calls that the model makes, on an `Engine` or on `Replicas`. Its paths are canonical already."""
+
+    def __init__(self, engine, clock):
+        self._engine, self._clock = engine, clock
+        self._subscribers, self._futures = [], {}
+        self.subscribe = self._subscribers.append
+        self.snapshot = partial(self._call, "snapshot", "slash")
+        self.release_agent = partial(self._call, "release_agent")
+        self.revoke = partial(self._call, "revoke")
+        for name in ("release", "renew", "renew_all"):
+            setattr(self, name, lambda owner, *args, name=name: self._call(name, _owner(owner), *args))
+
+    def _call(self, name, *args):
+        result, changes = self._engine.call(self._clock(), name, *args)
+        for change in changes:
+            for event in _events(change):
+                for subscriber in self._subscribers:
+                    subscriber(event)
+            if isinstance(change, Dequeued) and change.outcome is not None:
+                _resolve(self._futures.pop(change.arrival), change.outcome)
+        if isinstance(result, WriteGuardError):
+            raise result
+        return result
+
+    def request(self, owner, *paths, read, ttl, key):
+        return self._call("request", Claim(_owner(owner), paths, read, "", ttl, key))
+
+    def release_under(self, owner, *paths):
+        return self._call("release_under", _owner(owner), paths)
+
+    def connect(self, agent, grace):
+        owner = self._call("connect", agent)
+        close, adopt = partial(self._call, "close_connection", owner, grace), partial(self._call, "adopt", owner)
+        return SimpleNamespace(owner=owner, id=owner[1], close=close, adopt=adopt)
+
+    def hold(self, owner, *paths, read, timeout):
+        wanted = Claim(_owner(owner), paths, read, scoped=True)
+        return self._block(wanted, partial(self._call, "request", wanted))
+
+    def writing(self, owner, *paths, read, allow_unlocked):
+        pin = Claim(_owner(owner), paths, read, scoped=True, pinned=True)
+        return self._block(pin, partial(self._call, "authorize", pin, None, allow_unlocked))
+
+    def _block(self, claim, enter):
+        return SimpleNamespace(__enter__=enter, __exit__=lambda *_: self._call("give_back", claim))
+
+    def start_acquiring(self, owner, *paths, read, ttl, note):
+        wanted, future = Claim(_owner(owner), paths, read, note, ttl), Future()
+        future.add_done_callback(lambda _: future.cancelled() and self._call("give_back", wanted))
+        try:
+            if lock := self._call("acquire", wanted):
+                future.set_result(lock)
+            else:
+                self._futures[wanted.arrival] = future
+        except WriteGuardError as error:
+            future.set_exception(error)
+        return future
+
+
+def _owner(handle):
+    return handle if isinstance(handle, str) else handle.owner
+
+
+def _resolve(future, outcome):
+    (future.set_result if isinstance(outcome, Lock) else future.set_exception)(outcome)
+
+
+def _events(change):
+    match change:
+        case Granted(seq, lock):
+            return [Event(seq, "granted", lock.acquired_at, lock)]
+        case Updated(seq, at, locks):
+            return [Event(seq - len(locks) + n, "updated", at, lock) for n, lock in enumerate(locks, 1)]
+        case Ended(seq, at, kind, lock):
+            return [Event(seq, kind, at, lock)]
+    return []
