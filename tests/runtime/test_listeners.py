@@ -9,7 +9,7 @@ from ..support.common import PATIENCE, in_thread, is_empty, until
 
 def test_a_subscriber_that_has_left_is_dropped(guard):
     guard.subscribe(id)()
-    assert guard._dispatcher.events.listeners == []
+    assert guard._dispatcher.events.listeners == {}
 
 
 def test_a_stream_that_has_lagged_or_been_left_is_dropped(guard):
@@ -17,7 +17,7 @@ def test_a_stream_that_has_lagged_or_been_left_is_dropped(guard):
         async with guard.events(buffer=2), guard.events(buffer=1):
             guard.release("alice", guard.request("alice", "/a"))
             assert len(guard._dispatcher.events.listeners) == 1
-        assert guard._dispatcher.events.listeners == []
+        assert guard._dispatcher.events.listeners == {}
 
     anyio.run(main)
 
@@ -27,7 +27,7 @@ def test_a_stream_whose_loop_has_closed_is_dropped(guard):
     loop.start(loop.finish(guard.events().__aenter__()).__anext__())
     loop.close()
     guard.release("alice", guard.request("alice", "/a"))
-    assert guard._dispatcher.events.listeners == []
+    assert guard._dispatcher.events.listeners == {}
     assert is_empty(guard)
 
 

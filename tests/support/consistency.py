@@ -25,8 +25,9 @@ def check_state(state):
     assert state.next_deadline == (leases[0][0] if leases else float("inf"))
     assert {claim for keyed in state.by_key.values() for claim in keyed.values()} == {c for c in locks if c.key}
     assert (state.lock_count, state.held_paths) == (len(locks), sum(claim.size for claim in locks))
-    assert {owner for owners in state._connections_by_agent.values() for owner in owners} == state.connections.keys()
-    assert state._dropped_count == sum(state.connections.values())
+    assert {owner for owners in state._open_by_agent.values() for owner in owners} == state.connections.keys()
+    closed = {owner for owners in state._closed_by_agent.values() for owner in owners}
+    assert closed == set(filter(state.is_closed, state.table.by_owner))
     assert all(owner in state.table.by_owner for owner, dropped in state.connections.items() if dropped)
     _check_queue(state)
     _check_scheduler(state)
@@ -36,9 +37,6 @@ def check_table(table):
     claims = table.by_token.values()
     owners = {claim.owner for claim in claims}
     assert table.by_owner == {owner: {c.token: c for c in claims if c.owner == owner} for owner in owners}
-    connections = [owner for group in table._connections_by_agent.values() for owner in group]
-    assert sorted(connections) == sorted(owner for owner in owners if isinstance(owner, tuple))
-    assert all(table._connections_by_agent.values())
     for tree, expected in (
         (table._written, [(path, claim) for claim in claims if not claim.pinned for path in claim.paths]),
         (table._pinned, [(path, claim) for claim in claims if claim.pinned for path in claim.paths]),

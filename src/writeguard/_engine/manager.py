@@ -222,13 +222,13 @@ class LockManager:
 
     def release_agent(self, now: float, agent: str) -> Locks:
         self._cut_off(now, [agent, *self.state.connections_of(agent)])
-        return self._end_all(now, _unscoped(self._table.owned_by(*self._table.owners_of(agent))), "swept")
+        return self._end_all(now, _unscoped(self._table.owned_by(agent, *self.state.closed_holders_of(agent))), "swept")
 
     def adopt(self, now: float, adopter: ConnectionOwner, tokens: list[int] | None) -> Locks | Refusal:
         if self.state.is_closed(adopter):
             return _disconnected(adopter)
         if tokens is None:
-            claims = self._table.owned_by(*filter(self.state.is_closed, self._table.owners_of(adopter[0])))
+            claims = self._table.owned_by(*self.state.closed_holders_of(adopter[0]))
         else:
             claims = [claim for claim in map(self.state.live_lock, tokens) if claim is not None]
         for claim in claims:
@@ -311,8 +311,8 @@ class LockManager:
             claims = (claim for claim in self._table.overlapping(path) if agent in (None, claim.agent))
             waits = (wait for wait in self._queue.overlapping(path) if agent in (None, wait.claim.agent))
         elif agent is not None:
-            claims = self._table.owned_by(*self._table.owners_of(agent))
-            waits = self._queue.owned_by(agent, *self.state.connections_of(agent))
+            owners: list[Owner] = [agent, *self.state.connections_of(agent), *self.state.closed_holders_of(agent)]
+            claims, waits = self._table.owned_by(*owners), self._queue.owned_by(*owners)
         ordered = in_token_order(claims)
         return Snapshot(
             VERSION,

@@ -13,6 +13,14 @@ def discard(index: dict[Any, Any], key: object) -> None:
         shrink(index)
 
 
+def discard_from(index: dict[Any, dict[Any, Any]], key: object, item: object) -> None:
+    """Delete an item from the dict under `key`, and that dict with its last item."""
+    if len(index[key]) > 1:
+        discard(index[key], item)
+    else:
+        discard(index, key)
+
+
 def shrink(index: dict[Any, Any]) -> None:
     if is_oversized(index):
         kept = dict(index)

@@ -13,7 +13,7 @@ from operator import attrgetter, or_
 
 from .._values.paths import ancestors
 from .claim import Claim, Owner
-from .memory import discard, is_oversized
+from .memory import discard, discard_from, is_oversized
 from .table import ClaimTable
 
 
@@ -36,7 +36,7 @@ class Line:
 class Wait:
     """A queued request. `arrival` counts up from 1."""
 
-    __slots__ = ("arrival", "claim", "lines", "owner", "since")
+    __slots__ = ("arrival", "claim", "lines", "looks", "owner", "resume_at", "since")
 
     def __init__(self, claim: Claim, arrival: int, since: float) -> None:
         self.claim = claim
@@ -44,6 +44,8 @@ class Wait:
         self.arrival = claim.arrival = arrival
         self.since = since
         self.lines: dict[Line, None] = {}  # every line that it stands in
+        # For the scheduler: how often it has been parked, and on which of its paths last.
+        self.looks = self.resume_at = 0
 
 
 # One path of a claim, whether it writes there, and the lines that conflict with that. `None` is a step that found none.
@@ -86,10 +88,7 @@ class WaitQueue:
             line.arrivals.append(wait.arrival)
 
     def unindex(self, wait: Wait) -> None:
-        if len(self.by_owner[wait.owner]) > 1:
-            discard(self.by_owner[wait.owner], wait.arrival)
-        else:
-            discard(self.by_owner, wait.owner)
+        discard_from(self.by_owner, wait.owner, wait.arrival)
         for line in wait.lines:
             if len(line.arrivals) > 1:
                 del line.arrivals[bisect_left(line.arrivals, wait.arrival)]
@@ -234,11 +233,7 @@ class WaitQueue:
 
     def _search_from_wait(self, owner: Owner, wait: Wait) -> Iterator[bool]:
         for step in self._spread(owner, [wait.claim], -1):
-            if step is not None:
-                claim, path, writes, _ = step
-                for _, rival in self._table.in_the_way(claim.owner, path, writes):
-                    yield rival.owner == owner
-            yield False
+            yield from map(bool, [None] if step is None else self._table.search_for(owner, step[1], step[2]))
 
     def _spread(self, owner: Owner, starts: Iterable[Claim], direction: int) -> Iterator[_Step]:
         """Follow conflicts from `starts` to later waiters (+1) or earlier ones (-1), leaving out the owner's own.

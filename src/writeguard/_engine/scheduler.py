@@ -6,27 +6,23 @@ Each wait is either *ready* to be looked at, or *parked* on one thing that is st
 import heapq
 from bisect import bisect_left, insort
 from itertools import islice
-from typing import Any
 
 from .claim import Claim, Owner
-from .memory import discard
+from .memory import discard, discard_from
 from .queue import Line, Wait, WaitQueue
 from .table import ClaimTable
-from .tree import Order
 
 
 class _Group:
     """The waits that one lock keeps from one path. When it ends, they move on to the next lock together."""
 
-    __slots__ = ("arrivals", "by_owner", "lock", "order", "place")
+    __slots__ = ("arrivals", "by_owner", "lock", "place")
 
     def __init__(self, place: tuple[str, bool]) -> None:
         self.place = place
         self.lock: Claim | None = None  # of none of their owners. Without one, the oldest of them is ready
         self.arrivals: list[int] = []  # ascending
         self.by_owner: dict[Owner, dict[Wait, None]] = {}
-        # Many locks in the way mostly end oldest first or newest first. Choosing from each end in turn finds the last.
-        self.order: Order = iter
 
 
 class Scheduler:
@@ -44,7 +40,6 @@ class Scheduler:
         self._behind_waiters: dict[Owner, dict[Wait, Wait]] = {}  # the waits that might come to pass their blocker
         self._gained: list[Claim] = []  # new locks of those owners
         self._by_key: dict[tuple[Owner, str], dict[Wait, None]] = {}
-        self._resume_at: dict[Wait, int] = {}  # which of its several paths was blocked last
         self._let_through: set[Wait] = set()
         # For the deadlock detector: the owners that hold and wait, and whether who waits for whom has changed.
         self.waiting_holders: dict[Owner, None] = {}
@@ -66,9 +61,7 @@ class Scheduler:
         if wait in self._parked_on:
             self._free(wait)
         if wait.claim.key is not None:
-            _remove(self._by_key, (wait.owner, wait.claim.key), wait)
-        if wait in self._resume_at:
-            discard(self._resume_at, wait)
+            discard_from(self._by_key, (wait.owner, wait.claim.key), wait)
         self._let_through.discard(wait)
         self._review(wait.owner)
 
@@ -121,13 +114,12 @@ class Scheduler:
         else:
             self._let_through.remove(wait)
         # A wait for many paths goes on from where it stopped, and doesn't check the free ones again each time.
-        count, first = len(paths) + len(reads), self._resume_at.get(wait, 0)
+        count, first = len(paths) + len(reads), wait.resume_at
         for step in range(first, first + count):
             index = step % count
             place = (paths[index], True) if index < len(paths) else (reads[index - len(paths)], False)
             if self._park_at(wait, place, keeps_its_place):
-                if count > 1:
-                    self._resume_at[wait] = index
+                wait.resume_at = index
                 return True
         return False
 
@@ -142,8 +134,10 @@ class Scheduler:
         for line, stop in lines:
             if len(line.path) < len(path) and self._park_behind(wait, line, stop):
                 return True
-        # Then a lock, which no owner can come to pass.
-        for _, lock in self._table.in_the_way(wait.owner, path, writes, iter if group is None else group.order):
+        # Then a lock, which no owner can come to pass. If there are many, they mostly end oldest or newest first, so
+        # choosing from each end in turn soon finds the last.
+        wait.looks += 1
+        for _, lock in self._table.in_the_way(wait.owner, path, writes, reversed if wait.looks % 2 else iter):
             self._park_on_lock(wait, place, lock)
             return True
         return bool(lines) and any(self._park_behind(wait, *part) for part in lines if len(part[0].path) >= len(path))
@@ -165,7 +159,6 @@ class Scheduler:
             return
         self._join(wait, group)
         self._park_group(group, lock)
-        group.order = reversed if group.order is iter else iter
 
     def _park_group(self, group: _Group, lock: Claim) -> None:
         group.lock = lock
@@ -187,7 +180,7 @@ class Scheduler:
                 self._make_ready(parked)
             else:
                 parked.lock = None
-                _remove(self._parked_on, blocker, parked)
+                discard_from(self._parked_on, blocker, parked)
                 heapq.heappush(self._ready, parked.arrivals[0])
 
     def _reconsider_passing(self, lock: Claim) -> None:
@@ -214,16 +207,16 @@ class Scheduler:
         blocker = self._blocker_of[wait]
         discard(self._blocker_of, wait)
         if not isinstance(blocker, _Group):
-            _remove(self._parked_on, blocker, wait)
+            discard_from(self._parked_on, blocker, wait)
             if isinstance(blocker, Wait):
-                _remove(self._behind_waiters, wait.owner, wait)
+                discard_from(self._behind_waiters, wait.owner, wait)
             return
         del blocker.arrivals[bisect_left(blocker.arrivals, wait.arrival)]
-        _remove(blocker.by_owner, wait.owner, wait)
+        discard_from(blocker.by_owner, wait.owner, wait)
         if not blocker.arrivals:
             discard(self._groups, blocker.place)
             if blocker.lock is not None:
-                _remove(self._parked_on, blocker.lock.token, blocker)
+                discard_from(self._parked_on, blocker.lock.token, blocker)
         elif blocker.lock is None:
             heapq.heappush(self._ready, blocker.arrivals[0])
 
@@ -233,10 +226,3 @@ class Scheduler:
             self.waiting_holders[owner] = None
         elif owner in self.waiting_holders:
             discard(self.waiting_holders, owner)
-
-
-def _remove(index: dict[Any, dict[Any, Any]], key: object, item: object) -> None:
-    if len(index[key]) > 1:
-        discard(index[key], item)
-    else:
-        discard(index, key)

@@ -24,7 +24,7 @@ from .changes import (
     Updated,
 )
 from .claim import Claim, ConnectionOwner, Owner
-from .memory import discard, is_oversized
+from .memory import discard_from, is_oversized
 from .queue import Wait, WaitQueue
 from .scheduler import Scheduler
 from .table import ClaimTable
@@ -66,7 +66,11 @@ class LockState:
         return [self.table.by_token[token] for _, token in self._leases.irange(maximum=(now, sys.maxsize))]
 
     def connections_of(self, agent: str) -> list[ConnectionOwner]:
-        return list(self._connections_by_agent.get(agent, ()))
+        return list(self._open_by_agent.get(agent, ()))
+
+    def closed_holders_of(self, agent: str) -> list[ConnectionOwner]:
+        """The agent's closed connections that still hold something."""
+        return list(self._closed_by_agent.get(agent, ()))
 
     def is_closed(self, owner: Owner) -> bool:
         """A plain name never is."""
@@ -109,7 +113,7 @@ class LockState:
             self._unindex_lock(claim)
         if self.queue.by_arrival:
             self.scheduler.lock_left(claim)
-        if self._dropped_count:
+        if type(claim.owner) is not str:
             self._forget_if_idle(claim.owner)
         if self.held_paths < self._shrink_below:
             self.table.reindex()
@@ -164,7 +168,7 @@ class LockState:
         self._pin_count -= 1
         if self.queue.by_arrival:
             self.scheduler.lock_left(claim)
-        if self._dropped_count:
+        if type(claim.owner) is not str:
             self._forget_if_idle(claim.owner)
 
     def enqueue(self, now: float, claim: Claim) -> None:
@@ -193,7 +197,7 @@ class LockState:
             self.changes += (Connected(owner),)
         self.connections[owner] = False
 
-        self._connections_by_agent.setdefault(agent, {})[owner] = None
+        self._open_by_agent.setdefault(agent, {})[owner] = None
         return owner
 
     def drop(self, owner: ConnectionOwner) -> None:
@@ -201,16 +205,16 @@ class LockState:
             self.changes += (Dropped(owner),)
         self.connections[owner] = True
 
-        self._dropped_count += 1
         self._forget_if_idle(owner)
 
     def close(self, owner: ConnectionOwner) -> None:
         if self.is_recording:
             self.changes += (Closed(owner),)
-        was_dropped = self.connections[owner]
         del self.connections[owner]
 
-        self._unindex_connection(owner, was_dropped)
+        self._unindex_connection(owner)
+        if owner in self.table.by_owner:
+            self._closed_by_agent.setdefault(owner[0], {})[owner] = None
 
     def apply(self, change: Change) -> None:
         """Make a change that was decided on a state equal to this one."""
@@ -274,6 +278,8 @@ class LockState:
             self._index_lock(claim)
             self.held_paths += claim.size
             self.scheduler.lock_came(claim)
+            if self.is_closed(owner := claim.owner) and not isinstance(owner, str):
+                self._closed_by_agent.setdefault(owner[0], {})[owner] = None
 
     def repair(self) -> None:
         """Make the indexes again, after a change was cut short."""
@@ -332,21 +338,24 @@ class LockState:
             self.paths_by_agent[claim.agent] = left
 
     def _index_connections(self) -> None:
-        self._connections_by_agent: dict[str, dict[ConnectionOwner, None]] = {}
-        for owner in self.connections:
-            assert not isinstance(owner, str)
-            self._connections_by_agent.setdefault(owner[0], {})[owner] = None
-        self._dropped_count = sum(self.connections.values())
+        self._open_by_agent: dict[str, dict[ConnectionOwner, None]] = {}
+        self._closed_by_agent: dict[str, dict[ConnectionOwner, None]] = {}
+        for owner in (*self.connections, *self.table.by_owner):
+            if not isinstance(owner, str):
+                by_agent = self._open_by_agent if owner in self.connections else self._closed_by_agent
+                by_agent.setdefault(owner[0], {})[owner] = None
 
-    def _unindex_connection(self, owner: ConnectionOwner, was_dropped: bool) -> None:
-        self._dropped_count -= was_dropped
-        discard(self._connections_by_agent[owner[0]], owner)
-        if not self._connections_by_agent[owner[0]]:
-            discard(self._connections_by_agent, owner[0])
+    def _unindex_connection(self, owner: ConnectionOwner) -> None:
+        discard_from(self._open_by_agent, owner[0], owner)
         if is_oversized(self.connections):
             self.connections = dict(self.connections)
 
     def _forget_if_idle(self, owner: Owner) -> None:
-        if not isinstance(owner, str) and self.connections.get(owner) and owner not in self.table.by_owner:
+        """A connection that is closed or dropped is remembered only while it holds something."""
+        if isinstance(owner, str) or owner in self.table.by_owner:
+            return
+        if self.connections.get(owner):
             del self.connections[owner]
-            self._unindex_connection(owner, was_dropped=True)
+            self._unindex_connection(owner)
+        elif owner in self._closed_by_agent.get(owner[0], ()):
+            discard_from(self._closed_by_agent, owner[0], owner)

@@ -24,7 +24,6 @@ class ClaimTable:
     def reindex(self) -> None:
         self.by_token = dict(self.by_token)  # a copy gives back the room of deleted keys
         self.by_owner: dict[Owner, dict[int, Claim]] = {}
-        self._connections_by_agent: dict[str, dict[Owner, None]] = {}  # those that hold something
         self._written = PathTree()
         self._read = PathTree()  # apart, so that a reader never walks past other readers
         self._pinned = PathTree()  # apart, so that a pin doesn't split the entry of the lock above it
@@ -45,8 +44,6 @@ class ClaimTable:
             self.by_owner[owner][claim.token] = claim
         else:
             self.by_owner[owner] = {claim.token: claim}
-            if type(owner) is tuple:
-                self._connections_by_agent.setdefault(owner[0], {})[owner] = None
         for path in claim.paths:
             (self._pinned if claim.pinned else self._written).add(path, claim)
         if claim.reads:
@@ -59,11 +56,6 @@ class ClaimTable:
             discard(self.by_owner[owner], claim.token)
         else:
             del self.by_owner[owner]
-            if type(owner) is tuple:
-                if len(connections := self._connections_by_agent[owner[0]]) > 1:
-                    discard(connections, owner)
-                else:
-                    del self._connections_by_agent[owner[0]]
         for path in claim.paths:
             (self._pinned if claim.pinned else self._written).remove(path, claim)
         if claim.reads:
@@ -100,13 +92,21 @@ class ClaimTable:
                     return claim
         return None
 
+    def search_for(self, owner: Owner, path: str, writes: bool) -> Iterator[Entry | None]:
+        """The owner's claims that are in others' way at this path, and a `None` for each step that finds none."""
+        for tree in (self._written, self._pinned, self._read) if writes else (self._written, self._pinned):
+            if tree.root.labels:
+                yield from tree.search_for(owner, path)
+        yield None
+
     def rivals_of_owner(self, owner: Owner, wanted: Claim) -> Iterator[Claim]:
         """Those of `rivals` that are this owner's, perhaps twice."""
-        # The owner's claims and the rivals are read in turns, so that the fewer of them set the cost.
+        # The owner's claims and the tree are read in turns, so that the smaller of them sets the cost.
         asked = ClaimTable([wanted])
-        for own, (_, _, rival) in zip(self.by_owner.get(owner, {}).values(), self.rivals(wanted), strict=False):
-            if rival.owner == owner:
-                yield rival
+        entries = (entry for place in wanted.places() for entry in self.search_for(owner, *place))
+        for own, entry in zip(self.by_owner.get(owner, {}).values(), entries, strict=False):
+            if entry is not None and owner != wanted.owner:
+                yield entry[1]
             if asked.first_rival(own) is not None:
                 yield own
 
@@ -125,10 +125,6 @@ class ClaimTable:
             if not self._written.is_covered(path, owner, token, now):
                 found.append(path)
         return tuple(found)
-
-    def owners_of(self, agent: str) -> list[Owner]:
-        """The agent's plain name, and each of its connections that holds something."""
-        return [agent, *self._connections_by_agent.get(agent, ())]
 
     def owned_by(self, *owners: Owner) -> list[Claim]:
         return in_token_order(claim for owner in owners for claim in self.by_owner.get(owner, {}).values())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._values.paths import ROOTS, covers, overlap
 from .claim import Claim, Owner
@@ -68,17 +68,30 @@ class _Node:
             self.remove_label(claim.owner, _HERE)
         self.here = self.here or None
 
-    def entries_here(self, but: Owner | None, order: Order) -> Iterator[Entry]:
-        for owner, entries in order((self.here or {}).items()):
-            if owner != but:
-                yield from order(entries.values())
+    def entries_here(self, search: "_Search") -> Iterator[Entry]:
+        here = self.here or {}
+        for owner in search.choose(here):
+            yield from search.order(here[owner].values())
 
-    def children_of_others(self, but: Owner | None, order: Order) -> Iterator[tuple[str, Entry | None]]:
-        for label, children in order(self.labels.items()):
-            if label != but:
-                for child in (children,) if isinstance(children, str) else order(children):
-                    if child != _HERE:
-                        yield child, self.children[child]
+    def children_for(self, search: "_Search") -> Iterator[tuple[str, Entry | None]]:
+        for label in search.choose(self.labels):
+            children = self.labels[label]
+            for child in (children,) if isinstance(children, str) else search.order(children):
+                if child != _HERE:
+                    yield child, self.children[child]
+
+
+class _Search(NamedTuple):
+    """For one owner's entries, or for everyone else's."""
+
+    owner: Owner | None
+    wants_own: bool
+    order: Order
+
+    def choose(self, by_label: dict[Owner, Any]) -> Iterator[Owner]:
+        if self.wants_own:
+            return (label for label in (self.owner, _MIXED) if label is not None and label in by_label)
+        return (label for label in self.order(by_label) if label != self.owner)
 
 
 # A path, the deepest node at or above it, and that node's child that leads there.
@@ -145,14 +158,26 @@ class PathTree:
         found: Iterable[Entry] = ()
         node: _Node | None = home
         if not child:
-            found, node = self._entries_from(home, but, order), home.parent
+            found, node = filter(None, self._entries_from(home, _Search(but, False, order))), home.parent
         elif child in home.children and (lone := home.children[child]):
             found = (lone,) if lone[1].owner != but and overlap(lone[0], path) else ()
         while node is not None:
             if node.here is not None:
-                found = chain(found, node.entries_here(but, order))
+                found = chain(found, node.entries_here(_Search(but, False, order)))
             node = node.parent
         return found
+
+    def search_for(self, owner: Owner, path: str) -> Iterator[Entry | None]:
+        """The owner's entries that overlap `path`, and a `None` for each node read, so that the caller can give up."""
+        (_, home, child), search = self._locate(path), _Search(owner, True, iter)
+        node = home if child else home.parent
+        while node is not None:
+            yield from node.entries_here(search)
+            node = node.parent
+        if not child:
+            yield from self._entries_from(home, search)
+        elif (lone := home.children.get(child)) and lone[1].owner == owner and overlap(lone[0], path):
+            yield lone
 
     def is_covered(self, path: str, owner: Owner, token: int | None = None, now: float | None = None) -> bool:
         """Whether the owner has a claim on `path` or above it: the one with `token`, and not ended by `now`."""
@@ -207,17 +232,16 @@ class PathTree:
         self._last = path, node, child
         return self._last
 
-    def _entries_from(self, top: _Node, but: Owner | None, order: Order) -> Iterator[Entry]:
+    def _entries_from(self, top: _Node, search: _Search) -> Iterator[Entry | None]:
         # A stack, since a path may be deep and the caller's own stack nearly full.
         unvisited: list[Iterator[tuple[str, Entry | None]]] = [iter([(top.path, None)])]
         while unvisited:
             for path, lone in unvisited[-1]:
-                if lone is not None:
-                    yield lone
-                else:
+                yield lone
+                if lone is None:
                     node = self._nodes[path]
-                    yield from node.entries_here(but, order)
-                    unvisited.append(node.children_of_others(but, order))
+                    yield from node.entries_here(search)
+                    unvisited.append(node.children_for(search))
                     break
             else:
                 unvisited.pop()

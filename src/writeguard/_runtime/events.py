@@ -83,33 +83,32 @@ Listener = Subscriber | StreamBuffer
 class EventBus:
     def __init__(self, callbacks: CallbackQueue) -> None:
         self._callbacks = callbacks
-        self.listeners: list[Listener] = []
+        self.listeners: dict[Listener, None] = {}
         self._published = 0  # the last event that subscribers' callbacks have been queued for
 
     def add(self, listener: Listener, seq: int) -> None:
         listener.seq = seq
-        self.listeners.append(listener)
+        self.listeners[listener] = None
 
     def remove(self, listener: Listener) -> None:
         listener.ended = True
         if isinstance(listener, StreamBuffer):
             listener.wake()
-        if listener in self.listeners:
-            self.listeners.remove(listener)
+        self.listeners.pop(listener, None)
 
     def publish(self, changes: Iterable[Change], held: int) -> None:
         """If this is cut short, it can run again without repeating an event."""
         if not (events := list(events_of(changes))):
             return
         subscribers = []
-        for listener in self.listeners[:]:
+        for listener in list(self.listeners):
             if isinstance(listener, Subscriber):
                 subscribers.append(listener)
                 continue
             listener.add(events, held)
             listener.wake()
             if listener.ended:
-                self.listeners.remove(listener)
+                del self.listeners[listener]
         thread = threading.get_ident()
         calls = [
             (thread, partial(subscriber.hear, event))
@@ -123,7 +122,7 @@ class EventBus:
 
     def close(self) -> None:
         """The streams end after what they have buffered, and the subscribers still hear what is queued."""
-        for listener in self.listeners[:]:
+        for listener in list(self.listeners):
             if isinstance(listener, StreamBuffer):
                 self.remove(listener)
-        self.listeners = []
+        self.listeners = {}
