@@ -79,8 +79,10 @@ def variations() -> Iterator[tuple[str, Figures]]:
 def gates_and_sweeps() -> Iterator[tuple[str, Figures]]:
     kinds = [Guard, WsgiDav, ScannedDict]
     for count in (1000, 100_000):
-        gates = {kind: holding(kind, count).gate(work_paths(count=20)) for kind in kinds}
-        yield f"the write gate, {count:,} held", {kind: ratio(gates[kind], FLOOR, rounds=9) for kind in kinds}
+        contenders = [holding(kind, count) for kind in kinds]
+        for contender in contenders:
+            contender.fill(("me", path) for path in work_paths())
+        yield f"the write gate, {count:,} held", {type(x): floors(x.gate, work_paths()) for x in contenders}
     for count in (1000, 100_000):
         yield (
             f"sweeping 100 locks, {count:,} held",

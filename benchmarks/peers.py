@@ -6,7 +6,6 @@ into a scanning table without the scan.
 
 import asyncio
 import threading
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePosixPath
@@ -40,11 +39,12 @@ class Guard:
         return request_and_release(self.guard, paths)
 
     def gate(self, paths: Sequence[str]) -> Trial:
+        """For paths that "me" holds."""
+
         def work() -> None:
             for path in paths:
                 self.guard.authorize("me", path)
 
-        self.fill(("me", path) for path in paths)
         return timed(work, len(paths))
 
     def sweep(self, agent: str) -> int:
@@ -98,8 +98,11 @@ class TreeLock:
         return self.lock(read=[], write=[self.parsed[path]])
 
 
-class Retrying:
-    """A table that can only say no. Its callers wait by asking again."""
+class NotWaiting:
+    """A table that can only say no. Its callers wait on a `threading.Condition`, which each release notifies."""
+
+    def __init__(self) -> None:
+        self.released = threading.Condition()
 
     def take(self, agent: str, path: str) -> Any:
         raise NotImplementedError
@@ -118,18 +121,21 @@ class Retrying:
 
     @contextmanager
     def hold(self, agent: str, path: str) -> Iterator[None]:
-        while not (token := self.take(agent, path)):
-            time.sleep(0)
+        with self.released:
+            token = self.released.wait_for(lambda: self.take(agent, path))
         yield
-        self.give(token)
+        with self.released:
+            self.give(token)
+            self.released.notify_all()
 
 
-class WsgiDav(Retrying):
+class WsgiDav(NotWaiting):
     """Its locks always have a lease. It has no sweep, so the host remembers each agent's tokens."""
 
     name = "WsgiDAV"
 
     def __init__(self) -> None:
+        super().__init__()
         self.manager = LockManager(LockStorageDict())
         self.tokens: dict[str, list[str]] = {}
 
@@ -158,22 +164,22 @@ class WsgiDav(Retrying):
 
     def gate(self, paths: Sequence[str]) -> Trial:
         def work() -> None:
-            for path, token in zip(paths, self.tokens["me"], strict=True):
+            for path, token in zip(paths, self.tokens["me"], strict=False):
                 self.manager.check_write_permission(url=path, depth="infinity", token_list=[token], principal="me")
 
-        self.fill(("me", path) for path in paths)
         return timed(work, len(paths))
 
     def sweep(self, agent: str) -> int:
         return len([self.manager.release(token) for token in self.tokens.pop(agent)])
 
 
-class ScannedDict(Retrying):
+class ScannedDict(NotWaiting):
     """What people write for themselves. It checks no input, and has no leases, readers or explanations."""
 
     name = "scanned dict"
 
     def __init__(self) -> None:
+        super().__init__()
         self.mutex = threading.Lock()
         self.owners: dict[str, str] = {}  # by path, with a trailing slash
 
@@ -198,7 +204,6 @@ class ScannedDict(Retrying):
             return any(owner == agent and path.startswith(other) for other, owner in self.owners.items())
 
     def gate(self, paths: Sequence[str]) -> Trial:
-        self.fill(("me", path) for path in paths)
         return timed(lambda: [self.covers("me", path + "/") for path in paths], len(paths))
 
     def sweep(self, agent: str) -> int:

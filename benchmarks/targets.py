@@ -6,7 +6,9 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from peers import LOOP, AsyncGuard, Guard, TreeLock
@@ -33,12 +35,64 @@ def core() -> Iterator[Row]:
     yield "the same, releasing each lock ten requests later", ratio(overlapping(large), FLOOR), "floors", ""
     gate = Guard()
     gate.fill(held(100_000))
+    gate.fill(("me", path) for path in PATHS)
     yield "`authorize`, 100,000 held", ratio(gate.gate(PATHS), FLOOR), "floors", "≤ 7"
     growth = ratio(request_and_release(filled(1_000_000), PATHS), request_and_release(small, PATHS))
     yield "`request` + `release`, 1,000,000 held against 1,000", growth, "times", "≤ 2"
     for name, make in SCALING.items():
         yield f"{name}, 100,000 held against 1,000", ratio(make(100_000), make(1000)), "times", "≤ 3"
     yield "memory for each lock, 100,000 held", bytes_each(lambda: filled(100_000), 100_000), "bytes", "≤ 900"
+
+
+def as_hosts_use_it() -> Iterator[Row]:
+    guard, heard, writer = filled(1000), filled(1000), filled(1000)
+    heard.subscribe(id)
+    for path in PATHS:
+        writer.request("me", path)
+    bare = request_and_release(guard, PATHS)
+    for name, trial in (
+        ("the README's round: a leased request on a connection, `writing`, release", readme_round(guard)),
+        ("a `writing` block under a lock", writing(writer)),
+        ("`request` + `release` with a subscriber", request_and_release(heard, PATHS)),
+    ):
+        yield name, ratio(trial, FLOOR), "floors", ""
+        yield "the same, beside a bare `request` + `release`", ratio(trial, bare), "times", ""
+    for count in (4, 16):
+        rate = ratio(partial(in_threads, 1), partial(in_threads, count), rounds=7)
+        yield f"pairs a second from {count} threads, beside one thread", rate, "times", "≥ 0.6"
+
+
+def readme_round(guard: WriteGuard) -> Trial:
+    me, titles = guard.connect("me"), [f"{path}/title" for path in PATHS]
+
+    def work() -> None:
+        for path, title in zip(PATHS, titles, strict=True):
+            lock = guard.request(me, path, ttl=60, note="rewording")
+            with guard.writing(me, title):
+                pass
+            guard.release(me, lock)
+
+    return timed(work, len(PATHS))
+
+
+def writing(guard: WriteGuard) -> Trial:
+    def work() -> None:
+        for path in PATHS:
+            with guard.writing("me", path):
+                pass
+
+    return timed(work, len(PATHS))
+
+
+def in_threads(count: int, pairs: int = 64_000) -> float:
+    guard = WriteGuard()
+
+    def work(agent: str) -> None:
+        for path in [f"/{agent}/file"] * (pairs // count):
+            guard.release(agent, guard.request(agent, path))
+
+    with ThreadPoolExecutor(count) as pool:
+        return timed(lambda: list(pool.map(work, map(str, range(count)))), pairs)()
 
 
 def overlapping(guard: WriteGuard) -> Trial:
@@ -93,6 +147,9 @@ SCALING: dict[str, Callable[[int], Trial]] = {
 def waiting() -> Iterator[Row]:
     speed = ratio(TreeLock().cycle(PATHS), AsyncGuard().cycle(PATHS), rounds=31)
     yield "uncontended `async with hold`, speed beside `treelock`", speed, "times", "≥ 3"
+    for name, path in (("one path of depth 4", PATHS[0]), ("one of depth 2", "/doc/intro"), ("one of depth 1", "/doc")):
+        cost = ratio(contending(AsyncGuard(), path), contending(TreeLock(), path), rounds=31)
+        yield f"8 tasks contending for {name}, time beside `treelock`", cost, "times", "≤ 1.3"
     growth = ratio(lambda: drain(10_000), lambda: drain(1000), rounds=5)
     yield "draining 10,000 waiters on one path against 1,000, for each", growth, "times", "≤ 2"
     crowded, quiet = filled(10_000), filled(10_000)
@@ -102,6 +159,15 @@ def waiting() -> Iterator[Row]:
     yield "`request` + `release` beside 10,000 waiters on other paths, against none", cost, "times", "≤ 2"
     crowded.close()
     LOOP.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
+
+
+def contending(contender: AsyncGuard | TreeLock, path: str) -> Trial:
+    async def work(agent: str) -> None:
+        for _ in range(100):
+            async with contender.hold(agent, path):
+                await asyncio.sleep(0)
+
+    return timed(lambda: LOOP.run_until_complete(asyncio.wait([LOOP.create_task(work(str(n))) for n in range(8)])), 800)
 
 
 async def queued(guard: WriteGuard, count: int) -> None:
@@ -169,7 +235,7 @@ def restore(file: Path, count: int) -> float:
 
 def main() -> None:
     rows = []
-    for section in (core, waiting, state):
+    for section in (core, as_hosts_use_it, waiting, state):
         for name, figure, unit, goal in section():
             bound = float(goal[2:] or "inf")
             missed = figure < bound if goal.startswith("≥") else figure > bound

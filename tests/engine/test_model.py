@@ -6,8 +6,8 @@ from ..support import model
 from ..support.engines import AsGuard, Engine, Replicas
 
 
-@pytest.mark.parametrize(("engine", "effort"), [(Engine, 2), (Replicas, 1)])
-def test_the_engine_behaves_as_a_naive_list_of_locks(engine, effort):
+@pytest.mark.parametrize("engine", [Engine, Replicas])
+def test_the_engine_behaves_as_a_naive_list_of_locks(engine):
     class Machine(model.Machine):
         def new_guard(self):
             return AsGuard(engine(), self.clock)
@@ -15,4 +15,4 @@ def test_the_engine_behaves_as_a_naive_list_of_locks(engine, effort):
         def start_acquiring(self, *args, **options):
             return self.guard.start_acquiring(*args, **options)
 
-    model.run(Machine, effort)
+    model.run(Machine)

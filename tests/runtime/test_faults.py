@@ -296,3 +296,14 @@ def test_only_an_error_that_broke_in_costs_a_repair_and_only_one(guard, monkeypa
         guard._section.run(lambda now, number: 1 / number, 0)
     assert guard.stats().locks == 1
     assert len(repairs) == 1
+
+
+def test_an_interrupted_adoption_moves_all_of_its_locks_or_none(monkeypatch):
+    def adopt_two_that_overlap(s):
+        s.new_tab.adopt([s.lock, s.guard.request(s.tab, "/x/1")])
+
+    for s in at_each_point(adopt_two_that_overlap, interrupt, monkeypatch):
+        assert (
+            len({lock.connection for lock in check_whole(s).locks if lock.agent == "alice" and "/x" in str(lock.paths)})
+            == 1
+        )

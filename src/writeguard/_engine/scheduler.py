@@ -91,6 +91,9 @@ class Scheduler:
 
     # Looking
 
+    def has_work(self) -> bool:
+        return bool(self._ready or self._gained)
+
     def next_ready(self) -> Wait | None:
         """The oldest wait that needs a look. The caller has it parked, or takes it out of the queue."""
         while self._gained:

@@ -1,5 +1,6 @@
 """What follows each decision, under the mutex: serve the waiters that it freed, record the changes, then tell."""
 
+import math
 import time
 
 from .._engine.changes import Dequeued, Granted, Updated
@@ -24,14 +25,22 @@ class Dispatcher:
 
     def finish(self, now: float, refusable: bool) -> StateError | None:
         """End a call. If it is `refusable` and its own change can't be stored, undo that and return the error."""
-        refusal = None if self._store is None else self._record(self._store, now, refusable)
-        if self._state.queue.by_arrival:
-            self._serve(now)
-            while self.manager.break_deadlocks(now, time.monotonic()) or self._drop_closed_loops(now):
+        state, store, keeps_time = self._state, self._store, False
+        refusal = None if store is None else self._record(store, now, refusable)
+        if state.queue.by_arrival:
+            if state.scheduler.has_work():
                 self._serve(now)
-        if self._store is not None:
-            self._flush(self._store, now)
-        self._tell(now)
+            keeps_time = (
+                bool(state.scheduler.waiting_holders) or state.next_deadline < math.inf or self.sleepers.has_alarms
+            )
+            while keeps_time and (self.manager.break_deadlocks(now, time.monotonic()) or self._drop_closed_loops(now)):
+                self._serve(now)
+        if store is not None:
+            self._flush(store, now)
+        if state.changes:
+            self._tell()
+        if keeps_time:
+            self.sleepers.set_alarms(now, state.next_deadline, self.manager.detector.search_at)
         return refusal
 
     def expire(self, now: float) -> None:
@@ -64,7 +73,7 @@ class Dispatcher:
             except StateError as error:
                 self._log_unwritten(error)
             self._store = None
-        self._tell(now)
+        self._tell()
         self.events.close()
         self._state.clear()
 
@@ -103,7 +112,7 @@ class Dispatcher:
     def _record(self, store: Store, now: float, refusable: bool) -> StateError | None:
         """Give the store the changes of the last decision. A grant or renewal stands only once it is written."""
         changes, start, refusal = self._state.changes, self._recorded, None
-        if refusable and start < len(changes) and isinstance(changes[start], Granted | Updated):
+        if refusable and start < len(changes) and type(changes[start]) in (Granted, Updated):
             try:
                 store.commit(self._state, now, changes[start:])
                 start = len(changes)
@@ -127,7 +136,7 @@ class Dispatcher:
 
     # Telling
 
-    def _tell(self, now: float) -> None:
+    def _tell(self) -> None:
         """If this is cut short, it can run again without telling anyone twice."""
         state = self._state
         for change in state.changes:
@@ -138,5 +147,3 @@ class Dispatcher:
         else:
             state.is_recording = self._store is not None
         state.changes, self._recorded = [], 0
-        if state.queue.by_arrival:
-            self.sleepers.set_alarms(now, state.next_deadline, self.manager.detector.search_at)

@@ -3,8 +3,9 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from copy import copy
 from functools import partial
+
+from msgspec.structs import replace
 
 from .._engine.changes import Change, Ended, Granted, Updated
 from .._values.structs import Event
@@ -24,7 +25,7 @@ def events_of(changes: Iterable[Change]) -> Iterator[Event]:
 
 
 def copy_of(event: Event) -> Event:
-    return Event(event.seq, event.kind, event.at, copy(event.lock))
+    return Event(event.seq, event.kind, event.at, replace(event.lock))
 
 
 class Subscriber:

@@ -47,6 +47,7 @@ class Sleepers:
         self._timekeepers: dict[object, Sleeper[Any]] = {}
         # Every timekeeper will look at the guard by then.
         self._lease_at = self._search_at = math.inf
+        self.has_alarms = False
         self._lease_alarms: list[Alarm] = []
         self._needs_new_alarms = False
 
@@ -69,7 +70,7 @@ class Sleepers:
             del self._by_loop[loop], self._timekeepers[loop]
         elif self._timekeepers[loop] is sleeper:
             successor = self._timekeepers[loop] = next(reversed(neighbours.values()))
-            if min(self._lease_at, self._search_at) < math.inf:
+            if self.has_alarms:
                 successor.waker.wake()
         if is_oversized(self._by_arrival):
             self._by_arrival = dict(self._by_arrival)
@@ -103,6 +104,7 @@ class Sleepers:
         if must_wake or self._needs_new_alarms:
             self._lease_alarms = [] if lease_at == math.inf else [lease_alarm(lease_at, now)]
             self._lease_at, self._search_at, self._needs_new_alarms = lease_at, search_at, False
+            self.has_alarms = lease_at < math.inf or search_at < math.inf
         if must_wake:
             for timekeeper in self._timekeepers.values():
                 timekeeper.waker.wake()

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
@@ -12,7 +12,6 @@ import msgspec
 from .._engine.changes import Change, Dequeued, Ended, Granted, Pinned, Queued, Unpinned, Updated
 from .._engine.claim import Claim
 from .._engine.denial import as_waiter
-from .._engine.queue import Wait
 from .._engine.state import LockState
 from .._values.errors import StateError
 from .._values.structs import Lock, Waiter
@@ -54,20 +53,21 @@ class SqliteStore:
         self._write({("locks", lock.token): lock for lock in locks}, now, 0, next_token)
 
     def stage(self, state: LockState, changes: Iterable[Change]) -> None:
-        for key, value in _rows(state, changes):
-            self._staged[key] = value
+        if rows := _rows(state, changes):
+            self._staged |= rows
             self._due = True
 
     def stage_all(self, state: LockState) -> None:
         self._staged = {_key(claim): claim.to_lock() for claim in state.table.by_token.values()}
-        self._staged.update(_waiter_row(state, wait) for wait in state.queue.by_arrival.values())
+        for wait in state.queue.by_arrival.values():
+            self._staged["waiters", wait.arrival] = as_waiter(state.table, wait.claim, wait.since)
         self._wipe = self._due = True
 
     def is_due(self) -> bool:
         return self._due
 
     def commit(self, state: LockState, now: float, changes: Iterable[Change] = ()) -> None:
-        self._write(dict(_rows(state, changes)), now, state.seq, state.next_token)
+        self._write(_rows(state, changes), now, state.seq, state.next_token)
 
     def close(self, state: LockState, now: float) -> None:
         self._staged.update((_key(claim), None) for claim in state.table.by_token.values() if claim.scoped)
@@ -114,29 +114,25 @@ class SqliteStore:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._database))
 
 
-def _rows(state: LockState, changes: Iterable[Change]) -> Iterator[tuple[Key, Lock | Waiter | None]]:
+def _rows(state: LockState, changes: Iterable[Change]) -> Rows:
     """Connections and the receivers of a key aren't in this format: neither outlives a restart."""
+    rows: Rows = {}
     for change in changes:
-        match change:
-            case Granted(_, lock):
-                yield ("locks", lock.token), lock
-            case Ended(_, _, _, lock):
-                yield ("locks", lock.token), None
-            case Updated(_, _, locks):
-                yield from ((("locks", lock.token), lock) for lock in locks)
-            case Pinned(pin):
-                yield ("pins", pin.token), pin
-            case Unpinned(token):
-                yield ("pins", token), None
-            case Queued(arrival) if arrival in state.queue.by_arrival:
-                yield _waiter_row(state, state.queue.by_arrival[arrival])
-            case Dequeued(arrival):
-                yield ("waiters", arrival), None
+        if type(change) is Granted:
+            rows["locks", change.lock.token] = change.lock
+        elif type(change) is Ended:
+            rows["locks", change.lock.token] = None
+        elif type(change) is Updated:
+            rows.update((("locks", lock.token), lock) for lock in change.locks)
+        elif type(change) is Pinned:
+            rows["pins", change.pin.token] = change.pin
+        elif type(change) is Unpinned:
+            rows["pins", change.token] = None
+        elif type(change) is Queued or type(change) is Dequeued:
+            wait = state.queue.by_arrival.get(change.arrival)
+            rows["waiters", change.arrival] = None if wait is None else as_waiter(state.table, wait.claim, wait.since)
+    return rows
 
 
 def _key(claim: Claim) -> Key:
     return "pins" if claim.pinned else "locks", claim.token
-
-
-def _waiter_row(state: LockState, wait: Wait) -> tuple[Key, Waiter]:
-    return ("waiters", wait.arrival), as_waiter(state.table, wait.claim, wait.since)
