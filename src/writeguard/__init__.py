@@ -17,6 +17,7 @@ from ._values.errors import (
     NotOwner,
     StateError,
     StateInUse,
+    Unavailable,
     WriteGuardError,
 )
 from ._values.file_paths import FilePaths
@@ -51,6 +52,7 @@ __all__ = [
     "StateError",
     "StateInUse",
     "Stats",
+    "Unavailable",
     "Waiter",
     "WriteGuard",
     "WriteGuardError",

@@ -119,7 +119,7 @@ def test_a_cycle_that_forms_when_a_wait_loses_its_right_to_pass_is_found(by):
 
 def test_a_cycle_that_ends_when_a_wait_gains_its_right_to_pass_fails_nobody():
     table = Table()
-    tab = table.do("connect", "alice")
+    tab = table.do("connect", "alice", 0)
     table.take("idle", "/idle"), table.take("carol", "/c"), table.take(tab, "/kept")
     lock = table.take("alice", "/a")
     table.take("bob", "/a", "/c", "/b"), table.take("carol", "/kept"), table.take(tab, "/idle", "/b")

@@ -23,7 +23,7 @@ def item(lock):
 def random_calls(chance, engine):
     state = engine.manager.state
     agents, waits = [f"agent-{number}" for number in range(chance.choice([2, 3, 8]))], []
-    owners = agents + [engine.call(0, "connect", agent)[0] for agent in agents[:2]]
+    owners = agents + [engine.call(0, "connect", agent, 0)[0] for agent in agents[:2]]
     weights = [chance.choice([0.1, 1]), 1, 1, *[chance.choice([1, 4])] * 6]
     for _ in range(120):
         roll, tokens = chance.random(), sorted(state.table.by_token)
@@ -91,9 +91,9 @@ def test_replicas_decide_alike_in_a_crowd_and_leave_no_cycle(deadlock_after):
 
 def test_replicas_forget_a_dropped_connection_at_the_same_change():
     replicas = Replicas()
-    tab, _ = replicas.call(0, "connect", "alice")
+    tab, _ = replicas.call(0, "connect", "alice", 0)
     lock, _ = replicas.call(0, "request", Claim(tab, ("/a",)))
     replicas.call(0, "drop_connection", tab)
-    assert replicas.manager.state.connections == {tab: True}
+    assert replicas.manager.state.connections[tab].is_dropped
     replicas.call(0, "revoke", lock.token)
     assert replicas.manager.state.connections == {}

@@ -118,7 +118,7 @@ def interrupt(s):
 def check_whole(s):
     guard = s.guard
     check_guard(guard)  # before any other call could mend it
-    assert not guard._section._torn
+    assert not guard._runner._torn
     snapshot = guard.snapshot()
     s.loop.turn()
     served = sum(task.done() for task in s.tasks)
@@ -284,8 +284,8 @@ def test_with_real_signals_and_forks(sandbox, scenario):
 
 
 def test_only_an_error_that_broke_in_costs_a_repair_and_only_one(guard, monkeypatch):
-    repairs, repair = [], guard._dispatcher.repair
-    monkeypatch.setattr(guard._dispatcher, "repair", lambda now: repairs.append(repair(now)))
+    repairs, repair = [], guard._runner._dispatcher.repair
+    monkeypatch.setattr(guard._runner._dispatcher, "repair", lambda now: repairs.append(repair(now)))
     guard.subscribe(id)
     guard.request("alice", "/a")
     with pytest.raises(NotLocked):
@@ -293,7 +293,7 @@ def test_only_an_error_that_broke_in_costs_a_repair_and_only_one(guard, monkeypa
     assert guard.stats().locks == 1
     assert repairs == []
     with pytest.raises(ZeroDivisionError):
-        guard._section.run(lambda now, number: 1 / number, 0)
+        guard._runner.run(lambda now, number: 1 / number, 0)
     assert guard.stats().locks == 1
     assert len(repairs) == 1
 

@@ -9,15 +9,15 @@ from ..support.common import PATIENCE, in_thread, is_empty, until
 
 def test_a_subscriber_that_has_left_is_dropped(guard):
     guard.subscribe(id)()
-    assert guard._dispatcher.events.listeners == {}
+    assert guard._runner._dispatcher.events.listeners == {}
 
 
 def test_a_stream_that_has_lagged_or_been_left_is_dropped(guard):
     async def main():
         async with guard.events(buffer=2), guard.events(buffer=1):
             guard.release("alice", guard.request("alice", "/a"))
-            assert len(guard._dispatcher.events.listeners) == 1
-        assert guard._dispatcher.events.listeners == {}
+            assert len(guard._runner._dispatcher.events.listeners) == 1
+        assert guard._runner._dispatcher.events.listeners == {}
 
     anyio.run(main)
 
@@ -27,7 +27,7 @@ def test_a_stream_whose_loop_has_closed_is_dropped(guard):
     loop.start(loop.finish(guard.events().__aenter__()).__anext__())
     loop.close()
     guard.release("alice", guard.request("alice", "/a"))
-    assert guard._dispatcher.events.listeners == {}
+    assert guard._runner._dispatcher.events.listeners == {}
     assert is_empty(guard)
 
 
@@ -43,7 +43,8 @@ def test_a_task_that_the_other_kind_of_loop_woke_can_sleep_again(guard, reader, 
         for seq in range(3):
             until(
                 lambda seq=seq: (
-                    events.done() or any(tap.asleep and tap.seq == seq for tap in guard._dispatcher.events.listeners)
+                    events.done()
+                    or any(tap.asleep and tap.seq == seq for tap in guard._runner._dispatcher.events.listeners)
                 )
             )
             guard.request("alice", "/a")

@@ -17,7 +17,7 @@ from ..support.common import held, in_thread, until, waiting
 
 def time_out_now(guard, agent):
     [wait] = guard._manager.state.queue.owned_by(agent)
-    sleeper = guard._dispatcher.sleepers._by_arrival[wait.arrival]
+    sleeper = guard._runner._dispatcher.sleepers._by_arrival[wait.arrival]
     sleeper.gives_up_at = 0
     return sleeper.waker.wake
 
@@ -35,7 +35,7 @@ def test_a_timeout_lets_those_behind_move_up(guard, wait):
 def test_a_grant_that_arrives_as_the_time_runs_out_is_kept(guard, wait):
     lock = guard.request("alice", "/a")
     bob = wait(guard, "bob", "/a", timeout=600)
-    with guard._section._mutex:
+    with guard._runner._mutex:
         time_out_now(guard, "bob")()
         guard.release("alice", lock)
     assert (bob.outcome(),) == guard.snapshot().locks
@@ -50,10 +50,10 @@ def test_a_call_with_no_time_to_wait_never_joins_the_queue(guard, wait):
 
 def test_giving_back_twice_does_not_take_another_calls_share(guard):
     wanted = Claim("bob", ("/a",), key="k")
-    guard._section.run(guard._manager.request, wanted)
+    guard._runner.run(guard._manager.request, wanted)
     guard.request("bob", "/a", key="k")
     for _ in range(2):  # as after an interrupt
-        guard._section.run(guard._manager.give_back, wanted)
+        guard._runner.run(guard._manager.give_back, wanted)
     assert held(guard) == [("bob", "/a")]
 
 

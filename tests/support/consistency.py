@@ -9,7 +9,7 @@ from writeguard._values.paths import ancestors, covers
 
 
 def check_guard(guard):
-    state, sleepers = guard._manager.state, guard._dispatcher.sleepers
+    state, sleepers = guard._manager.state, guard._runner._dispatcher.sleepers
     check_state(state)
     assert state.changes == []
     assert sleepers._by_arrival.keys() == state.queue.by_arrival.keys()
@@ -28,7 +28,7 @@ def check_state(state):
     assert {owner for owners in state._open_by_agent.values() for owner in owners} == state.connections.keys()
     closed = {owner for owners in state._closed_by_agent.values() for owner in owners}
     assert closed == set(filter(state.is_closed, state.table.by_owner))
-    assert all(owner in state.table.by_owner for owner, dropped in state.connections.items() if dropped)
+    assert all(owner in state.table.by_owner for owner, open_ in state.connections.items() if open_.is_dropped)
     _check_queue(state)
     _check_scheduler(state)
 

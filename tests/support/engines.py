@@ -6,7 +6,8 @@ from concurrent.futures import Future
 from functools import partial
 from types import SimpleNamespace
 
-from writeguard import Event, Limits, Lock, WriteGuardError
+from writeguard import Denied, Event, Limits, Lock, WriteGuardError
+from writeguard._engine import replication
 from writeguard._engine.changes import Dequeued, Ended, Granted, Updated
 from writeguard._engine.claim import Claim
 from writeguard._engine.manager import LockManager
@@ -19,12 +20,15 @@ def copied(value):
 
 
 def comparable(value):
-    """Errors don't compare by their facts."""
+    """Errors don't compare by their facts. And a state that was loaded may list the locks in the way in another order."""
+    if isinstance(value, Denied):
+        listed = None if value.truncated else (set(value.conflicts), value.retry_after)
+        return value.agent, value.paths, listed, [(w.agent, w.paths, w.reads, w.since) for w in value.waiters]
     if isinstance(value, list):
         return list(map(comparable, value))
     if isinstance(value, Dequeued):
         return value.arrival, comparable(value.outcome)
-    return (type(value), vars(value)) if isinstance(value, Exception) else value
+    return (type(value), comparable(list(vars(value).values()))) if isinstance(value, Exception) else value
 
 
 class Engine:
@@ -53,7 +57,7 @@ class Engine:
 
     def apply(self, changes):
         for change in copied(changes):
-            self.manager.state.apply(change)
+            replication.apply(self.manager.state, change)
         assert comparable(self.manager.state.changes) == comparable(changes)
         self.manager.state.changes = []
 
@@ -69,7 +73,7 @@ class Engine:
 
 
 class Replicas:
-    """Two engines take turns to decide, beside one that decides everything. Now and then one starts again empty."""
+    """Two engines take turns to decide, beside one that decides everything. Now and then one starts anew."""
 
     def __init__(self, deadlock_after=math.inf):
         self._new = partial(Engine, deadlock_after)
@@ -82,7 +86,10 @@ class Replicas:
         self._calls += 1
         if self._calls % 3:  # so that each also gets two turns running
             self._pair.reverse()
-        if self._calls % 17 == 0:
+        if self._calls % 23 == 0:
+            self._pair[0] = self._new()
+            replication.load(self._pair[0].manager.state, copied(replication.image_of(self.manager.state)))
+        elif self._calls % 17 == 0:
             self._pair[0] = self._new()
             self._pair[0].apply(self._log)
         decider, other = self._pair
@@ -127,7 +134,7 @@ class AsGuard:
         return self._call("release_under", _owner(owner), paths)
 
     def connect(self, agent, grace):
-        owner = self._call("connect", agent)
+        owner = self._call("connect", agent, 0)
         close, adopt = partial(self._call, "close_connection", owner, grace), partial(self._call, "adopt", owner)
         return SimpleNamespace(owner=owner, id=owner[1], close=close, adopt=adopt)
 

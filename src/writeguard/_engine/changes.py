@@ -1,6 +1,7 @@
 """The only ways in which a `LockState` changes. They record decisions, so applying one decides nothing.
 
-`seq` numbers the changes that make events, and `at` is the guard's time.
+`seq` numbers the changes that make events, and `at` is the guard's time. Where several processes share a state,
+`member` is the one that a hold, pin, wait or connection belongs to. Otherwise it is 0.
 """
 
 from msgspec import Struct
@@ -10,12 +11,17 @@ from .._values.structs import Lock
 from .claim import ConnectionOwner
 
 
-class Granted(Struct, frozen=True):
+class _Change(Struct, array_like=True, tag=str.lower):
+    """A shared table's log has these as they are, so their names and fields are part of its format."""
+
+
+class Granted(_Change):
     seq: int
     lock: Lock
+    member: int
 
 
-class Updated(Struct, frozen=True):
+class Updated(_Change):
     """These locks have new deadlines or a new owner, all at once. `seq` is the last one's."""
 
     seq: int
@@ -24,52 +30,107 @@ class Updated(Struct, frozen=True):
     before: tuple[Lock, ...]
 
 
-class Ended(Struct, frozen=True):
+class Ended(_Change):
     seq: int
     at: float
     kind: str  # released, expired, swept or revoked
     lock: Lock
+    member: int
 
 
-class Shared(Struct, frozen=True):
+class Kept(_Change):
+    """These locks were renewed or adopted, which left them as they were. It only tells other members so."""
+
+    tokens: tuple[int, ...]
+
+
+class Shared(_Change):
     """This many calls now have the lock, through its key."""
 
     token: int
     receivers: int
 
 
-class Pinned(Struct, frozen=True):
+class Pinned(_Change):
     pin: Lock
+    member: int
 
 
-class Unpinned(Struct, frozen=True):
+class Unpinned(_Change):
     token: int
     revoked: bool
+    member: int
 
 
-class Queued(Struct, frozen=True):
+class Queued(_Change):
     arrival: int
     since: float
     request: Lock  # with no token yet
+    member: int
 
 
-class Dequeued(Struct, frozen=True):
+class Dequeued(_Change):
     arrival: int
-    outcome: Lock | WriteGuardError | None  # what the waiter is told; nothing, if it withdrew
+    # What the waiter is told: one of these, or neither if it withdrew.
+    lock: Lock | None
+    error: WriteGuardError | None
+    member: int
+
+    @property
+    def outcome(self) -> Lock | WriteGuardError | None:
+        return self.lock or self.error
 
 
-class Connected(Struct, frozen=True):
+class Confirmed(_Change):
+    """The member has the outcome of this wait of its own, and will pass it on."""
+
+    arrival: int
+    member: int
+
+
+class Connected(_Change):
     owner: ConnectionOwner
+    grace: float | None  # `None` is without end
+    member: int
 
 
-class Dropped(Struct, frozen=True):
+class Dropped(_Change):
     """Nobody can use or close this connection any more, so it is forgotten once it holds nothing."""
 
     owner: ConnectionOwner
 
 
-class Closed(Struct, frozen=True):
+class Closed(_Change):
     owner: ConnectionOwner
 
 
-Change = Granted | Updated | Ended | Shared | Pinned | Unpinned | Queued | Dequeued | Connected | Dropped | Closed
+class Joined(_Change):
+    """A member is new, or has started or stopped listening for events."""
+
+    member: int
+    host: str
+    pid: int
+    listens: bool
+
+
+class Left(_Change):
+    member: int
+
+
+Change = (
+    Granted
+    | Updated
+    | Kept
+    | Ended
+    | Shared
+    | Pinned
+    | Unpinned
+    | Queued
+    | Dequeued
+    | Confirmed
+    | Connected
+    | Dropped
+    | Closed
+    | Joined
+    | Left
+)

@@ -37,6 +37,7 @@ class Claim(Struct, eq=False, gc=False):
     expires_at: float | None = None
     receivers: int = 1  # the calls that were given this lock, by its key
     arrival: int = 0  # while it is queued
+    member: int = 0  # of a shared table: whose wait, hold or pin this is
     # These two are for the call that made the request, and are no part of the state:
     given_back: bool = False  # it has stopped being one of the receivers
     revoked: bool = False
@@ -60,7 +61,7 @@ class Claim(Struct, eq=False, gc=False):
         return [(path, True) for path in self.paths] + [(path, False) for path in self.reads]
 
     @classmethod
-    def from_lock(cls, lock: Lock) -> "Claim":
+    def from_lock(cls, lock: Lock, member: int = 0) -> "Claim":
         return cls(
             owner_of(lock.agent, lock.connection),
             lock.paths,
@@ -72,6 +73,7 @@ class Claim(Struct, eq=False, gc=False):
             token=lock.token,
             acquired_at=lock.acquired_at,
             expires_at=lock.expires_at,
+            member=member,
         )
 
     @classmethod

@@ -36,12 +36,15 @@ class DeadlockDetector:
         self._sightings: list[_Sighting] = []
         self.search_at = math.inf  # when someone has to ask again, even if nothing changes
 
+    def reset(self) -> None:
+        self._sightings, self.search_at = [], math.inf
+
     def deadlocks(self, real_time: float) -> list[Cycle]:
         """The cycles to break now, each starting with the wait to take out."""
         scheduler = self._state.scheduler
         # Queue order only points back in time, so a cycle needs an owner who waits and holds.
         if not scheduler.waiting_holders:
-            self._sightings, self.search_at = [], math.inf
+            self.reset()
             return []
         if scheduler.has_changed:
             self.search_at = min(self.search_at, real_time + self._after / 4)

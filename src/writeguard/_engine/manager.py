@@ -36,6 +36,15 @@ Refusal = WriteGuardError
 Locks = tuple[Lock, ...]
 
 
+class Totals:
+    """Of one manager's decisions. Those of a replica are counted there."""
+
+    def __init__(self) -> None:
+        self.granted = self.denied = self.released = self.expired = self.swept = self.revoked = 0
+        self.timeouts = self.deadlocks = 0
+        self.wait_seconds = 0.0
+
+
 class LockManager:
     """Its caller first has it `expire` what is due, then makes its call, and after each has it serve the waiters:
 
@@ -53,10 +62,7 @@ class LockManager:
         self._surely_within_limits = (
             -1 if limits.held_paths_per_agent is not None else _or_infinity(limits.held_paths) - MAX_PATHS
         )
-        # What this manager has decided. A replica's decisions are counted there.
-        self._granted = self._denied = self._released = self._timeouts = self._deadlocks = 0
-        self._ended = dict.fromkeys(("released", "expired", "swept", "revoked"), 0)
-        self._wait_seconds = 0.0
+        self.totals = Totals()
 
     # Taking and ending locks
 
@@ -73,7 +79,7 @@ class LockManager:
             return self._deny(now, wanted) if explain else None
         if state.held_paths > self._surely_within_limits and (exceeded := self._limit_passed_by(wanted)):
             return exceeded
-        self._granted += 1
+        self.totals.granted += 1
         return state.grant(now, wanted)
 
     def release(self, now: float, owner: Owner, token: int) -> bool | Refusal:
@@ -83,7 +89,7 @@ class LockManager:
         if claim.owner != owner:
             # From a closed connection, it is a late release of a lock that was adopted.
             return False if self.state.is_closed(owner) else _not_owner(claim)
-        self._released += 1
+        self.totals.released += 1
         self.state.end(now, claim, "released")
         return True
 
@@ -112,7 +118,7 @@ class LockManager:
             wanted.given_back = True
             self.state.share(claim, claim.receivers - 1)
         else:
-            self._released += 1
+            self.totals.released += 1
             self.state.end(now, claim, "released")
 
     def _repeat(self, wanted: Claim) -> Lock | Refusal:
@@ -137,13 +143,13 @@ class LockManager:
         return None
 
     def _end_all(self, now: float, claims: Sequence[Claim], kind: str) -> Locks:
+        setattr(self.totals, kind, getattr(self.totals, kind) + len(claims))
         for claim in claims:
-            self._ended[kind] += 1
             self.state.end(now, claim, kind)
         return tuple(map(Claim.to_lock, claims))
 
     def _deny(self, now: float, wanted: Claim) -> Denied:
-        self._denied += 1
+        self.totals.denied += 1
         return self._explain(now, wanted)
 
     def _explain(self, now: float, wanted: Claim) -> Denied:
@@ -176,6 +182,8 @@ class LockManager:
         old = self._table.by_token
         if changed := [new for new, lock in zip(successors, locks, strict=True) if lock != old[lock.token].to_lock()]:
             self.state.update(now, changed)
+        if self.state.members and len(changed) < len(locks):
+            self.state.keep(tuple(sorted({lock.token for lock in locks} - {claim.token for claim in changed})))
         return locks
 
     # The write gate
@@ -204,10 +212,10 @@ class LockManager:
 
     # Connections and sweeps
 
-    def connect(self, now: float, agent: str) -> ConnectionOwner:
-        return self.state.connect(agent)
+    def connect(self, now: float, agent: str, grace: float, member: int = 0) -> ConnectionOwner:
+        return self.state.connect(agent, grace, member)
 
-    def close_connection(self, now: float, owner: ConnectionOwner, grace: float) -> Locks:
+    def close_connection(self, now: float, owner: Owner, grace: float) -> Locks:
         self._cut_off(now, [owner])
         claims = _unscoped(self._table.owned_by(owner))
         if not grace:
@@ -217,7 +225,7 @@ class LockManager:
 
     def drop_connection(self, now: float, owner: ConnectionOwner) -> None:
         """Its handle is gone without `close`. Its locks stay as they are."""
-        if self.state.connections.get(owner) is False:
+        if owner in self.state.connections and not self.state.connections[owner].is_dropped:
             self.state.drop(owner)
 
     def release_agent(self, now: float, agent: str) -> Locks:
@@ -269,12 +277,12 @@ class LockManager:
         elif self.state.held_paths > self._surely_within_limits and (exceeded := self._limit_passed_by(wanted)):
             self._dequeue(now, wait, exceeded)
         else:
-            self._granted += 1
+            self.totals.granted += 1
             self._dequeue(now, wait, self.state.grant(now, wanted))
 
     def time_out(self, now: float, wanted: Claim) -> LockTimeout:
         """End a request that is queued, or that has just been denied and had no time to wait."""
-        self._timeouts += 1
+        self.totals.timeouts += 1
         error = LockTimeout(self._explain(now, wanted))
         if wanted.arrival:
             self._dequeue(now, self._queue.by_arrival[wanted.arrival], error)
@@ -293,14 +301,42 @@ class LockManager:
                 self.state.scheduler.let_through(victim)
                 continue
             agents = tuple({wait.owner: wait.claim.agent for wait in (victim, *others)}.values())
-            self._deadlocks += 1
+            self.totals.deadlocks += 1
             self._dequeue(now, victim, Deadlock(self._explain(now, victim.claim), agents))
         return bool(cycles)
 
     def _dequeue(self, now: float, wait: Wait, outcome: Lock | Refusal | None) -> None:
         if now > wait.since:
-            self._wait_seconds += now - wait.since
+            self.totals.wait_seconds += now - wait.since
         self.state.dequeue(wait, outcome)
+
+    # Members of a shared table
+
+    def cut_off_member(self, now: float, member: int, error: Refusal | None = None) -> None:
+        """End its waits, with `error` as their outcome, and close its connections."""
+        for wait in [wait for wait in self._queue.by_arrival.values() if wait.claim.member == member]:
+            self._dequeue(now, wait, error)
+        for owner, connection in list(self.state.connections.items()):
+            if connection.member == member:
+                self.close_connection(now, owner, connection.grace)
+
+    def remove_member(self, now: float, member: int) -> None:
+        """It has left or died. Plain names' locks stay, but for those that it never got to pass on."""
+        for arrival, outcome in list(self.state.unconfirmed.get(member, {}).items()):
+            self.state.confirm(arrival, member)
+            claim = None if outcome.lock is None else self.state.live_lock(outcome.lock.token)
+            if claim is not None and claim.to_lock() == outcome.lock:
+                if claim.receivers > 1:
+                    self.state.share(claim, claim.receivers - 1)
+                else:
+                    self._end_all(now, [claim], "swept")
+        self.cut_off_member(now, member)
+        for claim in in_token_order(claim for claim in self._table.by_token.values() if claim.member == member):
+            if claim.pinned:
+                self.state.unpin(claim, revoked=True)
+            else:
+                self._end_all(now, [claim], "swept")
+        self.state.leave(member)
 
     # Looking
 
@@ -325,25 +361,13 @@ class LockManager:
         )
 
     def stats(self, now: float) -> Stats:
-        return Stats(
-            locks=self.state.lock_count,
-            waiters=len(self._queue.by_arrival),
-            granted=self._granted,
-            denied=self._denied,
-            released=self._released + self._ended["released"],
-            expired=self._ended["expired"],
-            swept=self._ended["swept"],
-            revoked=self._ended["revoked"],
-            timeouts=self._timeouts,
-            deadlocks=self._deadlocks,
-            wait_seconds=self._wait_seconds,
-        )
+        return Stats(self.state.lock_count, len(self._queue.by_arrival), **vars(self.totals))
 
     # When something has gone wrong, and the end
 
     def undo(self, position: int, error: Refusal) -> None:
         """Take back the grant or update at this position in the state's changes, which couldn't be stored."""
-        self._granted -= isinstance(self.state.changes[position], Granted)
+        self.totals.granted -= isinstance(self.state.changes[position], Granted)
         self.state.undo(position, error)
 
     def repair(self, now: float) -> None:

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from sortedcontainers import SortedList
@@ -12,11 +13,15 @@ from .._values.structs import Lock
 from .changes import (
     Change,
     Closed,
+    Confirmed,
     Connected,
     Dequeued,
     Dropped,
     Ended,
     Granted,
+    Joined,
+    Kept,
+    Left,
     Pinned,
     Queued,
     Shared,
@@ -30,8 +35,14 @@ from .scheduler import Scheduler
 from .table import ClaimTable
 
 
+class OpenConnection(NamedTuple):
+    grace: float
+    member: int
+    is_dropped: bool = False
+
+
 class LockState:
-    """There is one method for each kind of change, and `apply` calls the same ones for a replica.
+    """There is one method for each kind of change, and `replication.apply` calls the same ones for a replica.
 
     Python can raise KeyboardInterrupt at any call. So each method logs its change and alters the truth in a few
     statements with no call among them, and then updates the indexes, which `repair` can make again.
@@ -40,7 +51,9 @@ class LockState:
     def __init__(self, locks: Iterable[Lock] = (), next_token: int = 1, *, counts_agents: bool = False) -> None:
         self.table = ClaimTable(map(Claim.from_lock, locks))
         self.queue = WaitQueue(self.table)
-        self.connections: dict[Owner, bool] = {}  # the open ones, and whether each has been dropped
+        self.connections: dict[Owner, OpenConnection] = {}
+        self.members: dict[int, Joined] = {}
+        self.unconfirmed: dict[int, dict[int, Dequeued]] = {}  # the outcomes of waits, by member and arrival
         self.next_token = next_token
         self.last_arrival = 0
         self.seq = 0
@@ -50,7 +63,7 @@ class LockState:
         self.scheduler = Scheduler(self.table, self.queue)
         self._counts_agents = counts_agents
         self.held_paths = self._peak = 0
-        self._index_connections()
+        self.index_connections()
         self._index_locks()
 
     @property
@@ -82,10 +95,10 @@ class LockState:
         token = claim.token = self.next_token
         self.next_token = token + 1
         claim.acquired_at = now
-        if claim.ttl is not None:
+        if claim.ttl is not None and claim.expires_at is None:
             claim.expires_at = now + claim.ttl
         if self.is_recording:
-            self.changes += (Granted(self.seq + 1, claim.to_lock()),)
+            self.changes += (Granted(self.seq + 1, claim.to_lock(), claim.member if claim.scoped else 0),)
         self.table.by_token[token] = claim
         self.seq += 1
 
@@ -101,7 +114,7 @@ class LockState:
 
     def end(self, now: float, claim: Claim, kind: str) -> None:
         if self.is_recording:
-            self.changes += (Ended(self.seq + 1, now, kind, claim.to_lock()),)
+            self.changes += (Ended(self.seq + 1, now, kind, claim.to_lock(), claim.member),)
         del self.table.by_token[claim.token]
         self.seq += 1
         if kind == "revoked":
@@ -140,6 +153,9 @@ class LockState:
                 self.scheduler.lock_came(new)
                 self._forget_if_idle(old.owner)
 
+    def keep(self, tokens: tuple[int, ...]) -> None:
+        self.changes += (Kept(tokens),)
+
     def share(self, claim: Claim, receivers: int) -> None:
         if self.is_recording:
             self.changes += (Shared(claim.token, receivers),)
@@ -150,7 +166,7 @@ class LockState:
         self.next_token = token + 1
         claim.acquired_at = now
         if self.is_recording:
-            self.changes += (Pinned(claim.to_lock()),)
+            self.changes += (Pinned(claim.to_lock(), claim.member),)
         self.table.by_token[token] = claim
 
         self.table.index(claim)
@@ -160,7 +176,7 @@ class LockState:
 
     def unpin(self, claim: Claim, revoked: bool) -> None:
         if self.is_recording:
-            self.changes += (Unpinned(claim.token, revoked),)
+            self.changes += (Unpinned(claim.token, revoked, claim.member),)
         del self.table.by_token[claim.token]
         claim.revoked = revoked
 
@@ -175,35 +191,46 @@ class LockState:
         self.last_arrival += 1
         wait = Wait(claim, self.last_arrival, now)
         if self.is_recording:
-            self.changes += (Queued(wait.arrival, now, claim.to_lock()),)
+            self.changes += (Queued(wait.arrival, now, claim.to_lock(), claim.member),)
         self.queue.by_arrival[wait.arrival] = wait
 
         self.queue.index(wait)
         self.scheduler.wait_came(wait)
 
     def dequeue(self, wait: Wait, outcome: Lock | WriteGuardError | None) -> None:
-        token = outcome.token if isinstance(outcome, Lock) else 0
-        self.changes += (Dequeued(wait.arrival, outcome),)
+        claim, (lock, error) = wait.claim, (outcome, None) if isinstance(outcome, Lock) else (None, outcome)
+        change = Dequeued(wait.arrival, lock, error, claim.member)
+        self.changes += (change,)
         del self.queue.by_arrival[wait.arrival]
-        wait.claim.arrival, wait.claim.token = 0, token
+        claim.arrival, claim.token = 0, 0 if lock is None else lock.token
 
+        if claim.member:
+            if outcome is not None:
+                self.unconfirmed.setdefault(claim.member, {})[wait.arrival] = change
+            claim.member = claim.member if claim.scoped else 0
         self.queue.unindex(wait)
         self.scheduler.wait_left(wait)
 
-    def connect(self, agent: str) -> ConnectionOwner:
+    def confirm(self, arrival: int, member: int) -> None:
+        self.changes += (Confirmed(arrival, member),)
+        discard_from(self.unconfirmed, member, arrival)
+
+    def connect(self, agent: str, grace: float, member: int) -> ConnectionOwner:
         owner = agent, self.next_token
         self.next_token += 1
+        connection = OpenConnection(grace, member)
         if self.is_recording:
-            self.changes += (Connected(owner),)
-        self.connections[owner] = False
+            self.changes += (Connected(owner, None if grace == math.inf else grace, member),)
+        self.connections[owner] = connection
 
         self._open_by_agent.setdefault(agent, {})[owner] = None
         return owner
 
     def drop(self, owner: ConnectionOwner) -> None:
+        connection = self.connections[owner]._replace(is_dropped=True)
         if self.is_recording:
             self.changes += (Dropped(owner),)
-        self.connections[owner] = True
+        self.connections[owner] = connection
 
         self._forget_if_idle(owner)
 
@@ -216,38 +243,15 @@ class LockState:
         if owner in self.table.by_owner:
             self._closed_by_agent.setdefault(owner[0], {})[owner] = None
 
-    def apply(self, change: Change) -> None:
-        """Make a change that was decided on a state equal to this one."""
-        claims = self.table.by_token
-        match change:
-            case Granted(_, lock):
-                self.next_token = lock.token
-                self.grant(lock.acquired_at, Claim.from_lock(lock))
-            case Updated(_, at, locks):
-                self.update(at, self._successors(locks))
-            case Ended(_, at, kind, lock):
-                self.end(at, claims[lock.token], kind)
-            case Shared(token, receivers):
-                self.share(claims[token], receivers)
-            case Pinned(pin):
-                self.next_token = pin.token
-                self.pin(pin.acquired_at, replace(Claim.from_lock(pin), pinned=True))
-            case Unpinned(token, revoked):
-                self.unpin(claims[token], revoked)
-            case Queued(arrival, since, request):
-                self.last_arrival = arrival - 1
-                self.enqueue(since, Claim.from_lock(request))
-            case Dequeued(arrival, outcome):
-                self.dequeue(self.queue.by_arrival[arrival], outcome)
-            case Connected(owner):
-                self.next_token = owner[1]
-                self.connect(owner[0])
-            case Dropped(owner):
-                self.drop(owner)
-            case Closed(owner):
-                self.close(owner)
+    def join(self, member: Joined) -> None:
+        self.changes += (member,)
+        self.members[member.member] = member
 
-    def _successors(self, locks: Iterable[Lock]) -> list[Claim]:
+    def leave(self, member: int) -> None:
+        self.changes += (Left(member),)
+        del self.members[member]
+
+    def successors(self, locks: Iterable[Lock]) -> list[Claim]:
         return [replace(Claim.from_lock(lock), receivers=self.table.by_token[lock.token].receivers) for lock in locks]
 
     # When something has gone wrong
@@ -255,14 +259,14 @@ class LockState:
     def undo(self, position: int, error: WriteGuardError) -> None:
         """Take back the grant or update at this position in `changes`. A wait that it served gets `error`."""
         change, *rest = self.changes[position:]
-        rest = [replace(later, outcome=error) for later in rest if isinstance(later, Dequeued)]
+        rest = [replace(later, lock=None, error=error) for later in rest if isinstance(later, Dequeued)]
         if isinstance(change, Granted):
             claims, restored, seq = [self.table.by_token[change.lock.token]], {}, self.seq - 1
             self.changes[position:] = rest
             del self.table.by_token[change.lock.token]
         else:
             assert isinstance(change, Updated)
-            restored = {claim.token: claim for claim in self._successors(change.before)}
+            restored = {claim.token: claim for claim in self.successors(change.before)}
             claims, seq = [self.table.by_token[token] for token in restored], self.seq - len(restored)
             self.changes[position:] = rest
             self.table.by_token |= restored
@@ -287,13 +291,13 @@ class LockState:
         self.queue.reindex()
         self.scheduler.reset()
         self._index_locks()
-        self._index_connections()
+        self.index_connections()
         for owner in list(self.connections):
             self._forget_if_idle(owner)
 
     def clear(self) -> None:
-        """Let go of the memory, when the guard is closed."""
-        self.table.by_token, self.connections = {}, {}
+        self.table.by_token, self.queue.by_arrival, self.connections = {}, {}, {}
+        self.members, self.unconfirmed = {}, {}
         self.repair()
 
     # The indexes: locks by deadline, by key and by agent, and connections by agent
@@ -337,7 +341,7 @@ class LockState:
         if self._counts_agents and (left := self.paths_by_agent.pop(claim.agent) - claim.size):
             self.paths_by_agent[claim.agent] = left
 
-    def _index_connections(self) -> None:
+    def index_connections(self) -> None:
         self._open_by_agent: dict[str, dict[ConnectionOwner, None]] = {}
         self._closed_by_agent: dict[str, dict[ConnectionOwner, None]] = {}
         for owner in (*self.connections, *self.table.by_owner):
@@ -354,7 +358,7 @@ class LockState:
         """A connection that is closed or dropped is remembered only while it holds something."""
         if isinstance(owner, str) or owner in self.table.by_owner:
             return
-        if self.connections.get(owner):
+        if owner in self.connections and self.connections[owner].is_dropped:
             del self.connections[owner]
             self._unindex_connection(owner)
         elif owner in self._closed_by_agent.get(owner[0], ()):

@@ -4,22 +4,23 @@ from collections.abc import Coroutine
 from typing import Any
 
 from .._engine.claim import Claim
-from .._engine.manager import LockManager
 from .._values.errors import LockLost
 from .._values.structs import Lock
-from .caller import caller_name
-from .critical_section import CriticalSection
-from .waiting import Waiting
+from .runner import Runner
 
 
 class _Block:
     """It keeps the owner as it was passed, so that a `Connection` that nothing else refers to isn't dropped."""
 
-    __slots__ = ("_claim", "_manager", "_owner", "_section", "_unused")
-    _section: CriticalSection
-    _manager: LockManager
+    __slots__ = ("_claim", "_owner", "_runner", "_unused")
+    _runner: Runner
     _claim: Claim
     _unused: list[object]
+
+    @property
+    def lost(self) -> bool:
+        """Whether others may be writing here, as after a revocation. Leaving the block will raise `LockLost`."""
+        return self._claim.revoked
 
     def _use(self) -> None:
         try:
@@ -29,10 +30,21 @@ class _Block:
 
     def __exit__(self, error_type: type[BaseException] | None, error: object = None, traceback: object = None) -> None:
         try:
-            self._section.run(self._manager.give_back, self._claim, if_closed=None)
+            self._runner.run(self._runner.manager.give_back, self._claim, if_closed=None)
         except BaseException:
             # An interrupt may have come before the release, and no sweep would ever end this claim.
-            self._section.run(self._manager.give_back, self._claim, if_closed=None)
+            self._runner.run(self._runner.manager.give_back, self._claim, if_closed=None)
+            raise
+        if self._claim.revoked and error_type is None:
+            raise LockLost(self._claim.token)
+
+    async def __aexit__(
+        self, error_type: type[BaseException] | None, error: object = None, traceback: object = None
+    ) -> None:
+        try:
+            await self._runner.run_async(self._runner.manager.give_back, self._claim, if_closed=None)
+        except BaseException:
+            self._runner.run(self._runner.manager.give_back, self._claim, if_closed=None)
             raise
         if self._claim.revoked and error_type is None:
             raise LockLost(self._claim.token)
@@ -43,15 +55,13 @@ class Writing(_Block):
 
     def __init__(
         self,
-        section: CriticalSection,
-        manager: LockManager,
+        runner: Runner,
         owner: object,
         pin: Claim,
         token: int | None,
         allow_unlocked: bool,
     ) -> None:
-        self._section = section
-        self._manager = manager
+        self._runner = runner
         self._unused = [owner]
         self._claim = pin
         self._token = token
@@ -60,33 +70,36 @@ class Writing(_Block):
     def __enter__(self) -> None:
         self._use()
         try:
-            self._section.run(self._manager.authorize, self._claim, self._token, self._allow_unlocked)
+            self._runner.run(self._runner.manager.authorize, self._claim, self._token, self._allow_unlocked)
         except BaseException:
-            self._section.run(self._manager.give_back, self._claim, if_closed=None)
+            self._runner.run(self._runner.manager.give_back, self._claim, if_closed=None)
+            raise
+
+    async def __aenter__(self) -> None:
+        self._use()
+        try:
+            await self._runner.run_async(self._runner.manager.authorize, self._claim, self._token, self._allow_unlocked)
+        except BaseException:
+            self._runner.run(self._runner.manager.give_back, self._claim, if_closed=None)
             raise
 
 
 class Hold(_Block):
-    __slots__ = ("_timeout", "_waiting")
+    __slots__ = ("_timeout",)
 
-    def __init__(self, waiting: Waiting, owner: object, claim: Claim, timeout: float) -> None:
-        self._section = waiting.section
-        self._manager = waiting.manager
+    def __init__(self, runner: Runner, owner: object, claim: Claim, timeout: float) -> None:
+        self._runner = runner
         self._unused = [owner]
         self._claim = claim
-        self._waiting = waiting
         self._timeout = timeout
 
     def __enter__(self) -> Lock:
         self._use()
-        return self._waiting.acquire(self._claim, self._timeout)
+        return self._runner.acquire(self._claim, self._timeout)
 
     def __aenter__(self) -> Coroutine[Any, Any, Lock]:
         self._use()
-        return self._waiting.acquire_async(self._claim, self._timeout)
-
-    async def __aexit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        self.__exit__(error_type)
+        return self._runner.acquire_async(self._claim, self._timeout)
 
 
 class Exclusive(Hold):
@@ -96,4 +109,4 @@ class Exclusive(Hold):
 
     def _use(self) -> None:
         super()._use()
-        self._claim.owner = caller_name()
+        self._claim.owner = self._runner.caller_name()

@@ -5,7 +5,7 @@ from .._values import arguments
 from .._values.arguments import MAX_NAME, Reads, Seconds
 from .._values.styles import PathArgument, PathStyle
 from .connection import Connection
-from .critical_section import CriticalSection
+from .runner import Runner
 
 # The defaults. Python has one of each, and a miss would only take the slower way.
 NO_READS: tuple[str, ...] = ()
@@ -13,8 +13,8 @@ NO_NOTE = ""
 
 
 class ArgumentChecks:
-    def __init__(self, section: CriticalSection, style: PathStyle, default_ttl: float | None) -> None:
-        self._section = section
+    def __init__(self, runner: Runner, style: PathStyle, default_ttl: float | None) -> None:
+        self._runner = runner
         self._style = style
         self._default_ttl = default_ttl
 
@@ -22,7 +22,7 @@ class ArgumentChecks:
         if type(owner) is str and owner and len(owner) <= MAX_NAME and owner.isascii():
             return owner
         if isinstance(owner, Connection):
-            if owner._section is not self._section:
+            if owner._runner is not self._runner:
                 raise ValueError("owner is a connection of another guard.")
             return owner._owner
         if not isinstance(owner, str):

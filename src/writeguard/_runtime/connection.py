@@ -4,20 +4,18 @@ from collections.abc import Iterable
 from typing import Self
 
 from .._engine.claim import ConnectionOwner
-from .._engine.manager import LockManager
 from .._values import arguments
 from .._values.structs import Lock
-from .critical_section import CriticalSection
+from .runner import Runner
 
 
 class Connection:
     """One connection of an agent, and an owner in its own right. Made by `WriteGuard.connect`."""
 
-    __slots__ = ("__weakref__", "_grace", "_manager", "_owner", "_section")
+    __slots__ = ("__weakref__", "_grace", "_owner", "_runner")
 
-    def __init__(self, section: CriticalSection, manager: LockManager, owner: ConnectionOwner, grace: float) -> None:
-        self._section = section
-        self._manager = manager
+    def __init__(self, runner: Runner, owner: ConnectionOwner, grace: float) -> None:
+        self._runner = runner
         self._owner = owner
         self._grace = grace
 
@@ -31,11 +29,16 @@ class Connection:
 
     @property
     def closed(self) -> bool:
-        return self._section.closed or self._manager.state.is_closed(self._owner)
+        return not self._runner.is_open(self._owner)
+
+    @property
+    def aio(self) -> "AsyncConnection":
+        """`adopt` and `close` as coroutines, which don't block the event loop on a shared table."""
+        return AsyncConnection(self)
 
     def close(self) -> tuple[Lock, ...]:
         """Fail its waits, sweep its locks and return them. With `grace`, shorten their deadlines instead."""
-        return self._section.run(self._manager.close_connection, self._owner, self._grace, if_closed=())
+        return self._runner.run(self._runner.manager.close_connection, self._owner, self._grace, if_closed=())
 
     def adopt(self, locks: Iterable[Lock | int] | None = None) -> tuple[Lock, ...]:
         """Take over the locks of this agent's closed connections, or just `locks`, from any of its owners.
@@ -43,10 +46,7 @@ class Connection:
         Their leases restart and their tokens stay. Ended and scoped locks are left, and so is any that would
         conflict with what stays behind.
         """
-        if locks is not None and (isinstance(locks, str | bytes) or not isinstance(locks, Iterable)):
-            raise arguments.wrong_type("locks", "an iterable of locks or tokens", locks)
-        tokens = None if locks is None else [arguments.token(lock, "Each of locks") for lock in locks]
-        return self._section.run(self._manager.adopt, self._owner, tokens)
+        return self._runner.run(self._runner.manager.adopt, self._owner, _tokens(locks))
 
     def __enter__(self) -> Self:
         return self
@@ -58,15 +58,41 @@ class Connection:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.close()
+        await self.aio.close()
 
     def __copy__(self) -> Self:
         return self  # a second handle would go on using a connection that was dropped with the first
 
     def __del__(self) -> None:
         """This releases nothing. It lets the guard forget a connection that can never be closed."""
-        if self._owner in self._manager.state.connections:
-            self._section.defer(self._manager.drop_connection, self._owner)
+        if self._is_known_to_be_open():
+            self._runner.defer(self._runner.manager.drop_connection, self._owner)
 
     def __repr__(self) -> str:
-        return f"<Connection {self.id} of {self.agent!r}, {'closed' if self.closed else 'open'}>"
+        return f"<Connection {self.id} of {self.agent!r}, {'open' if self._is_known_to_be_open() else 'closed'}>"
+
+    def _is_known_to_be_open(self) -> bool:
+        return not self._runner.closed and self._owner in self._runner.manager.state.connections
+
+
+class AsyncConnection:
+    """What `Connection.aio` gives."""
+
+    __slots__ = ("_connection",)
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def close(self) -> tuple[Lock, ...]:
+        runner, owner = self._connection._runner, self._connection._owner
+        return await runner.run_async(runner.manager.close_connection, owner, self._connection._grace, if_closed=())
+
+    async def adopt(self, locks: Iterable[Lock | int] | None = None) -> tuple[Lock, ...]:
+        runner = self._connection._runner
+        return await runner.run_async(runner.manager.adopt, self._connection._owner, _tokens(locks))
+
+
+def _tokens(locks: Iterable[Lock | int] | None) -> list[int] | None:
+    if locks is not None and (isinstance(locks, str | bytes) or not isinstance(locks, Iterable)):
+        raise arguments.wrong_type("locks", "an iterable of locks or tokens", locks)
+    return None if locks is None else [arguments.token(lock, "Each of locks") for lock in locks]

@@ -1,56 +1,28 @@
-"""The one way in to the engine: the mutex, the clock, and what to do about re-entry, interrupts and forks."""
+"""The one way in to an engine that this process has to itself: the mutex, re-entry, interrupts and forks."""
 
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakSet
 
-from .._values import arguments
 from .._values.errors import GuardClosed
 from .dispatcher import Dispatcher
+from .runner import RAISE, Args, R, refusal_to_reenter
 
-R = TypeVar("R")
-Args = TypeVarTuple("Args")
-
-_RAISE: Any = object()
-# Leaves room for a trillion grants below 2**53, past which JavaScript can't tell tokens apart.
-_LAST_FIRST_TOKEN = 2**53 - 2**40
 _PAUSE = 50e-6
 _MOST_PAUSES = 40
 
 
-class Clock:
-    """The time is `read() + offset`. The critical section does that sum itself, which saves a call on every call."""
-
-    def __init__(self, custom: Callable[[], float] | None) -> None:
-        self.read: Callable[[], float]
-        if custom is None:
-            self.read = time.monotonic
-            self.offset = time.time() - time.monotonic()
-        elif callable(custom):
-            self.read = lambda: arguments.instant(custom(), "What clock returns")
-            self.offset = 0.0
-        else:
-            raise arguments.wrong_type("clock", "a callable that returns seconds", custom)
-
-
-def first_token(now: float) -> int:
-    """A grant takes over a microsecond, so a guard's tokens stay behind those of one made later."""
-    if now * 1e6 > _LAST_FIRST_TOKEN:
-        raise ValueError(f"clock returned {now:g}, which is too large to be seconds.")
-    return int(max(1.0, now * 1e6))
-
-
 class CriticalSection:
-    def __init__(self, dispatcher: Dispatcher, clock: Clock) -> None:
+    def __init__(self, dispatcher: Dispatcher, read_clock: Callable[[], float], clock_offset: float) -> None:
         self._dispatcher = dispatcher
         self._state = dispatcher.manager.state
         self._callbacks = dispatcher.callbacks.pending
-        self._read_clock = clock.read
-        self._clock_offset = clock.offset
+        # The time is their sum. Doing it here saves a call on every call.
+        self._read_clock = read_clock
+        self._clock_offset = clock_offset
         # Re-entrant, so that a finalizer or signal handler finds `_busy` instead of hanging.
         self._mutex = threading.RLock()
         self._busy = False  # a call is under way, or the guard is closed
@@ -61,12 +33,8 @@ class CriticalSection:
         self.closed = False
         _sections.add(self)
 
-    def run(self, step: Callable[[float, *Args], R | Exception], *args: *Args, if_closed: R = _RAISE) -> R:
-        """End the leases that are due, call `step(now, *args)`, record and tell what it changed, and raise a refusal.
-
-        A step that only lets go of something names its result `if_closed`. It is then harmless on a closed guard, a
-        store can't refuse it, and in a re-entered call it is put off. Such a step must be safe to run twice.
-        """
+    def run(self, step: Callable[[float, *Args], R | Exception], *args: *Args, if_closed: R = RAISE) -> R:
+        """As `Runner.run`. A store can refuse a step, unless it has `if_closed`."""
         now = None
         try:
             if self._busy or self._blocked:
@@ -90,7 +58,7 @@ class CriticalSection:
                     else:
                         result = step(now, *args)
                     if state.changes or state.queue.by_arrival:
-                        result = self._dispatcher.finish(now, if_closed is _RAISE) or result
+                        result = self._dispatcher.finish(now, if_closed is RAISE) or result
                 except BaseException:
                     self._torn = self._torn or now is not None
                     raise
@@ -108,12 +76,10 @@ class CriticalSection:
         return result
 
     def defer(self, step: Callable[[float, *Args], object], *args: *Args) -> None:
-        """Have a step run at the end of the next call. It takes no lock, so a finalizer can do it anywhere."""
         if not self.closed:
             self._deferred.append((step, args))
 
     def close(self, now: float) -> None:
-        """A step."""
         self._dispatcher.close(now)
         self.closed = True
 
@@ -130,15 +96,12 @@ class CriticalSection:
         self._blocked.add(threading.get_ident())
 
     def _turn_away(self, step: Callable[..., object], args: tuple[object, ...], if_closed: R) -> R:
-        if if_closed is not _RAISE:
+        if if_closed is not RAISE:
             self.defer(step, *args)
             return if_closed
         if self.closed:
             raise GuardClosed(self._forked)
-        raise RuntimeError(
-            "The guard was called from a finalizer, signal handler or clock that interrupted one of its own "
-            "calls. Only releases are possible there; make this call afterwards."
-        )
+        raise refusal_to_reenter()
 
     def _catch_up(self, now: float, step: object) -> None:
         if self._torn:

@@ -7,7 +7,7 @@ from .._engine.changes import Dequeued, Granted, Updated
 from .._engine.manager import LockManager
 from .._values.errors import StateError
 from .callbacks import CallbackQueue
-from .events import EventBus, Listener
+from .events import EventBus
 from .sleepers import Sleepers
 from .store import Store
 
@@ -47,13 +47,6 @@ class Dispatcher:
         """Start a call, when a lease is due."""
         self.manager.expire(now)
         self._serve(now)
-
-    def listen(self, now: float, listener: Listener) -> None:
-        self._state.is_recording = True
-        self.events.add(listener, self._state.seq)
-
-    def stop_listening(self, now: float, listener: Listener) -> None:
-        self.events.remove(listener)
 
     def repair(self, now: float) -> None:
         """Make everything agree with the locks and the waits again, after a call was cut short."""

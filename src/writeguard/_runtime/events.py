@@ -64,18 +64,19 @@ class StreamBuffer:
         self._most_held = max(self._most_held, held + len(batch))
         # `size` counts calls, and one call may change every lock. There is room for that to happen twice.
         if len(self.batches) >= self.size or self._event_count > 16 * max(self.size, 1024) + 2 * self._most_held:
-            self.lagged = self.ended = True
-            self.batches = deque()
+            self.lag()
         else:
             # No call comes between these two lines, so no interrupt can.
             self.batches += (batch,)
             self.seq = batch[-1].seq
 
+    def lag(self) -> None:
+        self.lagged = self.ended = True
+        self.batches = deque()
+
     def wake(self) -> None:
-        if self.asleep:
+        if self.asleep and (len(self.batches) <= 1 or self.ended):  # with more, it has been woken already
             self.waker.wake()
-            self.ended = self.ended or self.waker.is_gone()
-            self.asleep = False
 
 
 Listener = Subscriber | StreamBuffer
@@ -108,7 +109,7 @@ class EventBus:
                 continue
             listener.add(events, held)
             listener.wake()
-            if listener.ended:
+            if listener.ended or listener.waker.is_gone():
                 del self.listeners[listener]
         thread = threading.get_ident()
         calls = [
@@ -120,6 +121,15 @@ class EventBus:
         # No call comes between these two lines, so no interrupt can.
         self._callbacks.pending += calls
         self._published = events[-1].seq
+
+    def skip_to(self, seq: int) -> None:
+        """Some events are lost, or the numbering went back. The streams lag, and the subscribers go on from here."""
+        self._published = seq
+        for listener in list(self.listeners):
+            listener.seq = seq
+            if isinstance(listener, StreamBuffer):
+                listener.lag()
+                self.remove(listener)
 
     def close(self) -> None:
         """The streams end after what they have buffered, and the subscribers still hear what is queued."""

@@ -1,13 +1,11 @@
 """What the runtime needs of a state file. The package `state` provides it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from .._engine.changes import Change
 from .._engine.state import LockState
 from .._values.structs import Lock
-from .._values.styles import PathStyle
 
 
 class Store(Protocol):
@@ -34,8 +32,3 @@ class Restored(NamedTuple):
     store: Store | None
     locks: Sequence[Lock]
     next_token: int
-
-
-class StateSource(ABC):
-    @abstractmethod
-    def _open(self, style: PathStyle, now: float, first_token: int) -> Restored: ...

@@ -1,24 +1,21 @@
 """Events for async code: a snapshot, then every change after it."""
 
-import math
 from collections import deque
 from typing import Self
 
 from .._values.errors import GuardClosed, Lagged
 from .._values.snapshot import Snapshot
 from .._values.structs import Event
-from .critical_section import CriticalSection
-from .dispatcher import Dispatcher
 from .events import StreamBuffer, copy_of
-from .wakers import Alarm, lease_alarm, load_anyio, task_waker
+from .runner import Runner
+from .wakers import load_anyio, task_waker
 
 _ENTER_FIRST = "Enter the stream first: `async with guard.events() as stream`."
 
 
 class EventStream:
-    def __init__(self, section: CriticalSection, dispatcher: Dispatcher, style_name: str, size: int) -> None:
-        self._section = section
-        self._dispatcher = dispatcher
+    def __init__(self, runner: Runner, style_name: str, size: int) -> None:
+        self._runner = runner
         self._style_name = style_name
         self._size = size
         self._buffer: StreamBuffer | None = None
@@ -33,17 +30,21 @@ class EventStream:
         return self._snapshot
 
     async def __aenter__(self) -> Self:
-        await load_anyio().checkpoint()
         if self._buffer is not None:
             raise RuntimeError("A stream can be entered once. Call events() again for a new one.")
         self._waker = task_waker()
         self._buffer = StreamBuffer(self._size, self._waker)
-        self._snapshot = self._section.run(self._open, self._buffer)
+        try:
+            self._snapshot = await self._runner.run_async(self._open, self._buffer)
+        except BaseException:
+            self._runner.defer(self._runner.stop_listening, self._buffer)
+            self._buffer = None
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         if self._buffer is not None:
-            self._section.run(self._dispatcher.stop_listening, self._buffer, if_closed=None)
+            await self._runner.run_async(self._runner.stop_listening, self._buffer, if_closed=None)
 
     def __aiter__(self) -> Self:
         return self
@@ -70,20 +71,16 @@ class EventStream:
             raise StopAsyncIteration
         self._waker.reset()
         try:
-            alarms = self._section.run(self._go_to_sleep, buffer)
+            buffer.asleep = True
+            alarms = self._runner.stream_alarms()
+            if not (buffer.batches or buffer.ended):
+                await self._waker.sleep(alarms)
         except GuardClosed as closed:
             if closed.forked:
                 raise
-            return
-        if not (buffer.batches or buffer.ended):
-            await self._waker.sleep(alarms)
+        finally:
+            buffer.asleep = False
 
     def _open(self, now: float, buffer: StreamBuffer) -> Snapshot:
-        self._dispatcher.listen(now, buffer)
-        return self._dispatcher.manager.snapshot(now, self._style_name)
-
-    def _go_to_sleep(self, now: float, buffer: StreamBuffer) -> list[Alarm]:
-        """Nobody else may call the guard when a lease ends, so the stream wakes to end it."""
-        buffer.asleep = True
-        deadline = self._dispatcher.manager.state.next_deadline
-        return [] if deadline == math.inf else [lease_alarm(deadline, now)]
+        self._runner.listen(now, buffer)
+        return self._runner.manager.snapshot(now, self._style_name)

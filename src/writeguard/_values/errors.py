@@ -142,5 +142,9 @@ class StateError(WriteGuardError):
         self.path = path
 
 
+class Unavailable(StateError):
+    """A shared table couldn't be reached in time. Nothing was granted."""
+
+
 class StateInUse(StateError):
     """Another guard has the state file."""

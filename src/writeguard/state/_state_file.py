@@ -12,7 +12,9 @@ from typing import Literal
 from .._engine.claim import Claim
 from .._engine.table import ClaimTable
 from .._runtime.callbacks import logger
-from .._runtime.store import Restored, StateSource
+from .._runtime.local import LocalRunner
+from .._runtime.runner import Runner, Settings, StateSource
+from .._runtime.store import Restored
 from .._values import arguments
 from .._values.arguments import Seconds
 from .._values.errors import StateError, StateInUse
@@ -50,6 +52,9 @@ class StateFile(StateSource):
 
     def __repr__(self) -> str:
         return f"StateFile({self._path!r}, grace={self._grace:g}, on_corrupt={self._on_corrupt!r})"
+
+    def _start(self, settings: Settings) -> Runner:
+        return LocalRunner(settings, self._open)
 
     def _open(self, style: PathStyle, now: float, first_token: int) -> Restored:
         wall = time.time()

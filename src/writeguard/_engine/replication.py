@@ -1,0 +1,106 @@
+"""Making one state equal to another: change by change, or all at once from an image."""
+
+import math
+
+from msgspec import Struct
+
+from .changes import (
+    Change,
+    Closed,
+    Confirmed,
+    Connected,
+    Dequeued,
+    Dropped,
+    Ended,
+    Granted,
+    Joined,
+    Kept,
+    Left,
+    Pinned,
+    Queued,
+    Shared,
+    Unpinned,
+    Updated,
+)
+from .claim import Claim
+from .state import LockState
+
+
+class Image(Struct):
+    """A whole state: the fewest changes that lead to it from an empty one, and what they don't set."""
+
+    changes: list[Change]
+    unconfirmed: list[Dequeued]
+    next_token: int
+    last_arrival: int
+    seq: int
+
+
+def apply(state: LockState, change: Change) -> None:
+    """Make a change that was decided on a state equal to this one."""
+    claims = state.table.by_token
+    match change:
+        case Granted(_, lock, member):
+            state.next_token = lock.token
+            state.grant(lock.acquired_at, Claim.from_lock(lock, member))
+        case Ended(_, at, kind, lock):
+            state.end(at, claims[lock.token], kind)
+        case Updated(_, at, locks):
+            state.update(at, state.successors(locks))
+        case Kept(tokens):
+            state.keep(tokens)
+        case Shared(token, receivers):
+            state.share(claims[token], receivers)
+        case Pinned(pin, member):
+            claim = Claim.from_lock(pin, member)
+            state.next_token, claim.pinned = pin.token, True
+            state.pin(pin.acquired_at, claim)
+        case Unpinned(token, revoked):
+            state.unpin(claims[token], revoked)
+        case Queued(arrival, since, request, member):
+            state.last_arrival = arrival - 1
+            state.enqueue(since, Claim.from_lock(request, member))
+        case Dequeued(arrival):
+            state.dequeue(state.queue.by_arrival[arrival], change.outcome)
+        case Confirmed(arrival, member):
+            state.confirm(arrival, member)
+        case Connected((agent, number), grace, member):
+            state.next_token = number
+            state.connect(agent, math.inf if grace is None else grace, member)
+        case Dropped(owner):
+            state.drop(owner)
+        case Closed(owner):
+            state.close(owner)
+        case Joined():
+            state.join(change)
+        case Left(member):
+            state.leave(member)
+
+
+def image_of(state: LockState) -> Image:
+    changes: list[Change] = list(state.members.values())
+    for claim in state.table.by_token.values():
+        lock = claim.to_lock()
+        changes.append(Pinned(lock, claim.member) if claim.pinned else Granted(0, lock, claim.member))
+        if claim.receivers != 1:
+            changes.append(Shared(claim.token, claim.receivers))
+    for owner, (grace, member, is_dropped) in state.connections.items():
+        assert not isinstance(owner, str)
+        changes.append(Connected(owner, None if grace == math.inf else grace, member))
+        if is_dropped:
+            changes.append(Dropped(owner))
+    for wait in state.queue.by_arrival.values():
+        changes.append(Queued(wait.arrival, wait.since, wait.claim.to_lock(), wait.claim.member))
+    unconfirmed = [outcome for outcomes in state.unconfirmed.values() for outcome in outcomes.values()]
+    return Image(changes, unconfirmed, state.next_token, state.last_arrival, state.seq)
+
+
+def load(state: LockState, image: Image) -> None:
+    state.clear()
+    for change in image.changes:
+        apply(state, change)
+    for outcome in image.unconfirmed:
+        state.unconfirmed.setdefault(outcome.member, {})[outcome.arrival] = outcome
+    state.next_token, state.last_arrival, state.seq = image.next_token, image.last_arrival, image.seq
+    state.index_connections()
+    state.changes = []
