@@ -2,8 +2,10 @@
 
 import os
 import signal
+import sqlite3
 import sys
 import threading
+from contextlib import closing
 
 import filelock
 
@@ -140,5 +142,29 @@ def orphan():
         assert not guard.request("bob", "/a")
 
 
-{"interrupts": interrupts, "re-entry": re_entry, "fork": fork, "orphan": orphan}[sys.argv[1]]()
+def reopen():
+    """A forked child opens the state file after its parent has closed it, and another process reads along."""
+    path, (go, say_go), (written, say_written) = require_isolated(), os.pipe(), os.pipe()
+    guard = WriteGuard(state=StateFile())
+    guard.request("alice", "/a")
+    if (child := os.fork()) == 0:
+        os.read(go, 1)
+        own = WriteGuard(state=StateFile())
+        own.request("bob", "/b")
+        os.write(say_written, b"!")
+        os.read(go, 1)
+        own.request("carol", "/c")
+        os._exit(0)
+    os.close(say_written)
+    guard.close()
+    for count in (2, 3):
+        os.write(say_go, b"!")
+        os.read(written, 1)
+        assert len(read_state(path).locks) == count
+        with closing(sqlite3.connect(path)) as database:  # if it takes itself for the last, it deletes the log
+            database.execute("SELECT * FROM locks")
+    assert os.waitpid(child, 0)[1] == 0
+
+
+{"reopen": reopen, "interrupts": interrupts, "re-entry": re_entry, "fork": fork, "orphan": orphan}[sys.argv[1]]()
 print("survived")

@@ -277,7 +277,7 @@ def test_log_handlers_run_outside_the_mutex(monkeypatch):
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize("scenario", ["interrupts", "re-entry", "fork", "orphan"])
+@pytest.mark.parametrize("scenario", ["interrupts", "re-entry", "fork", "orphan", "reopen"])
 def test_with_real_signals_and_forks(sandbox, scenario):
     result = python(sandbox, "-W", "ignore::DeprecationWarning", "-m", "tests.children.faults", scenario, cwd=PROJECT)
     assert (result.returncode, result.stdout, result.stderr) == (0, "survived\n", "")

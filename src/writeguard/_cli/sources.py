@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from .. import Snapshot, StateError
 from ..state import read_state, resolve_state_path
-from ..state._format import SQLITE_MAGIC
+from ..state._sqlite import MAGIC as SQLITE_MAGIC
 
 MAX_GIB = 1  # a million locks take about a quarter of that
 _MAX_BYTES = MAX_GIB << 30

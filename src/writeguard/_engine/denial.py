@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from .._values.arguments import check_lock
+from .._values.arguments import check_lock, respelled
 from .._values.snapshot import Snapshot
-from .._values.structs import Conflict, Denied, Waiter
+from .._values.structs import Conflict, Denied, Lock, Waiter
 from .._values.styles import PathStyle
 from .claim import Claim, split_owner
 from .queue import Wait, WaitQueue
@@ -49,10 +49,13 @@ def as_waiter(table: ClaimTable, wanted: Claim, since: float) -> Waiter:
 
 def denial_in(snapshot: Snapshot, style: PathStyle, wanted: Claim) -> Denied | None:
     """What the guard would have answered. If the owner is waiting for this already, it has that place in line."""
-    claims = list(map(Claim.from_lock, snapshot.locks + snapshot.pins))
-    waits = [Wait(Claim.from_waiter(w), arrival, w.since) for arrival, w in enumerate(snapshot.waiters, 1)]
-    for claim in claims + [wait.claim for wait in waits]:
-        check_lock(claim.to_lock(), style)  # a misspelled path would pass for a free one
+
+    def checked(lock: Lock) -> Claim:
+        check_lock(lock := respelled(lock, style), style)  # a misspelled path would pass for a free one
+        return Claim.from_lock(lock)
+
+    claims = list(map(checked, snapshot.locks + snapshot.pins))
+    waits = [Wait(checked(Claim.from_waiter(w).to_lock()), n, w.since) for n, w in enumerate(snapshot.waiters, 1)]
     table = ClaimTable(claim for claim in claims if not claim.has_ended(snapshot.now))
     queue = WaitQueue(table, waits)
     same = (

@@ -130,7 +130,7 @@ class CriticalSection:
     def _after_fork(self) -> None:
         self._mutex = threading.RLock()  # its holder may not exist in this process
         self._forked = self._busy = self.closed = True
-        self._dispatcher.disown()
+        self._callbacks.clear()  # they are the parent's
 
 
 _sections: WeakSet[CriticalSection] = WeakSet()

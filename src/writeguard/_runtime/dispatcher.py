@@ -70,12 +70,6 @@ class Dispatcher:
         self.events.close()
         self._state.clear()
 
-    def disown(self) -> None:
-        """In a forked child, where the callbacks and the state file are the parent's."""
-        self.callbacks.pending.clear()
-        if self._store is not None:
-            self._store.disown()
-
     # Serving
 
     def _serve(self, now: float) -> None:

@@ -24,9 +24,6 @@ class Store(Protocol):
     def close(self, state: LockState, now: float) -> None:
         """Write what is left, without the holds and pins, and let go of the file even on `StateError`."""
 
-    def disown(self) -> None:
-        """In a forked child: never touch the file again, not even to close it."""
-
 
 class Restored(NamedTuple):
     store: Store | None

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from itertools import islice
 
+from msgspec.structs import replace
+
 from .errors import InvalidPath, LimitExceeded
 from .structs import Limits, Lock
 from .styles import PathArgument, PathStyle
@@ -186,6 +188,19 @@ def check_lock(lock: object, style: PathStyle) -> None:
     _check_paths(lock.reads, "lock.reads", style)
     if not (lock.paths or lock.reads):
         raise no_paths()
+
+
+def respelled(lock: Lock, style: PathStyle) -> Lock:
+    """A saved lock in this Python's spelling. Another version of Unicode may have folded a name differently."""
+    if all(map(str.isascii, lock.paths + lock.reads)):
+        return lock
+
+    def spell(path: str) -> str:
+        return path if path.isascii() else style._normalize_without_disk(path)
+
+    paths = dict.fromkeys(map(spell, lock.paths))
+    reads = dict.fromkeys(path for path in map(spell, lock.reads) if path not in paths)
+    return replace(lock, paths=tuple(paths), reads=tuple(reads))
 
 
 def _check_paths(paths: object, argument: str, style: PathStyle) -> None:

@@ -1,56 +1,80 @@
-"""Writing a guard's changes through to SQLite. The guard's mutex is held for every call."""
+"""Writing a guard's changes through to its state file. The guard's mutex is held for every call."""
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from itertools import chain
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from .._engine.changes import Change, Dequeued, Ended, Granted, Pinned, Queued, Unpinned, Updated
-from .._engine.claim import Claim
 from .._engine.denial import as_waiter
 from .._engine.state import LockState
-from .._values.errors import StateError
+from .._runtime.callbacks import logger
+from .._values.errors import StateError, StateInUse
 from .._values.structs import Lock, Waiter
-from ._format import SCHEMA
+from .._values.styles import PathStyle
+from .._values.text import printable
+from . import _sqlite
+from ._format import MARK_CLOSED, MARK_OPEN, SCHEMA, Contents, checked, read_contents
+from ._identity import STATE_FILE, Corrupt, another_style
+from ._location import missing_extra
+from ._sqlite import SqliteFile, file_id
 
-# A table of the file and a row's id; and such rows with their new values, where `None` deletes.
-Key = tuple[str, int]
-Rows = dict[Key, Lock | Waiter | None]
+# By a table of the file and a row's id, the row's new value. `None` deletes it.
+Rows = dict[tuple[str, int], Lock | Waiter | None]
 
-_SECTIONS = ("locks", "pins", "waiters")
-_PUT = {section: f"INSERT OR REPLACE INTO {section} VALUES (?, CAST(? AS TEXT))" for section in _SECTIONS}
-_DELETE = {section: f"DELETE FROM {section} WHERE id = ?" for section in _SECTIONS}
+_TABLES = ("locks", "pins", "waiters")
+_PUT = {table: f"INSERT OR REPLACE INTO {table} VALUES (?, CAST(? AS TEXT))" for table in _TABLES}
+_DELETE = {table: f"DELETE FROM {table} WHERE id = ?" for table in _TABLES}
 
 
 class SqliteStore:
-    def __init__(self, path: Path, style_name: str, unlock: Callable[[], None]) -> None:
+    def __init__(self, path: Path, style: PathStyle, on_corrupt: str) -> None:
         self._path = path
-        self._unlock = unlock
+        self._lock_path = f"{path}.lock"
+        self._style = style
+        self._on_corrupt = on_corrupt
+        self._held = ExitStack()  # the lock and the file, while this guard has them
+        self._file: SqliteFile | None = None
         self._staged: Rows = {}
-        self._wipe = False
-        self._due = False
-        self._is_closed = False
-        is_new = path.stat().st_size == 0
-        self._database = sqlite3.connect(path, timeout=1.0, isolation_level=None, check_same_thread=False)
+        self._rewrite = self._due = self._has_failed = False
+
+    def open(self) -> Contents | None:
+        """Become the file's one guard, and return what is in it. The next write replaces that."""
+        path = self._path
         try:
-            if is_new:
-                # Before the switch to a log, so that the file's own header says whose it is.
-                self._database.executescript(f"BEGIN; {SCHEMA}")
-                self._database.execute("INSERT INTO guard VALUES (?, 0, 0, 0, 1)", (style_name,))
-                self._database.commit()
-            self._database.execute("PRAGMA journal_mode = WAL")
-            self._database.execute("PRAGMA synchronous = NORMAL")
-        except BaseException:
-            self._database.close()
-            raise
+            with ExitStack() as held:
+                _sqlite.require_plain_file(path)
+                self._lock(held)
+                _sqlite.escape_inherited_state(path)
+                try:
+                    saved = self._load()
+                except Corrupt as error:
+                    saved = None
+                    _sqlite.set_aside(path, error, self._on_corrupt)
+                if not path.exists():
+                    path.touch(0o600)  # SQLite gives its log the same mode
+                file = SqliteFile(path, self._create, busy_timeout=1.0)
+                held.callback(file.close)
+                file.connection.execute(MARK_OPEN)
+                file.checkpoint()
+                self._file, self._held, self._rewrite = file, held.pop_all(), True
+        except (OSError, sqlite3.Error) as error:
+            raise StateError(f"Can't open the state file {path}: {error}.", str(path)) from error
+        return saved
 
     def start(self, locks: Iterable[Lock], now: float, next_token: int) -> None:
-        self._wipe = True
         self._write({("locks", lock.token): lock for lock in locks}, now, 0, next_token)
+
+    def let_go(self) -> None:
+        self._file = None
+        self._held.close()
+
+    # As a `Store`
 
     def stage(self, state: LockState, changes: Iterable[Change]) -> None:
         if rows := _rows(state, changes):
@@ -58,60 +82,111 @@ class SqliteStore:
             self._due = True
 
     def stage_all(self, state: LockState) -> None:
-        self._staged = {_key(claim): claim.to_lock() for claim in state.table.by_token.values()}
-        for wait in state.queue.by_arrival.values():
-            self._staged["waiters", wait.arrival] = as_waiter(state.table, wait.claim, wait.since)
-        self._wipe = self._due = True
+        self._rewrite = self._due = True
 
     def is_due(self) -> bool:
         return self._due
 
     def commit(self, state: LockState, now: float, changes: Iterable[Change] = ()) -> None:
-        self._write(_rows(state, changes), now, state.seq, state.next_token)
+        self._due = False
+        if self._file is None or self._file.has_moved(self._lock_path, self._lock_id):
+            self._take_the_path_again()
+        # After a failure, a backlog goes in parts that double. So a disk that is still full costs each call little.
+        size = 1
+        while self._has_failed and not self._rewrite and len(self._staged) > size:
+            part = dict(islice(reversed(self._staged.items()), size))
+            self._write(part, now, state.seq, state.next_token)
+            for _ in part:
+                self._staged.popitem()
+            size *= 2
+        rows = _all_rows(state) if self._rewrite else self._staged | _rows(state, changes)
+        self._write(rows, now, state.seq, state.next_token)
+        self._staged, self._has_failed = {}, False
 
     def close(self, state: LockState, now: float) -> None:
-        self._staged.update((_key(claim), None) for claim in state.table.by_token.values() if claim.scoped)
         try:
-            if not self._is_closed:  # as after an interrupt
-                self.commit(state, now)
+            self.commit(state, now)
+            scoped = (claim for claim in state.table.by_token.values() if claim.scoped)
+            rows: Rows = {("pins" if claim.pinned else "locks", claim.token): None for claim in scoped}
+            self._write(rows, now, state.seq, state.next_token, last=True)
         finally:
             self.let_go()
 
-    def let_go(self) -> None:
-        self._is_closed = True
-        self._database.close()
-        self._unlock()
+    # The file
 
-    def _write(self, rows: Rows, now: float, seq: int, next_token: int) -> None:
-        self._due = False
-        execute = self._database.execute
+    def _write(self, rows: Rows, now: float, seq: int, next_token: int, *, last: bool = False) -> None:
+        assert self._file is not None
+        database = self._file.connection
+        execute = database.execute
         try:
-            if self._database.in_transaction:  # an interrupt left it open
+            if database.in_transaction:  # an interrupt left it open
                 execute("ROLLBACK")
             execute("BEGIN IMMEDIATE")
-            for section in _SECTIONS if self._wipe else ():
-                execute(f"DELETE FROM {section}")
-            for (section, number), value in chain(self._staged.items(), rows.items()):
+            for table in _TABLES if self._rewrite else ():
+                execute(f"DELETE FROM {table}")
+            for (table, number), value in rows.items():
                 if value is None:
-                    execute(_DELETE[section], (number,))
+                    execute(_DELETE[table], (number,))
                 else:
-                    execute(_PUT[section], (number, msgspec.json.encode(value)))
+                    execute(_PUT[table], (number, msgspec.json.encode(value)))
             execute("UPDATE guard SET now = ?, wall = ?, seq = ?, next_token = ?", (now, time.time(), seq, next_token))
+            if last:
+                execute(MARK_CLOSED)
             execute("COMMIT")
         except sqlite3.Error as error:
+            self._has_failed = True
             with suppress(sqlite3.Error):
-                self._database.rollback()
-            message = f"Can't write the state file {self._path}: {error}. Check its disk, then try again."
+                database.rollback()
+            message = f"Can't write the state file {self._path}: {_sqlite.why_it_failed(error)}, then try again."
             raise StateError(message, str(self._path)) from error
-        self._wipe = False
-        self._staged = {}
+        self._rewrite = False
 
-    def disown(self) -> None:
-        # Closing a connection can checkpoint the file and delete its log, and Python closes whatever it frees, even
-        # at exit. A reference that is never given back is the only way to keep it from that.
-        import ctypes
+    def _take_the_path_again(self) -> None:
+        """Its files have been deleted or replaced, so another guard could start there and grant the same paths."""
+        if (file := self._file) is not None:
+            has_database, has_log = (file_id(name) == known for name, known in file.ids.items())
+            if has_log and not has_database:
+                with suppress(OSError):
+                    _sqlite.remove_log(self._path)
+            self.let_go()
+        self.open()
 
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._database))
+    def _lock(self, held: ExitStack) -> None:
+        """The system lets go of the lock when the process dies."""
+        try:
+            import filelock
+        except ImportError as error:
+            raise missing_extra("A state file") from error
+        for folder in reversed(self._path.parents):
+            if not folder.is_dir():
+                folder.mkdir(0o700, exist_ok=True)
+        lock = filelock.FileLock(self._lock_path, mode=0o600, thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            message = f"Another guard has the state file {self._path}. Close that one, or choose another path."
+            raise StateInUse(message, str(self._path)) from None
+        held.callback(lock.release)
+        self._lock_id = file_id(self._lock_path)
+
+    def _load(self) -> Contents | None:
+        path = self._path
+        if not path.exists() and _sqlite.has_log(path):
+            raise Corrupt(path, "only its log is left")
+        if not _sqlite.has_contents(path, STATE_FILE):
+            return None
+        had_log = _sqlite.has_log(path)
+        saved = _sqlite.peek(path, partial(read_contents, path))
+        if saved.progress.style != self._style._name:
+            raise another_style(path, saved.progress.style, self._style._name)
+        if saved.is_open and not had_log:
+            logger.warning("%s Its last changes may be lost.", printable(_sqlite.missing_log(path)))
+        return checked(saved, self._style, path)
+
+    def _create(self, database: sqlite3.Connection) -> None:
+        database.executescript(f"BEGIN; {SCHEMA}")
+        database.execute("INSERT INTO guard VALUES (?, 0, 0, 0, 1)", (self._style._name,))
+        database.commit()
 
 
 def _rows(state: LockState, changes: Iterable[Change]) -> Rows:
@@ -134,5 +209,8 @@ def _rows(state: LockState, changes: Iterable[Change]) -> Rows:
     return rows
 
 
-def _key(claim: Claim) -> Key:
-    return "pins" if claim.pinned else "locks", claim.token
+def _all_rows(state: LockState) -> Rows:
+    rows: Rows = {("pins" if c.pinned else "locks", c.token): c.to_lock() for c in state.table.by_token.values()}
+    for wait in state.queue.by_arrival.values():
+        rows["waiters", wait.arrival] = as_waiter(state.table, wait.claim, wait.since)
+    return rows

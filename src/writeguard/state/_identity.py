@@ -1,0 +1,48 @@
+"""Telling whether saved data is ours, of which kind, and sound."""
+
+from typing import NamedTuple
+
+from .._values.errors import StateError
+
+
+class Kind(NamedTuple):
+    name: str
+    opened_by: str
+    application_id: int
+    version: int
+
+
+STATE_FILE = Kind("state file", "StateFile", int.from_bytes(b"WGRD"), 1)
+SHARED_TABLE = Kind("shared table", "SharedTable", int.from_bytes(b"WGSH"), 1)
+
+
+class Corrupt(StateError):
+    def __init__(self, place: object, cause: object, kind: Kind = STATE_FILE) -> None:
+        super().__init__(f"The {kind.name} {place} is corrupt ({str(cause).rstrip('.')}).", str(place))
+
+
+def identify(place: object, application_id: int, version: int, expected: Kind | None = None) -> Kind:
+    """The kind of a database, which this release can read and which is the one expected."""
+    kind = next((kind for kind in (STATE_FILE, SHARED_TABLE) if kind.application_id == application_id), None)
+    if kind is None:
+        problem = "is another program's database. Choose another path."
+    elif expected not in (None, kind):
+        problem = f"is a {kind.name}. Open it with {kind.opened_by}, or choose another path."
+    elif version > kind.version:
+        problem = f"has the newer format version {version}, and this release reads {kind.version}. Upgrade writeguard."
+    else:
+        return kind
+    raise StateError(f"{place} {problem}", str(place))
+
+
+def another_style(place: object, theirs: str, ours: str) -> StateError:
+    return StateError(
+        f"{place} was written under the path style '{theirs}', and this guard has '{ours}'. "
+        "Use that style, or choose another path.",
+        str(place),
+    )
+
+
+def check_on_corrupt(on_corrupt: object) -> None:
+    if on_corrupt not in ("empty", "raise"):
+        raise ValueError("on_corrupt must be 'empty' or 'raise'.")
