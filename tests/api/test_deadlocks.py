@@ -5,14 +5,14 @@ import time
 
 import pytest
 
-from writeguard import Deadlock, LockTimeout, WriteGuard
+from writeguard import Deadlock, LockTimeout
 
 from ..support.callers import Thread, abandoned_wait, queued
 from ..support.common import held, is_empty, until, waiting
 
 
-def test_opposite_orders_end_in_one_deadlock_for_the_newest(wait):
-    guard = WriteGuard(deadlock_after=0.05)
+def test_opposite_orders_end_in_one_deadlock_for_the_newest(new_guard, wait):
+    guard = new_guard(deadlock_after=0.05)
     guard.request("alice", "/x")
     bobs = guard.request("bob", "/y")
     bystander, alice = wait(guard, "carol", "/x"), wait(guard, "alice", "/y")
@@ -29,8 +29,8 @@ def test_opposite_orders_end_in_one_deadlock_for_the_newest(wait):
     assert not bystander.is_done()
 
 
-def test_opposite_orders_in_one_call_each_do_not_deadlock(wait):
-    guard = WriteGuard(deadlock_after=0)
+def test_opposite_orders_in_one_call_each_do_not_deadlock(new_guard, wait):
+    guard = new_guard(deadlock_after=0)
     lock = guard.request("holder", "/x", "/y")
     for caller in [wait(guard, "alice", "/x", "/y"), wait(guard, "bob", "/y", "/x")]:
         guard.release(lock.agent, lock)
@@ -40,8 +40,8 @@ def test_opposite_orders_in_one_call_each_do_not_deadlock(wait):
     assert guard.stats().deadlocks == 0
 
 
-def test_a_cycle_through_queue_order_lets_that_waiter_through(wait):
-    guard = WriteGuard(deadlock_after=0.05)
+def test_a_cycle_through_queue_order_lets_that_waiter_through(new_guard, wait):
+    guard = new_guard(deadlock_after=0.05)
     guard.request("alice", "/a")
     guard.request("carol", "/c")
     wait(guard, "bob", "/b", "/c")
@@ -51,8 +51,8 @@ def test_a_cycle_through_queue_order_lets_that_waiter_through(wait):
     assert waiting(guard) == ["bob", "carol"]
 
 
-def test_a_cycle_is_found_after_the_newest_waiter_has_left(wait):
-    guard = WriteGuard(deadlock_after=0.3)
+def test_a_cycle_is_found_after_the_newest_waiter_has_left(new_guard, wait):
+    guard = new_guard(deadlock_after=0.3)
     guard.request("alice", "/x")
     guard.request("bob", "/y")
     wait(guard, "alice", "/y")
@@ -61,8 +61,8 @@ def test_a_cycle_is_found_after_the_newest_waiter_has_left(wait):
     assert isinstance(bob.outcome(), Deadlock)
 
 
-def test_with_detection_off_a_cycle_lasts_until_a_timeout(wait):
-    guard = WriteGuard(deadlock_after=None)
+def test_with_detection_off_a_cycle_lasts_until_a_timeout(new_guard, wait):
+    guard = new_guard(deadlock_after=None)
     guard.request("alice", "/x")
     guard.request("bob", "/y")
     wait(guard, "alice", "/y")
@@ -70,8 +70,8 @@ def test_with_detection_off_a_cycle_lasts_until_a_timeout(wait):
 
 
 @pytest.mark.parametrize("closed_by", ["a wait", "a lock", "an adoption"])
-def test_a_cycle_has_to_last_itself_however_long_its_members_have_waited(closed_by):
-    with WriteGuard(deadlock_after=0.3) as guard:
+def test_a_cycle_has_to_last_itself_however_long_its_members_have_waited(new_guard, closed_by):
+    with new_guard(deadlock_after=0.3) as guard:
         alice = guard.connect("alice")
         guard.request("bob", "/y")
         first = guard.request("alice" if closed_by == "an adoption" else "idle", "/x/1")
@@ -94,8 +94,8 @@ def test_a_cycle_has_to_last_itself_however_long_its_members_have_waited(closed_
         assert time.monotonic() - closed_at >= 0.3
 
 
-def test_a_cycle_that_ends_by_itself_in_time_fails_nobody():
-    with WriteGuard(deadlock_after=1) as guard:
+def test_a_cycle_that_ends_by_itself_in_time_fails_nobody(new_guard):
+    with new_guard(deadlock_after=1) as guard:
         guard.request("bob", "/y")
         queued(Thread, guard, "alice", "/y")
         since = guard.snapshot().waiters[0].since
@@ -108,8 +108,8 @@ def test_a_cycle_that_ends_by_itself_in_time_fails_nobody():
 
 @pytest.mark.parametrize("fate", ["stop", "close"])
 @pytest.mark.parametrize("task_is", ["oldest", "newest"])
-def test_a_cycle_is_broken_although_a_waiting_tasks_loop_no_longer_runs(fate, task_is):
-    with WriteGuard(deadlock_after=0.3) as guard:
+def test_a_cycle_is_broken_although_a_waiting_tasks_loop_no_longer_runs(new_guard, fate, task_is):
+    with new_guard(deadlock_after=0.3) as guard:
         for agent in ("alice", "bob", "idle"):
             guard.request(agent, f"/{agent}")
         loops = [abandoned_wait(guard, "/idle")] if task_is == "oldest" else []

@@ -4,7 +4,7 @@ import anyio
 import pytest
 from msgspec.structs import force_setattr
 
-from writeguard import Lagged, LockTimeout, NotLocked, WriteGuard
+from writeguard import Lagged, LockTimeout, NotLocked
 
 from ..support.callers import SteppedLoop
 from ..support.common import PATIENCE, in_thread, replayed, until
@@ -66,7 +66,8 @@ def test_a_subscriber_may_call_the_guard_raise_or_meddle_and_the_others_hear_all
     events = []
     guard.subscribe(meddle)
     guard.subscribe(events.append)
-    guard.request("alice", "/a")
+    guard.request("alice", "/a", ttl=60)
+    until(lambda: len(caplog.records) == 2)
     assert [(e.seq, e.kind, e.lock.agent) for e in events] == [(1, "granted", "alice"), (2, "released", "alice")]
     assert [(record.name, record.exc_info[0]) for record in caplog.records] == [("writeguard", KeyError)] * 2
     assert caplog.messages[1] == "A subscriber raised on event 2."
@@ -144,9 +145,9 @@ def test_a_stream_starts_right_after_its_snapshot_and_ends_with_the_guard(guard,
 
 
 @on_both_loops
-def test_a_stream_wakes_to_end_a_lease(backend):
+def test_a_stream_wakes_to_end_a_lease(new_guard, backend):
     async def main():
-        guard = WriteGuard()
+        guard = new_guard()
         async with guard.events() as stream:
             guard.request("ghost", "/a", ttl=0.05)
             with anyio.fail_after(PATIENCE):
@@ -213,6 +214,7 @@ def test_a_stream_has_to_be_entered_once(guard):
     anyio.run(main)
 
 
+@pytest.mark.tables("memory", "file")  # on a shared table, the member looks
 def test_a_stream_whose_own_look_ends_a_lease_does_not_then_sleep(guard, clock):
     loop = SteppedLoop()
     guard.request("alice", "/a", ttl=1)
@@ -222,6 +224,7 @@ def test_a_stream_whose_own_look_ends_a_lease_does_not_then_sleep(guard, clock):
     loop.close()
 
 
+@pytest.mark.tables("memory", "file")  # a member's callbacks have a thread of their own
 def test_a_caller_is_not_kept_delivering_other_threads_events(guard):
     heard, may_hurry = [], threading.Event()
 
@@ -242,6 +245,7 @@ def test_a_caller_is_not_kept_delivering_other_threads_events(guard):
     assert heard[-1] == (302, threading.current_thread())
 
 
+@pytest.mark.tables("memory", "file")  # likewise
 def test_a_lone_caller_hears_all_of_its_own_events_before_it_returns(guard):
     heard = []
     locks = [guard.request("alice", f"/{number}") for number in range(15)]

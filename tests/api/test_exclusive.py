@@ -12,7 +12,7 @@ import httpx
 import pytest
 from fastapi import Depends, FastAPI
 
-from writeguard import Lock, LockTimeout, WriteGuard
+from writeguard import Lock, LockTimeout
 
 from ..support.common import PATIENCE, in_thread, is_empty, python, until
 
@@ -83,6 +83,7 @@ def test_one_context_is_another_caller_on_each_thread(guard):
     first.close()
 
 
+@pytest.mark.tables("memory")
 def test_a_task_is_not_kept_alive_by_the_tasks_that_it_started(guard):
     async def child(parent, done):
         async with guard.exclusive("/p"):
@@ -103,8 +104,8 @@ def test_a_task_is_not_kept_alive_by_the_tasks_that_it_started(guard):
     assert anyio.run(main) == [None]
 
 
-def test_two_requests_are_never_inside_a_fastapi_dependency_at_once():
-    guard, app, inside, most = WriteGuard(), FastAPI(), [], []
+def test_two_requests_are_never_inside_a_fastapi_dependency_at_once(new_guard):
+    guard, app, inside, most = new_guard(), FastAPI(), [], []
 
     def locked():
         with guard.exclusive("/p") as lock:

@@ -28,12 +28,13 @@ from writeguard.testing import ManualClock
 from ..support.common import PATIENCE, held, in_thread, is_empty
 
 
-def test_a_lock_records_its_request(guard, clock):
+def test_a_lock_records_its_request(guard, clock, table):
     clock.advance(5)
     lock = guard.request(
         "alice", "b", "/a", "/b/", read=["/r", "r", "/a"], ttl=timedelta(minutes=1), note="hi", key="k"
     )
-    assert lock == Lock(1, "alice", ("/b", "/a"), ("/r",), None, "hi", 5.0, 60.0, 65.0, "k", False)
+    token = 1 if table in ("memory", "file") else 5_000_000  # on a shared table, at least the time in microseconds
+    assert lock == Lock(token, "alice", ("/b", "/a"), ("/r",), None, "hi", 5.0, 60.0, 65.0, "k", False)
     assert guard.snapshot().locks == (lock,)
 
 
@@ -136,20 +137,20 @@ def test_a_repeated_key_gives_one_lock_that_one_release_ends(guard, clock):
     assert guard.request("alice", "/c", key="k").token > first.token
 
 
-def test_tokens_start_from_the_clock_and_grow():
-    guard = WriteGuard(clock=ManualClock(12.5))
+def test_tokens_start_from_the_clock_and_grow(new_guard):
+    guard = new_guard(clock=ManualClock(12.5))
     taken = [guard.request("a", "/a").token, guard.connect("b").id, guard.request("a", "/a").token]
     assert taken == [12_500_000, 12_500_001, 12_500_002]
-    assert WriteGuard(clock=ManualClock(-5)).request("a", "/a").token == 1
+    assert new_guard(clock=ManualClock(-5)).request("a", "/a").token == 1
     before = time.time()
-    guard = WriteGuard()
+    guard = new_guard()
     assert before - 1 < guard.request("a", "/a").token / 1e6 <= guard.now() < time.time() + 1
 
 
-def test_the_last_first_token_leaves_room_below_two_to_the_53():
-    assert WriteGuard(clock=ManualClock(9.006e9)).request("a", "/a").token < 2**53 - 10**12
+def test_the_last_first_token_leaves_room_below_two_to_the_53(new_guard):
+    assert new_guard(clock=ManualClock(9.006e9)).request("a", "/a").token < 2**53 - 10**12
     with pytest.raises(ValueError, match="clock"):
-        WriteGuard(clock=ManualClock(9.007e9))
+        new_guard(clock=ManualClock(9.007e9))
 
 
 def test_a_snapshot_can_be_narrowed(guard):
@@ -176,8 +177,8 @@ def test_stats_count_everything(guard, clock):
     assert repr(guard) == "<WriteGuard locks=5 waiters=0>"
 
 
-def test_held_paths_are_limited_in_all():
-    guard = WriteGuard(limits=Limits(held_paths=3))
+def test_held_paths_are_limited_in_all(new_guard):
+    guard = new_guard(limits=Limits(held_paths=3))
     lock = guard.request("alice", "/a", read="/b")
     with pytest.raises(LimitExceeded) as caught:
         guard.request("bob", "/c", read="/d")
@@ -188,8 +189,8 @@ def test_held_paths_are_limited_in_all():
     assert guard.request("bob", "/d", "/e")
 
 
-def test_held_paths_are_limited_for_each_agent_over_its_connections():
-    guard = WriteGuard(limits=Limits(held_paths=None, held_paths_per_agent=3))
+def test_held_paths_are_limited_for_each_agent_over_its_connections(new_guard):
+    guard = new_guard(limits=Limits(held_paths=None, held_paths_per_agent=3))
     first, second = guard.request(guard.connect("alice"), "/a", read="/b"), guard.request("alice", "/c")
     with pytest.raises(LimitExceeded, match="held_paths_per_agent"):
         guard.request("alice", "/d")
@@ -290,9 +291,9 @@ def test_forcing_a_lock_that_left_the_guard_changes_nothing(guard):
         guard.release("bob", lock)
 
 
-def test_forcing_the_limits_changes_nothing():
+def test_forcing_the_limits_changes_nothing(new_guard):
     limits = Limits(held_paths=1)
-    guard = WriteGuard(limits=limits)
+    guard = new_guard(limits=limits)
     force_setattr(limits, "held_paths", 5)
     with pytest.raises(LimitExceeded):
         guard.request("alice", "/a", "/b")

@@ -17,6 +17,7 @@ from writeguard import Deadlock, LockLost, LockTimeout, WriteGuard
 
 from ..support.callers import KINDS, SteppedLoop, Thread, abandoned_wait, queued
 from ..support.common import PATIENCE, held, in_thread, is_empty, until, waiting
+from ..support.members import soon
 
 on_both_loops = pytest.mark.parametrize("backend", ["asyncio", "trio"])
 
@@ -75,6 +76,7 @@ def test_an_async_block_raises_its_own_exception_or_lock_lost(guard, backend):
             anyio.run(main, error, backend=backend)
 
 
+@pytest.mark.tables("memory", "file")  # it counts turns of the loop
 def test_a_task_cancelled_after_it_was_woken_gives_the_grant_back(guard):
     for turns in range(3):
         lock, loop = guard.request("alice", "/a"), SteppedLoop()
@@ -89,28 +91,28 @@ def test_a_task_cancelled_after_it_was_woken_gives_the_grant_back(guard):
         assert is_empty(guard)
 
 
-def test_a_waiter_whose_loop_has_closed_is_dropped_and_the_next_is_served(guard):
+def test_a_waiter_whose_loop_has_closed_is_dropped_and_the_next_is_served(guard, table):
     lock = guard.request("alice", "/a")
     abandoned_wait(guard).close()
     bob = queued(Thread, guard, "bob", "/a")
     guard.release("alice", lock)
     assert (bob.outcome(),) == guard.snapshot().locks
-    assert guard.stats().granted == 2
+    assert guard.stats().granted == (2 if table in ("memory", "file") else 3)  # other members can't know that it's gone
     gc.collect()
     assert held(guard) == [("bob", "/a")]
     assert guard.snapshot().waiters == ()
 
 
 @pytest.mark.parametrize(("dead_waiters", "path"), [(1, "/a/2"), (2, "/a/1")])
-def test_a_lease_ends_for_a_waiter_behind_a_closed_loop_with_no_other_call(clock, dead_waiters, path):
-    guard = WriteGuard(clock=clock, deadlock_after=None)
+def test_a_lease_ends_for_a_waiter_behind_a_closed_loop_with_no_other_call(new_guard, clock, dead_waiters, path):
+    guard = new_guard(clock=clock, deadlock_after=None)
     guard.request("ghost", "/a/1", ttl=0.05)
     loops = [abandoned_wait(guard) for _ in range(dead_waiters)]
     bob = queued(Thread, guard, "bob", path)
     while loops:
         loops.pop().close()
     clock.advance(1)
-    assert (bob.outcome(),) == guard.snapshot().locks
+    assert soon(lambda: (bob.outcome(),) == guard.snapshot().locks, guard)
     gc.collect()
 
 
@@ -120,11 +122,11 @@ def test_a_grant_whose_loop_closes_before_it_is_taken_comes_back_with_the_task(g
     guard.release("alice", lock)
     loop.close()
     gc.collect()
-    assert is_empty(guard)
+    assert soon(lambda: is_empty(guard), guard)
 
 
-def test_a_closed_loop_does_not_keep_the_lookout():
-    with WriteGuard(deadlock_after=0.2) as guard:
+def test_a_closed_loop_does_not_keep_the_lookout(new_guard):
+    with new_guard(deadlock_after=0.2) as guard:
         guard.request("alice", "/a")
         guard.request("bob", "/b")
         abandoned_wait(guard).close()
@@ -216,8 +218,9 @@ def test_a_wait_that_is_cancelled_as_the_guard_closes_stays_cancelled(guard):
     assert task.cancelled()
 
 
-def test_a_closed_loop_is_found_by_a_nudge_and_its_waiter_dropped(clock):
-    with WriteGuard(clock=clock, deadlock_after=None) as guard:
+@pytest.mark.tables("memory", "file")  # a member drops it when its turn comes
+def test_a_closed_loop_is_found_by_a_nudge_and_its_waiter_dropped(new_guard, clock):
+    with new_guard(clock=clock, deadlock_after=None) as guard:
         lock, loop = guard.request("alice", "/a/1"), SteppedLoop()
         dead = abandoned_wait(guard)
         loop.start(guard.acquire_async("bob", "/a/2"))
@@ -235,8 +238,8 @@ def test_a_closed_loop_is_found_by_a_nudge_and_its_waiter_dropped(clock):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("tasks", [2, 5])
-def test_a_lease_ends_for_a_waiter_behind_a_chain_of_tasks_on_one_closed_loop(clock, kind, tasks):
-    guard, loop = WriteGuard(clock=clock, deadlock_after=None), SteppedLoop()
+def test_a_lease_ends_for_a_waiter_behind_a_chain_of_tasks_on_one_closed_loop(new_guard, clock, kind, tasks):
+    guard, loop = new_guard(clock=clock, deadlock_after=None), SteppedLoop()
     loop.loop.set_exception_handler(lambda *_: None)
     guard.request("ghost", "/0", ttl=0.05)
     for number in range(tasks):
@@ -244,7 +247,7 @@ def test_a_lease_ends_for_a_waiter_behind_a_chain_of_tasks_on_one_closed_loop(cl
     bob = queued(kind, guard, "bob", f"/{tasks}")
     loop.loop.close()
     clock.advance(1)
-    assert (bob.outcome(),) == guard.snapshot().locks
+    assert soon(lambda: (bob.outcome(),) == guard.snapshot().locks, guard)
     gc.collect()
 
 
@@ -314,6 +317,7 @@ def test_a_guard_on_trios_autojump_clock_jumps_over_a_lease_that_was_renewed():
     assert trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0)).acquired_at == 7199
 
 
+@pytest.mark.tables("memory", "file")  # on a shared table it takes a round trip
 def test_a_hand_over_between_tasks_takes_one_turn_of_their_loop(guard):
     loop, lock = SteppedLoop(), guard.request("alice", "/a")
     bob = loop.start(guard.acquire_async("bob", "/a"))

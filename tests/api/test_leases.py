@@ -16,11 +16,11 @@ def test_a_lease_has_ended_at_its_deadline_exactly(guard, clock):
     assert guard.request("bob", "/a")
 
 
-def test_the_default_ttl_gives_way_to_a_ttl_and_to_infinity(clock):
-    guard = WriteGuard(clock=clock, default_ttl=30)
+def test_the_default_ttl_gives_way_to_a_ttl_and_to_infinity(new_guard, clock):
+    guard = new_guard(clock=clock, default_ttl=30)
     locks = [guard.request("alice", "/a", ttl=ttl) for ttl in (None, 5, math.inf)]
     assert [(lock.ttl, lock.expires_at) for lock in locks] == [(30, 30), (5, 5), (None, None)]
-    assert WriteGuard(default_ttl=math.inf).request("alice", "/a").ttl is None
+    assert new_guard(default_ttl=math.inf).request("alice", "/a").ttl is None
 
 
 def test_a_stale_lock_neither_releases_nor_renews_the_next_holders(guard, clock):
@@ -56,8 +56,8 @@ def test_the_heartbeat_renews_the_owners_locks_and_revives_nothing(guard, clock)
     assert guard.snapshot("/tab").locks[0].expires_at == 5
 
 
-def test_a_hold_takes_no_lease_then_or_later(clock):
-    guard = WriteGuard(clock=clock, default_ttl=1)
+def test_a_hold_takes_no_lease_then_or_later(new_guard, clock):
+    guard = new_guard(clock=clock, default_ttl=1)
     with guard.hold("alice", "/a") as hold:
         assert (hold.ttl, hold.expires_at, hold.scoped) == (None, None, True)
         assert guard.renew_all("alice", 1) == ()

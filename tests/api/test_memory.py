@@ -9,6 +9,8 @@ from writeguard import WriteGuard
 
 from ..support.callers import SteppedLoop
 
+pytestmark = pytest.mark.tables("memory")
+
 
 def in_turn(guard, count):
     for number in range(count):

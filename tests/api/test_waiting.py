@@ -11,7 +11,6 @@ from writeguard import (
     LockConflict,
     LockTimeout,
     Waiter,
-    WriteGuard,
 )
 
 from ..support.callers import CANCELLED
@@ -87,15 +86,15 @@ def test_a_wait_passes_once_its_owner_gains_a_lock_that_blocks_the_one_ahead(gua
     assert waiting(guard) == ["bob"]
 
 
-def test_a_vanished_holders_lease_frees_the_waiter_with_no_other_call(wait):
-    guard = WriteGuard(deadlock_after=None)
+def test_a_vanished_holders_lease_frees_the_waiter_with_no_other_call(new_guard, wait):
+    guard = new_guard(deadlock_after=None)
     lock = guard.request("ghost", "/a", ttl=0.1)
     assert wait(guard, "bob", "/a", queues=False).outcome().acquired_at >= lock.expires_at
 
 
 @pytest.mark.parametrize("shorten", ["renew", "grace", "hand-over"])
-def test_a_sleeping_waiter_learns_of_a_nearer_deadline(wait, shorten):
-    guard = WriteGuard(deadlock_after=None)
+def test_a_sleeping_waiter_learns_of_a_nearer_deadline(new_guard, wait, shorten):
+    guard = new_guard(deadlock_after=None)
     tab = guard.connect("alice", grace=0.05)
     lock = guard.request(tab, "/a")
     if shorten == "hand-over":
@@ -205,8 +204,8 @@ def test_close_fails_every_wait(guard, wait):
     assert all(isinstance(caller.outcome(), GuardClosed) for caller in callers)
 
 
-def test_limits_reach_waiters(wait):
-    guard = WriteGuard(limits=Limits(held_paths=2, waiters=2))
+def test_limits_reach_waiters(new_guard, wait):
+    guard = new_guard(limits=Limits(held_paths=2, waiters=2))
     lock = guard.request("alice", "/a")
     greedy, modest = wait(guard, "bob", "/a", "/b", "/c"), wait(guard, "carol", "/a")
     assert wait(guard, "dave", "/a", queues=False).outcome().limit == "waiters"

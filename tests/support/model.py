@@ -51,6 +51,9 @@ class Machine(RuleBasedStateMachine):
     def start_acquiring(self, *args, **options):
         return self.loop.start(self.guard.acquire_async(*args, **options))
 
+    def let_finish(self, tasks):
+        self.loop.turn()
+
     def teardown(self):
         self.loop.close()
 
@@ -200,7 +203,7 @@ class Machine(RuleBasedStateMachine):
     def cancel(self, pick):
         waiter = self.queue.pop(pick % len(self.queue))
         self.tasks[waiter].cancel()
-        self.loop.turn()
+        self.let_finish([self.tasks[waiter]])
         assert self.tasks[waiter].cancelled()
         seen["cancelled"] += 1
 
@@ -323,7 +326,7 @@ class Machine(RuleBasedStateMachine):
     @invariant()
     def the_guard_is_the_model_and_its_events(self):
         self.serve()
-        self.loop.turn()
+        self.let_finish([self.tasks[item] for item in self.outcomes])
         snapshot = self.guard.snapshot()
         assert self.unread == []
         assert replayed(self.start, self.events) == snapshot.locks
@@ -348,10 +351,10 @@ def tokens(locks):
     return [lock.token for lock in locks]
 
 
-def run(machine):
+def run(machine, effort=3):
     seen.clear()
     run_state_machine_as_test(
-        machine, settings=settings(stateful_step_count=60, max_examples=3 * settings().max_examples)
+        machine, settings=settings(stateful_step_count=60, max_examples=effort * settings().max_examples)
     )
     happenings = "granted updated released expired swept revoked queued cancelled adopted pinned"
     refusals = "NotOwner NotLocked LockLost LockConflict Disconnected ValueError"

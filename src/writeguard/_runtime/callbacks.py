@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from queue import SimpleQueue
 
 logger = logging.getLogger("writeguard")
 
@@ -21,6 +22,9 @@ class CallbackQueue:
 
     def log(self, message: str, *args: object) -> None:
         self.pending.append((threading.get_ident(), partial(logger.error, message, *args)))
+
+    def warn(self, message: str, *args: object) -> None:
+        self.pending.append((threading.get_ident(), partial(logger.warning, message, *args)))
 
     def is_delivering_here(self) -> bool:
         return self._deliverer == threading.get_ident()
@@ -59,3 +63,33 @@ class CallbackQueue:
         except RuntimeError:  # the program is ending already, or can have no more threads
             return None
         return helper.ident
+
+
+class CallbackThread(CallbackQueue):
+    """For a member of a shared table, whose own thread mustn't wait for a callback. It starts when it is needed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._orders: SimpleQueue[bool] = SimpleQueue()  # whether to go on afterwards
+        self._thread = threading.Thread(target=self._run, name="writeguard callbacks", daemon=True)
+
+    def deliver_soon(self) -> None:
+        if self.pending and self._orders.empty():
+            self._orders.put(True)
+            if self._thread.ident is None:
+                self._thread.start()
+
+    def stop(self) -> None:
+        """After what is pending."""
+        self.deliver_soon()
+        self._orders.put(False)
+
+    def wait_until_stopped(self, timeout: float) -> None:
+        if self._thread.is_alive() and self._thread is not threading.current_thread():
+            self._thread.join(timeout)
+
+    def _run(self) -> None:
+        goes_on = True
+        while goes_on:
+            goes_on = self._orders.get()
+            self.deliver(as_helper=True)

@@ -32,7 +32,7 @@ class LocalRunner(CriticalSection):
 
     async def run_async(self, step: Callable[[float, *Args], R | Exception], *args: *Args, if_closed: R = RAISE) -> R:
         if if_closed is RAISE:  # a cancellation mustn't keep anything from being let go
-            await load_anyio().checkpoint()
+            await load_anyio().lowlevel.checkpoint()
         return self.run(step, *args, if_closed=if_closed)
 
     def caller_name(self) -> str:
@@ -70,7 +70,7 @@ class LocalRunner(CriticalSection):
             raise
 
     async def acquire_async(self, wanted: Claim, timeout: float) -> Lock:
-        lowlevel = load_anyio()
+        lowlevel = load_anyio().lowlevel
         await lowlevel.checkpoint()
         try:
             tried: Lock | Sleeper[TaskWaker] = self.run(self._try_or_join, wanted, timeout, task_waker)

@@ -54,7 +54,7 @@ class EventStream:
             raise RuntimeError(_ENTER_FIRST)
         # One turn of the loop for all that is buffered. At a turn for each event, writers would outrun it.
         if not self._taken:
-            await load_anyio().checkpoint()
+            await load_anyio().lowlevel.checkpoint()
         while not self._taken:
             await self._refill(self._buffer)
         return copy_of(self._taken.popleft())

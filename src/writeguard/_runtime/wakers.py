@@ -191,6 +191,6 @@ def task_waker() -> TaskWaker:
 @cache
 def load_anyio() -> Any:
     """anyio loads on the first async call, so programs with only threads never pay for it."""
-    from anyio import lowlevel
+    import anyio.lowlevel
 
-    return lowlevel
+    return anyio

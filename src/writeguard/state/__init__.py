@@ -1,7 +1,8 @@
-"""Layer 4: where the state file is, and writing and restoring it. Keeping one needs the extra `state`."""
+"""Where a guard keeps its table: in a state file of its own (the extra `state`), or in one that processes share."""
 
 from ._location import StateLocation, resolve_state_path
 from ._reader import read_state
+from ._shared_table import SharedTable
 from ._state_file import StateFile
 
-__all__ = ["StateFile", "StateLocation", "read_state", "resolve_state_path"]
+__all__ = ["SharedTable", "StateFile", "StateLocation", "read_state", "resolve_state_path"]

@@ -37,12 +37,12 @@ def resolve_state_path(
     return StateLocation(platformdirs.user_state_path("writeguard", appauthor=False) / "state.db", "user")
 
 
-def checked_path(path: object) -> Path:
+def checked_path(path: object, argument: str = "path") -> Path:
     text = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(text, str):
-        raise arguments.wrong_type("path", "a str or os.PathLike", text)
+        raise arguments.wrong_type(argument, "a str or os.PathLike", text)
     if not text or "\0" in text:
-        raise ValueError("path can't be empty or have a NUL character.")
+        raise ValueError(f"{argument} can't be empty or have a NUL character.")
     return Path(os.path.expanduser(text))
 
 

@@ -1,40 +1,77 @@
-"""Reading a state file without changing it or getting in its writer's way."""
+"""Reading a state file or a shared table without changing it, joining it or getting in its writers' way."""
 
+import math
 import os
 import sqlite3
 import time
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from .._engine.claim import Claim
 from .._engine.denial import as_waiter
+from .._engine.manager import LockManager
 from .._engine.table import ClaimTable
 from .._values.errors import StateError
 from .._values.snapshot import VERSION, Snapshot
+from .._values.structs import Limits
 from ._format import read_contents
+from ._identity import SHARED_TABLE
 from ._location import resolve_state_path
-from ._sqlite import has_log, missing_log, peek, require_plain_file
+from ._replica import Replica
+from ._sqlite import finding_damage, has_log, missing_log, peek, read_kind, require_plain_file
 
 
 def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
-    """The locks, pins and waiters in a state file, from any process. Leases that have ended are left out."""
+    """The locks, pins and waiters in a state file or a shared table, from any process. It creates nothing.
+
+    Leases that have ended are left out, and so is what a shared table's dead members held.
+    """
     file = Path(os.path.realpath(resolve_state_path(path).path))
     try:
         require_plain_file(file)
         if file.stat().st_size == 0:
             raise StateError(f"{file} is empty: no guard has written to it yet.", str(file))
         had_log = has_log(file)
-        progress, locks, pins, waiters, is_open = peek(file, partial(read_contents, file))
-        if is_open and not had_log and not has_log(file):
+        is_shared = peek(file, lambda database: read_kind(database, file)) is SHARED_TABLE
+        snapshot, needs_log = _read_shared_table(file) if is_shared else _read_state_file(file)
+        if needs_log and not had_log and not has_log(file):
             raise StateError(f"{missing_log(file)} Copy that too.", str(file))
     except FileNotFoundError:
         raise StateError(f"There is no state file at {file}.", str(file)) from None
     except (OSError, sqlite3.Error) as error:
         raise StateError(f"Can't read the state file {file}: {error}.", str(file)) from error
+    return snapshot
+
+
+def _read_state_file(file: Path) -> tuple[Snapshot, bool]:
+    progress, locks, pins, waiters, is_open = peek(file, partial(read_contents, file))
     now = progress.now + max(0.0, time.time() - progress.wall)
     locks = [lock for lock in locks if lock.expires_at is None or now < lock.expires_at]
     if waiters:
         # A waiter's row is written once, and who blocks it changes after that.
         table = ClaimTable(map(Claim.from_lock, locks + pins))
         waiters = [as_waiter(table, Claim.from_waiter(waiter), waiter.since) for waiter in waiters]
-    return Snapshot(VERSION, now, progress.seq, progress.style, tuple(locks), tuple(pins), tuple(waiters))
+    return Snapshot(VERSION, now, progress.seq, progress.style, tuple(locks), tuple(pins), tuple(waiters)), is_open
+
+
+def _read_shared_table(file: Path) -> tuple[Snapshot, bool]:
+    from ._members_folder import MembersFolder
+    from ._sqlite_table import read_saved
+
+    with finding_damage(file, SHARED_TABLE):
+        saved = peek(file, lambda database: read_saved(database, 0))
+    if saved.checkpoint is None:
+        raise StateError(f"{file} is empty: no guard has written to it yet.", str(file))
+    manager = LockManager(Limits(), math.inf)
+    replica = Replica(manager.state, str(file), None)
+    replica.reload(saved)
+    members, seq = list(manager.state.members), manager.state.seq
+    now = replica.time.now + max(0.0, time.time() - replica.time.real)
+    with closing(MembersFolder(file)) as folder:
+        is_a_copy = bool(members) and not any((folder.path / str(member)).exists() for member in members)
+        for member in folder.dead(members):
+            manager.remove_member(now, member)
+    manager.expire(now)
+    manager.state.seq = seq  # nothing of that has happened in the table yet
+    return manager.snapshot(now, replica.style_name), is_a_copy

@@ -38,18 +38,18 @@ _inherited: dict[FileId | None, FileId | None] = {}  # the databases that were o
 
 
 class SqliteFile:
-    """A connection that writes, with a log. `create` fills a file that is empty."""
+    """A connection that writes, with a log. A file that is missing or empty gets the `schema`."""
 
-    def __init__(self, path: Path, create: Callable[[sqlite3.Connection], object], *, busy_timeout: float) -> None:
+    def __init__(self, path: Path, schema: Callable[[sqlite3.Connection], object], *, busy_timeout: float) -> None:
         self.path = path
         self._folder = str(path.parent)
         self._folder_at_rest: tuple[int, int] | None = None
         self._in_use: dict[str, int] = {}
         with _opening:
-            self.connection = sqlite3.connect(path, busy_timeout, isolation_level=None, check_same_thread=False)
+            if not _size(path):
+                _create(path, schema)
+            self.connection = sqlite3.connect(path, timeout=busy_timeout, isolation_level=None, check_same_thread=False)
             try:
-                if path.stat().st_size == 0:
-                    create(self.connection)  # before the switch to a log, so that the file's header says whose it is
                 self.connection.execute("PRAGMA journal_mode = WAL")
                 self.connection.execute("PRAGMA synchronous = NORMAL")
                 self.connection.execute(f"PRAGMA journal_size_limit = {_LONGEST_IDLE_LOG}")
@@ -110,6 +110,20 @@ class SqliteFile:
         import ctypes
 
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.connection))
+
+
+def _create(path: Path, schema: Callable[[sqlite3.Connection], object]) -> None:
+    """In one write, so that a process that is killed leaves either an empty file or one that says whose it is."""
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as draft:
+        schema(draft)
+        contents = draft.serialize()
+    if not path.exists():
+        path.touch(0o600)  # SQLite gives its log the same mode
+    try:
+        path.write_bytes(contents)
+    except OSError:
+        os.truncate(path, 0)
+        raise
 
 
 def _lock_bytes(descriptor: int, start: int, length: int, *, take: bool) -> None:

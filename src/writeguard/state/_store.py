@@ -56,8 +56,6 @@ class SqliteStore:
                 except Corrupt as error:
                     saved = None
                     _sqlite.set_aside(path, error, self._on_corrupt)
-                if not path.exists():
-                    path.touch(0o600)  # SQLite gives its log the same mode
                 file = SqliteFile(path, self._create, busy_timeout=1.0)
                 held.callback(file.close)
                 file.connection.execute(MARK_OPEN)
@@ -184,9 +182,8 @@ class SqliteStore:
         return checked(saved, self._style, path)
 
     def _create(self, database: sqlite3.Connection) -> None:
-        database.executescript(f"BEGIN; {SCHEMA}")
+        database.executescript(SCHEMA)
         database.execute("INSERT INTO guard VALUES (?, 0, 0, 0, 1)", (self._style._name,))
-        database.commit()
 
 
 def _rows(state: LockState, changes: Iterable[Change]) -> Rows:

@@ -1,0 +1,80 @@
+"""What a member needs of a database: turns, an ordered log, and news of the other members.
+
+A database knows nothing of locks. Its methods raise `Unavailable` for what may pass, `Corrupt` for damage, and a plain
+`StateError` for what won't get better.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ._identity import Corrupt
+
+
+class Row(NamedTuple):
+    """An entry of the log, or the checkpoint that sums up the log as far as this position."""
+
+    position: int
+    checksum: int
+    body: bytes
+
+
+class Saved(NamedTuple):
+    checkpoint: Row | None  # a table that is new has none
+    log: list[Row]
+
+
+class Write(NamedTuple):
+    entry: Row
+    checkpoint: Row | None
+    trim_before: int  # with a checkpoint, the entries before this position go
+
+
+class Removed(Exception):
+    """The table that this member had joined isn't there any more. The next use makes a new one."""
+
+
+class Database(ABC):
+    """Only the member's own thread calls it, except for `why_stuck`."""
+
+    place: str  # for messages
+
+    @abstractmethod
+    def load(self, since: int) -> Saved:
+        """The checkpoint, and the log from there or from `since` if that is earlier. In a turn, or outside one."""
+
+    @abstractmethod
+    def begin(self, since: int) -> tuple[float, list[Row]]:
+        """Wait for the turn, which one member has at a time. Returns the time, and the log from `since` on."""
+
+    @abstractmethod
+    def enrol(self, member: int) -> None:
+        """In a turn: from now on this is the member that is alive here, and any earlier one isn't."""
+
+    @abstractmethod
+    def dead(self, members: Collection[int]) -> list[int]:
+        """In a turn: those of the other members that have died."""
+
+    @abstractmethod
+    def commit(self, write: Write | None, wake: Collection[int], gone: Collection[int]) -> None:
+        """End the turn. If this raises, the write may have landed or not."""
+
+    @abstractmethod
+    def abort(self) -> None:
+        """End the turn, if there is one, with nothing written."""
+
+    @abstractmethod
+    def sleep(self, pipe: int, seconds: float | None) -> None:
+        """Until another member wakes this one, `pipe` can be read, or the time is up."""
+
+    @abstractmethod
+    def give_up_on(self, damage: Corrupt) -> None:
+        """Stop being a member. The next use deals with the damage, if no member is left."""
+
+    @abstractmethod
+    def why_stuck(self) -> str:
+        """Why a call has had no answer, although nothing has failed."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop being a member, and let go of everything. The next use starts anew."""

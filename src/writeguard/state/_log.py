@@ -1,0 +1,127 @@
+"""Format version 1 of a shared table: what is in the rows of its log and its checkpoint, whatever the database."""
+
+import zlib
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .._engine.changes import Change, Granted, Pinned, Queued, Updated
+from .._engine.replication import Image
+from .._values.arguments import respelled
+from .._values.errors import (
+    BadArgument,
+    Deadlock,
+    Disconnected,
+    GuardClosed,
+    LimitExceeded,
+    LockTimeout,
+    WriteGuardError,
+)
+from .._values.structs import Denied
+from .._values.styles import PathStyle
+from ._database import Row
+
+
+class Time(Struct, array_like=True):
+    now: float  # the table's time, which never goes back
+    offset: float  # how far that is ahead of its clock, because the clock has stepped back
+    real: float  # the database's own time, whatever `clock=` says
+
+
+class Entry(Struct, array_like=True):
+    """What one member decided in one turn."""
+
+    position: int
+    member: int
+    time: Time
+    has_checkpoint: bool
+    changes: list[Change]
+
+
+class Checkpoint(Struct):
+    style: str
+    time: Time
+    last_checksums: dict[int, int]  # of each member's last entry, so that it can tell whether a commit landed
+    segments: list[tuple[int, int]]  # the log between checkpoints, as far as it is kept: first position, and bytes
+    image: Image
+
+
+# The errors that can end a wait, and the fields that make each.
+_ERRORS: dict[type[WriteGuardError], dict[str, Any]] = {
+    BadArgument: {"message": str},
+    Deadlock: {"denied": Denied, "cycle": tuple[str, ...]},
+    Disconnected: {"agent": str, "connection": int | None},
+    GuardClosed: {},
+    LimitExceeded: {"limit": str, "maximum": int},
+    LockTimeout: {"denied": Denied},
+}
+_ERRORS_BY_NAME = {kind.__name__: kind for kind in _ERRORS}
+
+
+def _encode_error(error: WriteGuardError) -> dict[str, Any]:
+    facts = {"message": str(error), **vars(error)}
+    return {"type": type(error).__name__} | {field: facts[field] for field in _ERRORS[type(error)]}
+
+
+def _decode_error(_: type, facts: dict[str, Any]) -> WriteGuardError:
+    kind = _ERRORS_BY_NAME[facts["type"]]
+    return kind(*(msgspec.convert(facts[field], field_type) for field, field_type in _ERRORS[kind].items()))
+
+
+_encode = msgspec.json.Encoder(enc_hook=_encode_error).encode
+_decode_entry = msgspec.json.Decoder(Entry, dec_hook=_decode_error).decode
+_decode_checkpoint = msgspec.json.Decoder(Checkpoint, dec_hook=_decode_error).decode
+
+
+def entry_row(entry: Entry) -> Row:
+    changes = [replace(change, before=()) if type(change) is Updated else change for change in entry.changes]
+    return _row(entry.position, replace(entry, changes=changes))
+
+
+def checkpoint_row(position: int, checkpoint: Checkpoint) -> Row:
+    return _row(position, checkpoint)
+
+
+def read_entry(row: Row, style: PathStyle | None) -> Entry:
+    entry = _decode_entry(_checked(row))
+    if style is not None and not row.body.isascii():
+        _respell(entry.changes, style)
+    return entry
+
+
+def read_checkpoint(row: Row, style: PathStyle | None) -> Checkpoint:
+    checkpoint = _decode_checkpoint(_checked(row))
+    if style is not None and not row.body.isascii() and is_same_style(checkpoint.style, style._name):
+        _respell(checkpoint.image.changes, style)
+    return checkpoint
+
+
+def is_same_style(first: str, second: str) -> bool:
+    """The root of `FilePaths` may differ: a folder can be mounted or checked out in several places."""
+    return first.split(":")[:3] == second.split(":")[:3]
+
+
+def _row(position: int, value: Struct) -> Row:
+    body = _encode(value)
+    return Row(position, zlib.crc32(body), body)
+
+
+def _checked(row: Row) -> bytes:
+    if zlib.crc32(row.body) != row.checksum:
+        raise ValueError(f"the row at {row.position} doesn't match its checksum")
+    return row.body
+
+
+def _respell(changes: list[Change], style: PathStyle) -> None:
+    """Another member's Python may have another version of Unicode."""
+    for change in changes:
+        if type(change) is Granted:
+            change.lock = respelled(change.lock, style)
+        elif type(change) is Updated:
+            change.locks = tuple(respelled(lock, style) for lock in change.locks)
+        elif type(change) is Pinned:
+            change.pin = respelled(change.pin, style)
+        elif type(change) is Queued:
+            change.request = respelled(change.request, style)

@@ -1,0 +1,435 @@
+"""A member of a shared table: one thread, which takes turns at the database for all the calls of its guard.
+
+In a turn it applies the others' changes, performs the calls that are waiting, and commits its own changes. Only then
+does it answer anyone.
+"""
+
+import math
+import os
+import platform
+import signal
+import threading
+import time
+import weakref
+from collections import deque
+from contextlib import suppress
+from copy import copy
+from typing import NamedTuple
+
+from .._engine.changes import Change, Dequeued, Ended, Joined, Left, Unpinned, Updated
+from .._engine.claim import split_owner
+from .._engine.manager import LockManager, Totals
+from .._runtime.callbacks import CallbackThread
+from .._runtime.events import EventBus
+from .._runtime.runner import RAISE, Settings, first_token
+from .._values.errors import Disconnected, GuardClosed, StateError, Unavailable
+from .._values.structs import Lock
+from ._calls import PENDING, Call, Membership, Retried, Take
+from ._database import Database, Removed
+from ._identity import Corrupt
+from ._log import Entry, Time
+from ._replica import Replica
+
+_POLL = 0.25  # seconds between looks while it has something to hear of, in case a wake-up is lost or a holder dies
+_FIRST_RETRY, _LONGEST_RETRY = 0.01, 0.25
+_MOST_CALLS = 1000  # in one turn, so that the others get theirs
+
+
+class _Turn(NamedTuple):
+    """What a turn has decided, which counts once it has landed."""
+
+    results: list[tuple[Call, object]]
+    outcomes: list[Dequeued]  # of this member's waits
+    totals_before: Totals
+
+
+class Member:
+    def __init__(self, database: Database, manager: LockManager, settings: Settings) -> None:
+        self._database = database
+        self._manager = manager
+        self._state = manager.state
+        self._clock = settings.clock
+        self._replica = Replica(manager.state, database.place, settings.style)
+        self.me = Membership(manager, 0)  # 0 while it hasn't joined
+        self.callbacks = CallbackThread()
+        self.events = EventBus(self.callbacks)
+        self.is_loading = False
+        self._calls: deque[Call] = deque()
+        self._turn: _Turn | None = None  # the one under way, or one whose commit may or may not have landed
+        self._doubt: int | None = None  # that commit's checksum
+        self._news: list[Entry] = []  # applied, and not yet told
+        self._former_ids: list[int] = []
+        self._real_ahead = 0.0  # how far the database's clock is ahead of this process's monotonic one
+        self._failure: StateError | None = None
+        self._retry_after = 0.0
+        self._has_warned = self._is_closing = self.has_ended = False
+        self._is_asleep = False
+        self._pipe, self._poke = os.pipe()
+        for end in (self._pipe, self._poke):
+            os.set_blocking(end, False)
+            weakref.finalize(self, os.close, end).atexit = False
+        self.thread = threading.Thread(target=self._run, name="writeguard member", daemon=True)
+
+    # For the callers' threads
+
+    def submit(self, call: Call) -> None:
+        # No call comes between these two lines, so no interrupt can.
+        self._calls += (call,)
+        call.is_submitted = True
+        self._wake()
+
+    def abandon(self, call: Call) -> Call | None:
+        """Its caller won't take the answer. Returns the call that is still to land, if there is one."""
+        call.is_abandoned, call.waker = True, None
+        if not call.is_submitted:
+            return None
+        if call.is_retried or (call.if_closed is not RAISE and not call.is_late):
+            self._wake()
+            return call
+        if call.take():
+            with suppress(ValueError, IndexError):
+                self._calls.remove(call)
+        elif (undo := call.undo()) is not None:
+            self.submit(undo)
+            return undo
+        return None
+
+    def _wake(self) -> None:
+        if self.has_ended:
+            self._answer_all(GuardClosed())
+        elif self._is_asleep:
+            with suppress(BlockingIOError):
+                os.write(self._poke, b"\0")
+
+    def unavailable(self, seconds: float) -> Unavailable:
+        place = self._database.place
+        cause = str(self._failure or self._database.why_stuck())
+        return Unavailable(f"The shared table {place} didn't answer within {seconds:g} s. {cause}", place)
+
+    def close_call(self) -> Call:
+        return _Close(self._close, (), None)
+
+    # The thread
+
+    def _run(self) -> None:
+        if hasattr(signal, "pthread_sigmask"):  # waking a member that has just died mustn't end this process
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+        while not self.has_ended:
+            try:
+                self._sleep()
+                if self._is_needed():
+                    self._take_turn()
+                    self._failure, self._retry_after = None, 0.0
+            except Exception as error:
+                self._recover_from(error)
+        self.callbacks.stop()
+
+    def _sleep(self) -> None:
+        if self._retry_after:
+            time.sleep(self._retry_after)
+        self._is_asleep = True
+        if not self._calls and self._doubt is None and (self.me.id or not self._is_closing):
+            self._database.sleep(self._pipe, self._seconds_to_sleep())
+            with suppress(BlockingIOError):
+                os.read(self._pipe, 4096)
+        self._is_asleep = False
+
+    def _seconds_to_sleep(self) -> float | None:
+        if self.me.waits or self.events.listeners:
+            lease = self._state.next_deadline - self._replica.last_reading
+            search = self._manager.detector.search_at - time.monotonic()
+            return max(0.001, min(_POLL, lease, search))
+        return _POLL if self.me.blocks else None
+
+    def _is_needed(self) -> bool:
+        """One that isn't a member joins only for a purpose. Just to close, it mustn't make a deleted table anew."""
+        if self.me.id:
+            return True
+        calls = list(self._calls)
+        if (self._is_closing or calls) and all(isinstance(call, _Close) for call in calls):
+            self._end()
+            return False
+        return bool(calls or self.events.listeners)
+
+    def _take_turn(self) -> None:
+        at = self._begin()
+        now, state = at.now, self._state
+        turn = self._turn = _Turn([], [], copy(self._manager.totals))
+        state.is_recording = True
+        state.next_token = max(state.next_token, first_token(now))
+        self._see_to_the_members(now)
+        self._perform_calls(now, turn)
+        while self._manager.break_deadlocks(now, time.monotonic()):
+            self._serve(now)
+        for outcome in list(state.unconfirmed.get(self.me.id, {}).values()):
+            turn.outcomes.append(outcome)
+            state.confirm(outcome.arrival, self.me.id)
+        self._update_own_record(now)
+        changes, state.changes = state.changes, []
+        if changes or at.offset != self._replica.time.offset:
+            entry, write = self._replica.prepare(self.me.id, at, changes)
+            self._doubt = write.entry.checksum
+            self._database.commit(write, self._concerned(entry), [c.member for c in changes if type(c) is Left])
+            self._replica.note_written(entry, write)
+            self._news.append(entry)
+        else:
+            self._database.commit(None, (), ())
+        self._turn, self._doubt, self._former_ids = None, None, []
+        self._tell(turn)
+
+    # The start of a turn
+
+    def _begin(self) -> Time:
+        """Take the turn, with the replica up to date and this member in it."""
+        replica, database = self._replica, self._database
+        for attempt in range(2):
+            if replica.is_stale:
+                self._reload()  # outside the turn if it can be, since it costs as much as what is held
+            asked_at = time.monotonic()
+            real, log = database.begin(replica.position)
+            if replica.continues_in(log):
+                self._hear(replica.follow(log))
+                break
+            if attempt:
+                self._reload()
+            else:
+                database.abort()
+                replica.is_stale = True
+        self._real_ahead = real - time.monotonic()
+        self._settle_doubt()
+        if self.me.id not in self._state.members:
+            self._lose_everything()
+        if self._clock is None:
+            return replica.tell_time(real, real, asked_at)
+        return replica.tell_time(self._clock(), real, None)
+
+    def _reload(self) -> None:
+        replica, member = self._replica, self.me.id
+        saved = self._database.load(replica.position)
+        self.is_loading = True
+        try:
+            went_back, own_last = replica.went_back(saved), replica.last_checksums.get(member)
+            known = dict(self._state.table.by_token) if self._calls else {}
+            news = replica.reload(saved)
+        finally:
+            self.is_loading = False
+        self._manager.detector.reset()
+        if went_back or replica.last_checksums.get(member) not in (own_last, self._doubt):
+            self._settle_doubt()
+            self._lose_everything()
+        if news is not None:
+            self._hear(news)
+            return
+        # What happened in the gap can only be told from the result.
+        self._tell(None)
+        self.events.skip_to(self._state.seq)
+        claims = self._state.table.by_token
+        for token in [token for token in self.me.blocks if token not in claims]:
+            self.me.blocks.pop(token).revoked = True
+        changed = (
+            c
+            for t, c in claims.items()
+            if t in known and (c.to_lock(), c.receivers) != (known[t].to_lock(), known[t].receivers)
+        )
+        renewal = Updated(0, 0.0, tuple(claim.to_lock() for claim in changed), ())
+        for call in list(self._calls):
+            call.hear(renewal, made_since=True)
+
+    def _hear(self, entries: list[Entry]) -> None:
+        self._news += entries
+        if entries:
+            performed = [] if self._turn is None else [call for call, _ in self._turn.results]
+            for call in (call for call in [*performed, *self._calls] if call.is_late or self._failure):
+                for entry in entries:
+                    for change in entry.changes if entry.member != self.me.id else ():
+                        call.hear(change, made_since=entry.time.real >= call.made_at + self._real_ahead)
+
+    def _settle_doubt(self) -> None:
+        """After a commit that failed: the table says whether it landed."""
+        if (turn := self._turn) is not None:
+            has_landed = self._doubt is not None and self._replica.last_checksums.get(self.me.id) == self._doubt
+            self._turn = self._doubt = None
+            if has_landed:
+                self._tell(turn)
+                return
+            self._manager.totals = turn.totals_before
+            for call, _ in reversed(turn.results):
+                call.roll_back()
+                if call.is_retried:
+                    self._calls.appendleft(call)
+
+    def _lose_everything(self) -> None:
+        """This member isn't in the table: it was taken for dead, or the table went back."""
+        me, self.me = self.me, Membership(self._manager, 0)
+        if me.id:
+            self._former_ids.append(me.id)
+        for claim in me.blocks.values():
+            claim.revoked = True
+        for call in me.waits.values():
+            call.answer(Disconnected(*split_owner(call.claim.owner)))
+
+    # Deciding
+
+    def _see_to_the_members(self, now: float) -> None:
+        members = self._state.members
+        if not self.me.id:
+            self.me.id = int.from_bytes(os.urandom(6)) + 1
+            self._database.enrol(self.me.id)
+            self._state.join(Joined(self.me.id, platform.node(), os.getpid(), False))
+        former = [member for member in self._former_ids if member in members]
+        for member in former + self._database.dead(members.keys() - {self.me.id, *former}):
+            self._manager.remove_member(now, member)
+
+    def _perform_calls(self, now: float, turn: _Turn) -> None:
+        calls, manager = self._calls, self._manager
+        if now >= self._state.next_deadline and not (calls and calls[0].step == manager.expire):
+            manager.expire(now)  # but `expire` itself has to find the due locks, to return them
+        self._serve(now)
+        real = time.monotonic()
+        for _ in range(_MOST_CALLS):
+            try:
+                call = calls.popleft()
+            except IndexError:
+                break
+            if call.is_retried or (real < call.expires_at and call.take()):
+                turn.results.append((call, PENDING))
+                is_refused = self._is_closing and call.if_closed is RAISE
+                turn.results[-1] = call, GuardClosed() if is_refused else call.perform(now, self.me)
+            if now >= self._state.next_deadline:
+                manager.expire(now)
+            self._serve(now)
+
+    def _serve(self, now: float) -> None:
+        while (wait := self._manager.next_in_line()) is not None:
+            self._manager.hand_over(now, wait)
+
+    def _close(self, now: float) -> None:
+        self._is_closing = True
+        self._manager.cut_off_member(now, self.me.id, GuardClosed())
+
+    def _update_own_record(self, now: float) -> None:
+        member, claims = self.me.id, self._state.table.by_token
+        if self._is_closing:
+            # A block that is still running stays protected.
+            if not any(token in claims for token in self.me.blocks) and not any(
+                c.member == member for c in claims.values()
+            ):
+                self._manager.remove_member(now, member)
+        elif (record := self._state.members[member]).listens != bool(self.events.listeners):
+            self._state.join(Joined(member, record.host, record.pid, not record.listens))
+
+    def _concerned(self, entry: Entry) -> set[int]:
+        """The other members that have to hear of this entry."""
+        members, has_events = set(), False
+        for change in entry.changes:
+            if type(change) is Dequeued or type(change) is Ended or type(change) is Unpinned:
+                members.add(change.member)
+            has_events = has_events or hasattr(change, "seq")
+        if has_events:
+            members.update(record.member for record in self._state.members.values() if record.listens)
+        return members - {0, self.me.id}
+
+    # Telling
+
+    def _tell(self, turn: _Turn | None) -> None:
+        me, answers = self.me, [] if turn is None else list(turn.results)
+        for call, result in answers:
+            call.commit(me, result)
+        for outcome in () if turn is None else turn.outcomes:
+            if (waiting := me.waits.pop(outcome.arrival, None)) is not None:
+                waiting.commit(me, outcome.outcome)
+                answers.append((waiting, outcome.outcome))
+        news, self._news = self._news, []
+        for entry in news:
+            if me.blocks:
+                self._end_blocks(entry.changes)
+            if self.events.listeners:
+                self.events.publish(entry.changes, self._state.lock_count)
+        for call, result in answers:
+            if isinstance(call, Take) and result is not PENDING:
+                self._check_grant(call, result)
+        if self._is_closing and turn is not None:
+            self.events.close()
+            if me.id not in self._state.members:
+                # `close` returns only once the files are let go.
+                self.me = Membership(self._manager, 0)
+                self._calls += [call for call, _ in answers if isinstance(call, _Close)]
+                answers = [(call, result) for call, result in answers if not isinstance(call, _Close)]
+        self.callbacks.deliver_soon()
+        for call, result in answers:
+            if result is not PENDING:
+                call.answer(result)
+
+    def _end_blocks(self, changes: list[Change]) -> None:
+        for change in changes:
+            if type(change) is Ended and (claim := self.me.blocks.pop(change.lock.token, None)):
+                claim.revoked = change.kind != "released"
+            elif type(change) is Unpinned and (claim := self.me.blocks.pop(change.token, None)):
+                claim.revoked = change.revoked
+
+    def _check_grant(self, call: Take, result: object) -> None:
+        if call.token in self.me.blocks and call.token not in self._state.table.by_token:
+            self.me.blocks.pop(call.token).revoked = True  # it ended before this member had heard of it
+        if (waker := call.waker) is not None and waker.is_gone():
+            self.abandon(call)
+        if (
+            call.claim.ttl == math.inf
+            and isinstance(result, Lock)
+            and result.connection is None
+            and not self._has_warned
+        ):
+            self._has_warned = True
+            self.callbacks.warn(
+                "A lock with no lease was granted to a plain name. On a shared table it outlives this process, and "
+                "stays until someone releases it. Pass ttl or default_ttl, or math.inf if that is what you mean."
+            )
+
+    # Failing and ending
+
+    def _recover_from(self, error: Exception) -> None:
+        self._database.abort()
+        if self._turn is not None:
+            self._replica.is_stale = True
+        self._retry_after = min(2 * self._retry_after or _FIRST_RETRY, _LONGEST_RETRY)
+        if isinstance(error, Unavailable):
+            self._failure = error
+            for call, _ in () if self._turn is None else self._turn.results:
+                if not call.is_retried and call.result is PENDING:
+                    call.is_late = True
+                    call.answer(Unavailable(str(error), error.path))
+            if self._doubt is None:
+                self._settle_doubt()
+            return
+        self._doubt, performed = None, [] if self._turn is None else self._turn.results
+        self._settle_doubt()
+        if isinstance(error, StateError | Removed):
+            self._replica.is_stale = True
+            if isinstance(error, Corrupt):
+                self._database.give_up_on(error)
+            else:
+                self._database.close()
+            self._lose_everything()
+        is_final = not isinstance(error, Corrupt | Removed)
+        for call, _ in performed:
+            if not call.is_retried:
+                call.answer(error if is_final else Unavailable(f"{error} Try again.", self._database.place))
+        if is_final:
+            self._is_closing = self._is_closing or any(isinstance(call, _Close) for call in list(self._calls))
+            self._answer_all(error)
+
+    def _end(self) -> None:
+        self._database.close()
+        self.events.close()
+        self._state.clear()
+        self.has_ended = True
+        self._answer_all(GuardClosed())
+
+    def _answer_all(self, error: Exception) -> None:
+        with suppress(IndexError):
+            while call := self._calls.popleft():
+                is_harmless = call.if_closed is not RAISE and (self.has_ended or isinstance(call, _Close))
+                call.answer(call.if_closed if is_harmless else error)
+
+
+class _Close(Retried):
+    pass

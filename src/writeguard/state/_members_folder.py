@@ -1,0 +1,185 @@
+"""The folder beside a shared SQLite file, through which its members take turns, wake each other and show life.
+
+Each member keeps a FIFO open for reading. Writing a byte to it wakes the member. When the process dies the kernel
+closes it, and then it can't be opened for writing.
+"""
+
+import errno
+import fcntl
+import os
+import re
+import select
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ._sqlite import file_id, sidecar
+
+WAKE, CHECK_THE_FILE = b"\0", b"!"
+
+
+class Access(NamedTuple):
+    """Files are private, unless their folder is one that a group can write to and others can't."""
+
+    group: int | None
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> "Access":
+        status = folder.stat()
+        return cls(status.st_gid if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) == stat.S_IWGRP else None)
+
+    def grant(self, path: Path | str) -> None:
+        """For something that this process may have made. What another user has made is right already."""
+        if self.group is not None:
+            with suppress(PermissionError):
+                os.chown(path, -1, self.group)
+                os.chmod(path, 0o2770 if os.path.isdir(path) else 0o660)
+
+
+class MembersFolder:
+    def __init__(self, database: Path) -> None:
+        self.path = sidecar(database, "-members")
+        self._turn: int | None = None
+        self._own: int | None = None
+        self._own_name = ""
+        self._others: dict[int, int] = {}  # by member, its FIFO, open for writing
+        self._hung_up = select.poll()
+
+    def open(self) -> None:
+        if self._turn is not None:
+            return
+        for folder in reversed(self.path.parents):
+            if not folder.is_dir():
+                folder.mkdir(0o700, exist_ok=True)
+                Access.in_folder(folder.parent).grant(folder)
+        self.access = Access.in_folder(self.path.parent)
+        if not self.path.exists():
+            # Made under another name, so that no other user finds it before they may use it.
+            draft = Path(tempfile.mkdtemp(dir=self.path.parent, prefix=f".{self.path.name[:100]}-"))
+            (draft / "turn").touch(0o600)
+            self.access.grant(draft / "turn")
+            self.access.grant(draft)
+            try:
+                draft.rename(self.path)
+            except OSError:
+                shutil.rmtree(draft)
+                if not self.path.is_dir():
+                    raise
+        self._turn = os.open(self.path / "turn", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        self.access.grant(self.path / "turn")
+        self.id = file_id(self.path)
+
+    def close(self) -> None:
+        """Only closes, so that a forked child can use it too."""
+        for member in list(self._others):
+            self._forget(member)
+        descriptors, self._turn, self._own = (self._turn, self._own), None, None
+        for descriptor in descriptors:
+            if descriptor is not None:
+                os.close(descriptor)
+
+    # Turns. SQLite's own lock makes its waiters poll, and some then starve.
+
+    def take_turn(self) -> None:
+        assert self._turn is not None
+        fcntl.flock(self._turn, fcntl.LOCK_EX)
+        self._sign(b"%-10d" % os.getpid())
+
+    def end_turn(self) -> None:
+        if self._turn is not None:
+            self._sign(b" " * 10)
+            fcntl.flock(self._turn, fcntl.LOCK_UN)
+
+    def whose_turn(self) -> int | None:
+        """The pid of the process that has the turn."""
+        with suppress(OSError):
+            if signed := (self.path / "turn").read_bytes().strip():
+                return int(signed) if signed.isdigit() else None
+            # It was stopped just before it signed, or just after it wiped that out.
+            inode = (self.path / "turn").stat().st_ino
+            if found := re.search(rf"^\d+: FLOCK .* (\d+) \w+:\w+:{inode} ", Path("/proc/locks").read_text(), re.M):
+                return int(found[1])
+        return None
+
+    def _sign(self, text: bytes) -> None:
+        assert self._turn is not None
+        with suppress(OSError):  # the disk may be full
+            os.pwrite(self._turn, text, 0)
+
+    # Life
+
+    def enrol(self, member: int) -> None:
+        self.resign()
+        self._own_name = str(self.path / str(member))
+        self.remove(member)
+        os.mkfifo(self._own_name, 0o600)
+        self.access.grant(self._own_name)
+        self._own = os.open(self._own_name, os.O_RDWR | os.O_NONBLOCK)  # for writing too, so that it never hangs up
+
+    def resign(self) -> None:
+        if (own := self._own) is not None:
+            self._own = None
+            with suppress(OSError):
+                os.unlink(self._own_name)
+            os.close(own)
+
+    def is_enrolled(self) -> bool:
+        return self._own is not None and os.access(self._own_name, os.F_OK)
+
+    def dead(self, members: Collection[int]) -> list[int]:
+        # On Linux one poll tells which FIFOs have lost their reader. Elsewhere each has to be opened anew.
+        hung_up = {descriptor for descriptor, _ in self._hung_up.poll(0)} if sys.platform == "linux" else None
+        for member, descriptor in list(self._others.items()):
+            if hung_up is None or descriptor in hung_up or member not in members:
+                self._forget(member)
+        return sorted(member for member in members if member not in self._others and not self._reach(member))
+
+    def living(self) -> list[int]:
+        """Going by the folder alone, from which it clears the dead away."""
+        members = {int(entry.name) for entry in self.path.iterdir() if entry.name.isdigit() and entry.is_fifo()}
+        for member in self.dead(members):
+            members.remove(member)
+            self.remove(member)
+        return sorted(members)
+
+    def remove(self, member: int) -> None:
+        with suppress(OSError):
+            (self.path / str(member)).unlink()
+
+    def _reach(self, member: int) -> bool:
+        try:
+            descriptor = os.open(self.path / str(member), os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        except OSError as error:
+            if error.errno in (errno.ENXIO, errno.ENOENT, errno.ENOTDIR):
+                return False
+            raise
+        self._others[member] = descriptor
+        self._hung_up.register(descriptor, 0)
+        return True
+
+    def _forget(self, member: int) -> None:
+        self._hung_up.unregister(descriptor := self._others.pop(member))
+        os.close(descriptor)
+
+    # Waking
+
+    def wake(self, member: int, message: bytes = WAKE) -> None:
+        if member in self._others:
+            with suppress(BlockingIOError, BrokenPipeError):  # it has been woken plenty, or has died
+                os.write(self._others[member], message)
+
+    def sleep(self, pipe: int, seconds: float | None) -> bytes:
+        """Returns what the others have sent."""
+        poll = select.poll()
+        for descriptor in (pipe, self._own):
+            if descriptor is not None:
+                poll.register(descriptor, select.POLLIN)
+        ready = dict(poll.poll(None if seconds is None else seconds * 1000))
+        with suppress(BlockingIOError):
+            return os.read(self._own, 65536) if self._own is not None and self._own in ready else b""
+        return b""

@@ -1,0 +1,152 @@
+"""One process's copy of a shared table: following its log, adding to it, and keeping its time."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from .._engine import replication
+from .._engine.changes import Change
+from .._engine.state import LockState
+from .._values.styles import PathStyle
+from . import _log
+from ._database import Row, Saved, Write
+from ._identity import SHARED_TABLE, Corrupt, another_style
+from ._log import Checkpoint, Entry, Time
+
+_SHORTEST_SEGMENT = 32 << 10  # bytes of log between two checkpoints, when next to nothing is held
+_LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
+_FORMER_MEMBERS = 256  # how many can still find out whether their last commit landed
+_STEP_BACK = 0.5  # seconds, beside a thousandth for drift. Less than this is put right only if time would go back
+
+
+class Replica:
+    """`state` is the table as of `position`, unless `is_stale`. A reader, which only looks, has no `style`."""
+
+    def __init__(self, state: LockState, place: str, style: PathStyle | None) -> None:
+        self.state = state
+        self._place = place
+        self._style = style
+        self.style_name = "" if style is None else style._name
+        self.is_stale = True
+        self.position = self._checksum = 0  # of the last entry
+        self.time = Time(-math.inf, 0.0, 0.0)
+        self.last_checksums: dict[int, int] = {}
+        self._segments: list[tuple[int, int]] = []
+        self._last_reading = -math.inf, math.inf  # the table's time, and this process's monotonic time just after
+
+    @property
+    def last_reading(self) -> float:
+        return self._last_reading[0]
+
+    # Following
+
+    def continues_in(self, log: list[Row]) -> bool:
+        """Whether this log, from `position` on, is the one that the replica has followed."""
+        return log[0][:2] == (self.position, self._checksum) if log else self.position == 0
+
+    def follow(self, log: list[Row]) -> list[Entry]:
+        """Apply the entries after `position`, and return them."""
+        entries = []
+        self.state.is_recording, was_stale, self.is_stale = False, self.is_stale, True
+        with self._finding_damage():
+            for row in log:
+                if row.position > self.position:
+                    entries.append(entry := _log.read_entry(row, self._style))
+                    if entry.position != self.position + 1:
+                        raise ValueError(f"its log has a gap after {self.position}")
+                    for change in entry.changes:
+                        replication.apply(self.state, change)
+                    self._advance(entry, row)
+        self.state.changes, self.is_stale = [], was_stale
+        return entries
+
+    def reload(self, saved: Saved) -> list[Entry] | None:
+        """Start again from the checkpoint. Returns the entries that are new, or `None` if some of those are gone."""
+        unseen = [row for row in saved.log if row.position >= self.position]
+        is_whole = self.position > 0 and self.continues_in(unseen)
+        self.state.is_recording, self.is_stale = False, True
+        with self._finding_damage():
+            if saved.checkpoint is None:
+                if saved.log:
+                    raise ValueError("it has no checkpoint")
+                self.state.clear()
+                self.state.seq = self.position = 0
+                self.last_checksums, self._segments = {}, []
+            else:
+                self._load(saved.checkpoint, saved.log)
+            self.follow(saved.log)
+            news = [_log.read_entry(row, self._style) for row in unseen[1:]] if is_whole else None
+        self.is_stale = False
+        return news
+
+    def went_back(self, saved: Saved) -> bool:
+        """Whether the table lacks something that the replica has seen, as far as its log can tell."""
+        if saved.log and saved.log[0].position > self.position:
+            return False
+        return self.position > 0 and not self.continues_in([row for row in saved.log if row.position == self.position])
+
+    def _load(self, row: Row, log: list[Row]) -> None:
+        checkpoint = _log.read_checkpoint(row, self._style)
+        if self._style is not None and not _log.is_same_style(checkpoint.style, self._style._name):
+            raise another_style(self._place, checkpoint.style, self._style._name)
+        replication.load(self.state, checkpoint.image)
+        [self._checksum] = (entry.checksum for entry in log if entry.position == row.position)
+        self.style_name, self.position, self.time = checkpoint.style, row.position, checkpoint.time
+        self.last_checksums, self._segments = checkpoint.last_checksums, checkpoint.segments
+
+    def _advance(self, entry: Entry, row: Row) -> None:
+        self.position, self._checksum, self.time = row.position, row.checksum, entry.time
+        self.last_checksums.pop(entry.member, None)  # so that the latest are last
+        self.last_checksums[entry.member] = row.checksum
+        if self._segments:
+            start, size = self._segments[-1]
+            self._segments[-1] = start, size + len(row.body)
+        if entry.has_checkpoint:
+            self._segments.append((row.position, 0))
+            while len(self._segments) > 2 and sum(size for _, size in self._segments[1:]) >= _LEAST_KEPT:
+                del self._segments[0]
+            for former in [m for m in self.last_checksums if m not in self.state.members][:-_FORMER_MEMBERS]:
+                del self.last_checksums[former]
+
+    @contextmanager
+    def _finding_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except (msgspec.DecodeError, ValueError, TypeError, LookupError, RecursionError) as error:
+            raise Corrupt(self._place, error, SHARED_TABLE) from error
+
+    # Adding
+
+    def tell_time(self, reading: float, real: float, asked_at: float | None) -> Time:
+        """The table's time for a reading of its clock, which was asked for at the monotonic time `asked_at`."""
+        last, last_at = self._last_reading
+        now, offset = reading + self.time.offset, self.time.offset
+        least = max(last, self.time.now)
+        if asked_at is not None and (passed := asked_at - last_at) > 0 and now < last + passed * 0.999 - _STEP_BACK:
+            least = max(least, last + passed)
+        if now < least:
+            now, offset = least, least - reading
+        self._last_reading = now, time.monotonic()
+        return Time(now, offset, real)
+
+    def prepare(self, member: int, at: Time, changes: list[Change]) -> tuple[Entry, Write]:
+        """What to write for changes that have been made to the state. Then call `note_written`, or `reload`."""
+        state = self.state
+        # A checkpoint costs as much as what is held, so it waits for at least that much log.
+        held = state.held_paths + len(state.queue.by_arrival) + len(state.connections) + len(state.members)
+        has_checkpoint = not self._segments or self._segments[-1][1] > _SHORTEST_SEGMENT + 250 * held
+        entry = Entry(self.position + 1, member, at, has_checkpoint, changes)
+        row = _log.entry_row(entry)
+        if not has_checkpoint:
+            return entry, Write(row, None, 0)
+        after = Replica(state, self._place, None)
+        after.last_checksums, after._segments = dict(self.last_checksums), list(self._segments)
+        after._advance(entry, row)
+        checkpoint = Checkpoint(self.style_name, at, after.last_checksums, after._segments, replication.image_of(state))
+        return entry, Write(row, _log.checkpoint_row(row.position, checkpoint), after._segments[0][0])
+
+    def note_written(self, entry: Entry, write: Write) -> None:
+        self._advance(entry, write.entry)

@@ -1,0 +1,276 @@
+"""A shared table in a SQLite file, for the processes of one machine."""
+
+import errno
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from weakref import WeakSet
+
+from .._runtime.callbacks import logger
+from .._values.errors import StateError, Unavailable
+from .._values.text import printable
+from . import _sqlite
+from ._database import Database, Removed, Row, Saved, Write
+from ._identity import SHARED_TABLE, Corrupt
+from ._members_folder import CHECK_THE_FILE, MembersFolder
+from ._sqlite import SqliteFile, file_id, sidecar
+
+_SCHEMA = f"""
+PRAGMA auto_vacuum = FULL;
+PRAGMA application_id = {SHARED_TABLE.application_id};
+PRAGMA user_version = {SHARED_TABLE.version};
+CREATE TABLE log (position INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
+CREATE TABLE checkpoint (position INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
+"""
+_MAY_PASS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOENT)
+_BUSY_TIMEOUT = 0.1  # members take turns, so only another program can have SQLite's own lock
+
+
+def read_saved(database: sqlite3.Connection, since: int) -> Saved:
+    checkpoint = next(map(Row._make, database.execute("SELECT * FROM checkpoint").fetchall()), None)
+    start = 0 if checkpoint is None else min(since or checkpoint.position, checkpoint.position)
+    return Saved(checkpoint, _read_log(database, start))
+
+
+def _read_log(database: sqlite3.Connection, since: int) -> list[Row]:
+    return list(map(Row._make, database.execute("SELECT * FROM log WHERE position >= ? ORDER BY position", (since,))))
+
+
+class SqliteTable(Database):
+    def __init__(self, path: Path, on_corrupt: str) -> None:
+        self.place = str(path)
+        self._path = path
+        self._on_corrupt = on_corrupt
+        self._folder = MembersFolder(path)
+        self._file: SqliteFile | None = None
+        self._member = 0
+        self._has_turn = False
+        self._must_check = False  # another member has found damage
+        self._lacked_log = False
+        self._is_first = False  # nothing that this member has written is in the database itself yet
+        self._damage: tuple[Corrupt, object] | None = None  # and the file that had it
+        # Held while it uses SQLite or changes its descriptors, and so across a fork.
+        self._busy = threading.RLock()
+        _tables.add(self)
+
+    def load(self, since: int) -> Saved:
+        with self._explaining():
+            if self._has_turn:
+                assert self._file is not None
+                return read_saved(self._file.connection, since)
+            database = self._take_turn()  # only to connect
+            with self._busy:
+                self._end_turn()
+                database.execute("BEGIN")
+                saved = read_saved(database, since)
+                database.execute("COMMIT")
+            return saved
+
+    def begin(self, since: int) -> tuple[float, list[Row]]:
+        with self._explaining():
+            database = self._take_turn()
+            database.execute("BEGIN IMMEDIATE")
+            if self._must_check:
+                self._must_check = False
+                return time.time(), []  # the member finds its place missing, and reads it all again
+            return time.time(), _read_log(database, since)
+
+    def enrol(self, member: int) -> None:
+        with self._explaining():
+            self._folder.resign()
+            self._is_first = not self._folder.living()
+            self._folder.enrol(member)
+            self._member = member
+
+    def dead(self, members: Collection[int]) -> list[int]:
+        with self._explaining():
+            dead = self._folder.dead(members)
+        if dead and self._lacked_log:
+            logger.warning("%s Its last changes may be lost.", printable(_sqlite.missing_log(self._path)))
+        self._lacked_log = False
+        return dead
+
+    def commit(self, write: Write | None, wake: Collection[int], gone: Collection[int]) -> None:
+        assert self._file is not None
+        with self._explaining():
+            execute = self._file.connection.execute
+            if write is not None:
+                execute("INSERT INTO log VALUES (?, ?, ?)", write.entry)
+                if write.checkpoint is not None:
+                    execute("DELETE FROM checkpoint")
+                    execute("DELETE FROM log WHERE position < ?", (write.trim_before,))
+                    execute("INSERT INTO checkpoint VALUES (?, ?, ?)", write.checkpoint)
+            execute("COMMIT")
+        if self._is_first:
+            # From now on the database itself lists a member, which shows that a copy of it needs the log.
+            self._is_first = False
+            with suppress(sqlite3.Error):
+                self._file.checkpoint()
+        for member in gone:
+            self._folder.remove(member)
+        if self._member in gone:
+            self._member = 0
+        with self._busy:
+            self._end_turn()
+            for member in wake:
+                self._folder.wake(member)
+
+    def abort(self) -> None:
+        with self._busy:
+            if self._file is not None:
+                with suppress(sqlite3.Error):
+                    self._file.connection.rollback()
+            self._end_turn()
+
+    def sleep(self, pipe: int, seconds: float | None) -> None:
+        if CHECK_THE_FILE in self._folder.sleep(pipe, seconds):
+            self._must_check = True
+            self._disconnect(keep_log=True)  # it may have cached the pages as they were
+
+    def give_up_on(self, damage: Corrupt) -> None:
+        with self._busy, suppress(OSError):
+            self._folder.resign()
+            for member in self._folder.living():
+                self._folder.wake(member, CHECK_THE_FILE)
+        self._disconnect(keep_log=True)
+        self.close()
+        self._damage = damage, file_id(self._path)
+
+    def why_stuck(self) -> str:
+        if (pid := self._folder.whose_turn()) is None:
+            return "Its members are busy."
+        return f"Process {pid} is in the middle of a call, and may be stopped. Resume it or end it."
+
+    def close(self) -> None:
+        with self._busy:
+            self._folder.resign()
+            self._disconnect(keep_log=self._member != 0)  # a file with members and no log passes for a bad copy
+            self._member = 0
+            self._folder.close()
+
+    # Turns and connections
+
+    def _take_turn(self) -> sqlite3.Connection:
+        while True:
+            with self._busy:
+                if self._file is None and not self._folder.path.exists():
+                    self._check_before_touching()
+                self._folder.open()
+            self._folder.take_turn()
+            self._busy.acquire()
+            self._has_turn = True
+            if self._file is None or self._file.has_moved(str(self._folder.path), self._folder.id):
+                self._disconnect(keep_log=True)
+                if self._member and not self._path.exists():
+                    raise Removed("The table was deleted.")
+                if file_id(self._folder.path) != self._folder.id:
+                    self._end_turn()
+                    self._folder.close()
+                    continue
+                self._connect()
+            if self._member and not self._folder.is_enrolled():
+                self._folder.enrol(self._member)
+            assert self._file is not None
+            return self._file.connection
+
+    def _end_turn(self) -> None:
+        if self._has_turn:
+            self._has_turn = False
+            self._folder.end_turn()
+            self._busy.release()
+
+    def _check_before_touching(self) -> None:
+        if self._member and not self._path.exists():
+            raise Removed("The table was deleted.")
+        _sqlite.require_plain_file(self._path)
+        with suppress(Corrupt):  # perhaps it is only being made. That shows in the turn
+            _sqlite.has_contents(self._path, SHARED_TABLE)
+
+    def _connect(self) -> None:
+        path, record = self._path, self._folder.path / "files"
+        _sqlite.require_plain_file(path)
+        if self._damage is not None:
+            (damage, damaged_file), self._damage = self._damage, None
+            if damaged_file == file_id(path):
+                if self._folder.living():
+                    raise Unavailable(f"{damage} It can be dealt with once its other members have left.", self.place)
+                _sqlite.set_aside(path, damage, self._on_corrupt)
+        if not path.exists() or self._log_is_anothers(record):
+            _sqlite.remove_log(path)
+        self._lacked_log = _sqlite.has_contents(path, SHARED_TABLE) and not _sqlite.has_log(path)
+        self._file = SqliteFile(path, lambda database: database.executescript(_SCHEMA), busy_timeout=_BUSY_TIMEOUT)
+        _sqlite.read_kind(self._file.connection, path, SHARED_TABLE)
+        with suppress(OSError):
+            record.touch(0o600)
+            record.write_text(" ".join(str(file[1]) for file in self._file.ids.values() if file))
+        for file in (path, sidecar(path, "-wal"), sidecar(path, "-shm"), record):
+            self._folder.access.grant(file)
+
+    def _log_is_anothers(self, record: Path) -> bool:
+        """Whether live members have lost their database or their log, and left the rest of that pair's files behind."""
+        with suppress(FileNotFoundError, ValueError):
+            database, log = map(int, record.read_text().split())
+            if not _sqlite.has_log(self._path):
+                is_left_behind = sidecar(self._path, "-shm").exists()
+            else:
+                is_left_behind = (
+                    sidecar(self._path, "-wal").stat().st_ino == log and self._path.stat().st_ino != database
+                )
+            return is_left_behind and bool(self._folder.living())
+        return False
+
+    def _disconnect(self, *, keep_log: bool = False) -> None:
+        with self._busy:
+            if (file := self._file) is not None:
+                self._file = None
+                file.close(keep_log=keep_log)
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            if _sqlite.is_damage(error):
+                raise Corrupt(self._path, error, SHARED_TABLE) from error
+            is_read_only = getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY")
+            will_last = error.errno not in _MAY_PASS if isinstance(error, OSError) else is_read_only
+            message = f"Can't use the shared table {self.place}: {_sqlite.why_it_failed(error)}."
+            raise (StateError if will_last and not self._member else Unavailable)(message, self.place) from error
+
+
+# A connection mustn't cross a fork, and a child that kept the descriptors would keep a dead parent alive.
+
+_tables: WeakSet[SqliteTable] = WeakSet()
+_forking = threading.RLock()
+_paused: list[SqliteTable] = []
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for table in list(_tables):
+        table._busy.acquire()
+        _paused.append(table)
+        if not table._has_turn:  # unless its own thread is forking
+            table._disconnect(keep_log=True)
+
+
+def _after_fork_in_parent() -> None:
+    while _paused:
+        _paused.pop()._busy.release()
+    _forking.release()
+
+
+def _after_fork_in_child() -> None:
+    global _forking
+    _forking = threading.RLock()
+    _paused.clear()
+    for table in _tables:
+        table._folder.close()
+    _tables.clear()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
