@@ -35,9 +35,9 @@ class Claim(Struct, eq=False, gc=False):
     token: int = 0  # until it is granted
     acquired_at: float = 0.0
     expires_at: float | None = None
+    member: int = 0  # of a shared table: whose wait, hold or pin this is
     receivers: int = 1  # the calls that were given this lock, by its key
     arrival: int = 0  # while it is queued
-    member: int = 0  # of a shared table: whose wait, hold or pin this is
     # These two are for the call that made the request, and are no part of the state:
     given_back: bool = False  # it has stopped being one of the receivers
     revoked: bool = False
@@ -63,17 +63,18 @@ class Claim(Struct, eq=False, gc=False):
     @classmethod
     def from_lock(cls, lock: Lock, member: int = 0) -> "Claim":
         return cls(
-            owner_of(lock.agent, lock.connection),
+            lock.agent if lock.connection is None else (lock.agent, lock.connection),
             lock.paths,
             lock.reads,
             lock.note,
             lock.ttl,
             lock.key,
             lock.scoped,
-            token=lock.token,
-            acquired_at=lock.acquired_at,
-            expires_at=lock.expires_at,
-            member=member,
+            False,
+            lock.token,
+            lock.acquired_at,
+            lock.expires_at,
+            member,
         )
 
     @classmethod

@@ -40,11 +40,11 @@ def apply(state: LockState, change: Change) -> None:
     """Make a change that was decided on a state equal to this one."""
     claims = state.table.by_token
     match change:
-        case Granted(_, lock, member):
-            state.next_token = lock.token
-            state.grant(lock.acquired_at, Claim.from_lock(lock, member))
-        case Ended(_, at, kind, lock):
-            state.end(at, claims[lock.token], kind)
+        case Granted():
+            state.next_token = change.lock.token
+            state.grant(change.lock.acquired_at, Claim.from_lock(change.lock, change.member))
+        case Ended():
+            state.end(change.at, claims[change.lock.token], change.kind)
         case Updated(_, at, locks):
             state.update(at, state.successors(locks))
         case Kept(tokens):

@@ -7,9 +7,9 @@ import sys
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
 from .caller import current_asyncio_task, current_trio_task
@@ -98,8 +98,22 @@ class TaskWaker(ABC):
     @abstractmethod
     def reset(self) -> None: ...
 
+    def wake(self) -> None:
+        if self._is_on_own_loop():
+            self._resume()
+        else:
+            self._call_soon(self._resume)
+
     @abstractmethod
-    def wake(self) -> None: ...
+    def _is_on_own_loop(self) -> bool:
+        """Whether the caller is another of its tasks."""
+
+    @abstractmethod
+    def _call_soon(self, callback: Callable[[], object]) -> None:
+        """From any thread. If the loop has ended, nothing happens."""
+
+    @abstractmethod
+    def _resume(self) -> None: ...
 
     @abstractmethod
     def is_gone(self) -> bool: ...
@@ -122,12 +136,12 @@ class _AsyncioWaker(TaskWaker):
     def reset(self) -> None:
         self._future = self.loop.create_future()
 
-    def wake(self) -> None:
-        if (task := current_asyncio_task()) is not None and task.get_loop() is self.loop:
-            self._resume()
-            return
+    def _is_on_own_loop(self) -> bool:
+        return (task := current_asyncio_task()) is not None and task.get_loop() is self.loop
+
+    def _call_soon(self, callback: Callable[[], object]) -> None:
         try:
-            self.loop.call_soon_threadsafe(self._resume)
+            self.loop.call_soon_threadsafe(callback)
         except RuntimeError:
             if not self.is_gone():
                 raise
@@ -162,12 +176,15 @@ class _TrioWaker(TaskWaker):
     def reset(self) -> None:
         self._event = self._trio.Event()
 
-    def wake(self) -> None:
-        if current_trio_task() is not None and self._trio.lowlevel.current_trio_token() is self.loop:
-            self._event.set()
-            return
+    def _is_on_own_loop(self) -> bool:
+        return current_trio_task() is not None and self._trio.lowlevel.current_trio_token() is self.loop
+
+    def _call_soon(self, callback: Callable[[], object]) -> None:
         with suppress(self._trio.RunFinishedError):
-            self.loop.run_sync_soon(lambda: self._event.set())
+            self.loop.run_sync_soon(callback)
+
+    def _resume(self) -> None:
+        self._event.set()
 
     def is_gone(self) -> bool:
         return False  # trio doesn't end while a task is waiting
@@ -179,6 +196,23 @@ class _TrioWaker(TaskWaker):
         with self._trio.move_on_after(seconds) as scope:
             await self._event.wait()
         return bool(scope.cancelled_caught)
+
+
+def wake_all(wakers: Iterable[Waker]) -> None:
+    """From a thread with no loop. Each loop is called once, since a call lets it take the GIL from this thread."""
+    by_loop: dict[object, list[TaskWaker]] = {}
+    for waker in wakers:
+        if isinstance(waker, TaskWaker):
+            by_loop.setdefault(waker.loop, []).append(waker)
+        else:
+            waker.wake()
+    for tasks in by_loop.values():
+        tasks[0]._call_soon(partial(_resume_all, tasks))
+
+
+def _resume_all(wakers: list[TaskWaker]) -> None:
+    for waker in wakers:
+        waker._resume()
 
 
 def task_waker() -> TaskWaker:

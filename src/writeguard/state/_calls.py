@@ -85,11 +85,16 @@ class Call:
     def hear(self, change: Change, made_since: bool) -> None:
         """Another member has made this change, perhaps since this call was made."""
 
+    def set_result(self, result: object) -> bool:
+        """Whether that is news to the caller."""
+        if self.result is not PENDING or result is PENDING:
+            return False
+        self.result = result
+        return True
+
     def answer(self, result: object) -> None:
-        if self.result is PENDING:
-            self.result = result
-            if self.waker is not None:
-                self.waker.wake()
+        if self.set_result(result) and (waker := self.waker) is not None:
+            waker.wake()
 
 
 class Retried(Call):

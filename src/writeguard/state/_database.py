@@ -5,9 +5,10 @@ A database knows nothing of locks. Its methods raise `Unavailable` for what may 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from .._values.errors import StateError
 from ._identity import Corrupt
 
 
@@ -34,6 +35,20 @@ class Removed(Exception):
     """The table that this member had joined isn't there any more. The next use makes a new one."""
 
 
+class Explaining:
+    """A block that turns others' errors into ours. A class, since each turn goes through several."""
+
+    def __init__(self, explain: Callable[[BaseException], StateError | None]) -> None:
+        self._explain = explain
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and (ours := self._explain(error)) is not None:
+            raise ours from error
+
+
 class Database(ABC):
     """Only the member's own thread calls it, except for `why_stuck`."""
 
@@ -42,6 +57,10 @@ class Database(ABC):
     @abstractmethod
     def load(self, since: int) -> Saved:
         """The checkpoint, and the log from there or from `since` if that is earlier. In a turn, or outside one."""
+
+    def read_ahead(self, since: int) -> list[Row]:
+        """The log from `since` on, without waiting for the turn. Nothing, if that wouldn't be cheap."""
+        return []
 
     @abstractmethod
     def begin(self, since: int) -> tuple[float, list[Row]]:

@@ -13,15 +13,15 @@ import time
 import weakref
 from collections import deque
 from contextlib import suppress
-from copy import copy
 from typing import NamedTuple
 
 from .._engine.changes import Change, Dequeued, Ended, Joined, Left, Unpinned, Updated
 from .._engine.claim import split_owner
-from .._engine.manager import LockManager, Totals
+from .._engine.manager import LockManager
 from .._runtime.callbacks import CallbackThread
 from .._runtime.events import EventBus
 from .._runtime.runner import RAISE, Settings, first_token
+from .._runtime.wakers import wake_all
 from .._values.errors import Disconnected, GuardClosed, StateError, Unavailable
 from .._values.structs import Lock
 from ._calls import PENDING, Call, Membership, Retried, Take
@@ -40,7 +40,7 @@ class _Turn(NamedTuple):
 
     results: list[tuple[Call, object]]
     outcomes: list[Dequeued]  # of this member's waits
-    totals_before: Totals
+    totals_before: dict[str, float]
 
 
 class Member:
@@ -63,7 +63,7 @@ class Member:
         self._failure: StateError | None = None
         self._retry_after = 0.0
         self._has_warned = self._is_closing = self.has_ended = False
-        self._is_asleep = False
+        self._is_asleep = self._is_crowded = False
         self._pipe, self._poke = os.pipe()
         for end in (self._pipe, self._poke):
             os.set_blocking(end, False)
@@ -83,8 +83,9 @@ class Member:
         call.is_abandoned, call.waker = True, None
         if not call.is_submitted:
             return None
+        self._is_asleep = True  # in case an interrupt came just before it was woken
+        self._wake()
         if call.is_retried or (call.if_closed is not RAISE and not call.is_late):
-            self._wake()
             return call
         if call.take():
             with suppress(ValueError, IndexError):
@@ -98,6 +99,7 @@ class Member:
         if self.has_ended:
             self._answer_all(GuardClosed())
         elif self._is_asleep:
+            self._is_asleep = False
             with suppress(BlockingIOError):
                 os.write(self._poke, b"\0")
 
@@ -154,7 +156,7 @@ class Member:
     def _take_turn(self) -> None:
         at = self._begin()
         now, state = at.now, self._state
-        turn = self._turn = _Turn([], [], copy(self._manager.totals))
+        turn = self._turn = _Turn([], [], dict(vars(self._manager.totals)))
         state.is_recording = True
         state.next_token = max(state.next_token, first_token(now))
         self._see_to_the_members(now)
@@ -185,9 +187,12 @@ class Member:
         for attempt in range(2):
             if replica.is_stale:
                 self._reload()  # outside the turn if it can be, since it costs as much as what is held
+            elif self._is_crowded and replica.continues_in(log := database.read_ahead(replica.position)):
+                self._hear(replica.follow(log))  # less to apply in the turn, while the others wait
             asked_at = time.monotonic()
             real, log = database.begin(replica.position)
             if replica.continues_in(log):
+                self._is_crowded = len(log) > 1 or bool(self._news)
                 self._hear(replica.follow(log))
                 break
             if attempt:
@@ -252,7 +257,7 @@ class Member:
             if has_landed:
                 self._tell(turn)
                 return
-            self._manager.totals = turn.totals_before
+            vars(self._manager.totals).update(turn.totals_before)
             for call, _ in reversed(turn.results):
                 call.roll_back()
                 if call.is_retried:
@@ -356,9 +361,7 @@ class Member:
                 self._calls += [call for call, _ in answers if isinstance(call, _Close)]
                 answers = [(call, result) for call, result in answers if not isinstance(call, _Close)]
         self.callbacks.deliver_soon()
-        for call, result in answers:
-            if result is not PENDING:
-                call.answer(result)
+        wake_all([waker for call, result in answers if call.set_result(result) and (waker := call.waker) is not None])
 
     def _end_blocks(self, changes: list[Change]) -> None:
         for change in changes:

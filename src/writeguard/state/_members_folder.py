@@ -21,6 +21,7 @@ from typing import NamedTuple
 from ._sqlite import file_id, sidecar
 
 WAKE, CHECK_THE_FILE = b"\0", b"!"
+_IF_THE_DISK_ALLOWS = suppress(OSError)
 
 
 class Access(NamedTuple):
@@ -108,7 +109,7 @@ class MembersFolder:
 
     def _sign(self, text: bytes) -> None:
         assert self._turn is not None
-        with suppress(OSError):  # the disk may be full
+        with _IF_THE_DISK_ALLOWS:
             os.pwrite(self._turn, text, 0)
 
     # Life

@@ -2,8 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import msgspec
 
@@ -12,7 +10,7 @@ from .._engine.changes import Change
 from .._engine.state import LockState
 from .._values.styles import PathStyle
 from . import _log
-from ._database import Row, Saved, Write
+from ._database import Explaining, Row, Saved, Write
 from ._identity import SHARED_TABLE, Corrupt, another_style
 from ._log import Checkpoint, Entry, Time
 
@@ -28,6 +26,7 @@ class Replica:
     def __init__(self, state: LockState, place: str, style: PathStyle | None) -> None:
         self.state = state
         self._place = place
+        self._finding_damage = Explaining(self._as_damage)
         self._style = style
         self.style_name = "" if style is None else style._name
         self.is_stale = True
@@ -51,7 +50,7 @@ class Replica:
         """Apply the entries after `position`, and return them."""
         entries = []
         self.state.is_recording, was_stale, self.is_stale = False, self.is_stale, True
-        with self._finding_damage():
+        with self._finding_damage:
             for row in log:
                 if row.position > self.position:
                     entries.append(entry := _log.read_entry(row, self._style))
@@ -68,7 +67,7 @@ class Replica:
         unseen = [row for row in saved.log if row.position >= self.position]
         is_whole = self.position > 0 and self.continues_in(unseen)
         self.state.is_recording, self.is_stale = False, True
-        with self._finding_damage():
+        with self._finding_damage:
             if saved.checkpoint is None:
                 if saved.log:
                     raise ValueError("it has no checkpoint")
@@ -111,12 +110,9 @@ class Replica:
             for former in [m for m in self.last_checksums if m not in self.state.members][:-_FORMER_MEMBERS]:
                 del self.last_checksums[former]
 
-    @contextmanager
-    def _finding_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except (msgspec.DecodeError, ValueError, TypeError, LookupError, RecursionError) as error:
-            raise Corrupt(self._place, error, SHARED_TABLE) from error
+    def _as_damage(self, error: BaseException) -> Corrupt | None:
+        is_damage = isinstance(error, msgspec.DecodeError | ValueError | TypeError | LookupError | RecursionError)
+        return Corrupt(self._place, error, SHARED_TABLE) if is_damage else None
 
     # Adding
 

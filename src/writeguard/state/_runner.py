@@ -152,8 +152,8 @@ class SharedRunner:
         try:
             for alarms in self._submit(member, call, waker):
                 await waker.sleep(alarms)
-            if call.if_closed is RAISE:
-                await anyio.lowlevel.checkpoint_if_cancelled()  # a cancellation that raced with the answer wins
+            if call.is_queued:
+                await anyio.lowlevel.checkpoint_if_cancelled()  # a cancellation that raced with the grant wins
             return self._result(call)
         except BaseException as error:
             if (rest := self._abandon(member, call, error)) is not None:

@@ -5,8 +5,8 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
@@ -14,7 +14,7 @@ from .._runtime.callbacks import logger
 from .._values.errors import StateError, Unavailable
 from .._values.text import printable
 from . import _sqlite
-from ._database import Database, Removed, Row, Saved, Write
+from ._database import Database, Explaining, Removed, Row, Saved, Write
 from ._identity import SHARED_TABLE, Corrupt
 from ._members_folder import CHECK_THE_FILE, MembersFolder
 from ._sqlite import SqliteFile, file_id, sidecar
@@ -46,6 +46,8 @@ class SqliteTable(Database):
         self._path = path
         self._on_corrupt = on_corrupt
         self._folder = MembersFolder(path)
+        self._folder_name = str(self._folder.path)
+        self._explaining = Explaining(self._explain)
         self._file: SqliteFile | None = None
         self._member = 0
         self._has_turn = False
@@ -58,7 +60,7 @@ class SqliteTable(Database):
         _tables.add(self)
 
     def load(self, since: int) -> Saved:
-        with self._explaining():
+        with self._explaining:
             if self._has_turn:
                 assert self._file is not None
                 return read_saved(self._file.connection, since)
@@ -70,8 +72,14 @@ class SqliteTable(Database):
                 database.execute("COMMIT")
             return saved
 
+    def read_ahead(self, since: int) -> list[Row]:
+        with self._explaining, self._busy:
+            file = self._file
+            is_usable = file is not None and not file.has_moved(self._folder_name, self._folder.id)
+            return _read_log(file.connection, since) if file is not None and is_usable else []
+
     def begin(self, since: int) -> tuple[float, list[Row]]:
-        with self._explaining():
+        with self._explaining:
             database = self._take_turn()
             database.execute("BEGIN IMMEDIATE")
             if self._must_check:
@@ -80,14 +88,14 @@ class SqliteTable(Database):
             return time.time(), _read_log(database, since)
 
     def enrol(self, member: int) -> None:
-        with self._explaining():
+        with self._explaining:
             self._folder.resign()
             self._is_first = not self._folder.living()
             self._folder.enrol(member)
             self._member = member
 
     def dead(self, members: Collection[int]) -> list[int]:
-        with self._explaining():
+        with self._explaining:
             dead = self._folder.dead(members)
         if dead and self._lacked_log:
             logger.warning("%s Its last changes may be lost.", printable(_sqlite.missing_log(self._path)))
@@ -96,7 +104,7 @@ class SqliteTable(Database):
 
     def commit(self, write: Write | None, wake: Collection[int], gone: Collection[int]) -> None:
         assert self._file is not None
-        with self._explaining():
+        with self._explaining:
             execute = self._file.connection.execute
             if write is not None:
                 execute("INSERT INTO log VALUES (?, ?, ?)", write.entry)
@@ -163,7 +171,7 @@ class SqliteTable(Database):
             self._folder.take_turn()
             self._busy.acquire()
             self._has_turn = True
-            if self._file is None or self._file.has_moved(str(self._folder.path), self._folder.id):
+            if self._file is None or self._file.has_moved(self._folder_name, self._folder.id):
                 self._disconnect(keep_log=True)
                 if self._member and not self._path.exists():
                     raise Removed("The table was deleted.")
@@ -229,17 +237,15 @@ class SqliteTable(Database):
                 self._file = None
                 file.close(keep_log=keep_log)
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, sqlite3.Error) as error:
-            if _sqlite.is_damage(error):
-                raise Corrupt(self._path, error, SHARED_TABLE) from error
-            is_read_only = getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY")
-            will_last = error.errno not in _MAY_PASS if isinstance(error, OSError) else is_read_only
-            message = f"Can't use the shared table {self.place}: {_sqlite.why_it_failed(error)}."
-            raise (StateError if will_last and not self._member else Unavailable)(message, self.place) from error
+    def _explain(self, error: BaseException) -> StateError | None:
+        if not isinstance(error, OSError | sqlite3.Error):
+            return None
+        if _sqlite.is_damage(error):
+            return Corrupt(self._path, error, SHARED_TABLE)
+        is_read_only = getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY")
+        will_last = error.errno not in _MAY_PASS if isinstance(error, OSError) else is_read_only
+        message = f"Can't use the shared table {self.place}: {_sqlite.why_it_failed(error)}."
+        return (StateError if will_last and not self._member else Unavailable)(message, self.place)
 
 
 # A connection mustn't cross a fork, and a child that kept the descriptors would keep a dead parent alive.
