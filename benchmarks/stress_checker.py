@@ -1,8 +1,10 @@
-"""An independent judge for the stress program. It sees only events, snapshots and who is inside a block."""
+"""An independent judge for the stress programs. It sees only events, snapshots and who is inside a block."""
 
+import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 
@@ -62,3 +64,31 @@ class Checker:
         finally:
             with self._mutex:
                 self._inside.remove(lock)
+
+
+def check_journal(lines: Iterable[str]) -> tuple[int, list[str]]:
+    """How many blocks were entered, and the faults, in a journal that several processes have appended to.
+
+    A worker writes `in` after it has entered a block and `out` before it leaves. `killed` comes before the signal.
+    """
+    inside: dict[int, Any] = {}
+    newest_writer: dict[str, int] = {}  # by path, a fencing token
+    killed, entered, faults = set(), 0, []
+    for line in lines:
+        kind, pid, *facts = json.loads(line)
+        if kind == "killed":
+            killed.add(pid)
+            inside = {token: block for token, block in inside.items() if block.pid != pid}
+        elif kind == "fault":
+            faults.append(facts[0])
+        elif kind == "out" and pid not in killed:
+            del inside[facts[0]]
+        elif kind == "in" and pid not in killed:
+            token, agent, connection, paths, reads = facts
+            block = SimpleNamespace(pid=pid, agent=agent, connection=connection, paths=paths, reads=reads)
+            faults += [f"two writers inside: {block}, {other}" for other in inside.values() if clash(block, other)]
+            faults += [f"a token went back: {block}" for path in paths if token < newest_writer.get(path, 0)]
+            newest_writer |= dict.fromkeys(paths, token)
+            inside[token] = block
+            entered += 1
+    return entered, faults

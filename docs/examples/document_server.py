@@ -4,14 +4,22 @@
 
 Connect to ws://127.0.0.1:8000/ws?agent=alice and send the messages below as JSON. GET /document is the document
 and /locks/ the inspector. There is no login: add yours where `agent` is read.
+
+With `--table locks.db --workers 4`, four processes serve the document, which is then kept beside that table.
 """
 
 import argparse
-from contextlib import suppress
+import sqlite3
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
+import anyio.to_thread
 import jsonpatch
 import jsonpointer
 import msgspec
@@ -26,9 +34,11 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from writeguard import Connection, JsonPointers, Lagged, LockConflict, WriteGuard, WriteGuardError
 from writeguard.inspector import Inspector
 from writeguard.patches import footprint
+from writeguard.state import SharedTable
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 100
+START = {"title": "Untitled", "sections": {"intro": "", "body": ""}, "todo": []}
 
 
 class Message(msgspec.Struct, tag=str.lower, kw_only=True, forbid_unknown_fields=True):
@@ -62,15 +72,67 @@ DECODER = msgspec.json.Decoder(Lock | Unlock | Renew | Adopt | Patch)
 BAD_PATCH = (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, LookupError, TypeError)
 
 
+class Store:
+    """The document, and its latest patches, from which each worker tells its own clients."""
+
+    def __init__(self, file: str) -> None:
+        self.mutex = threading.RLock()
+        self.database = sqlite3.connect(file, timeout=30, isolation_level=None, check_same_thread=False)
+        self.database.executescript(
+            "CREATE TABLE IF NOT EXISTS document (id INTEGER PRIMARY KEY, version INTEGER, json BLOB);"
+            "CREATE TABLE IF NOT EXISTS patches (version INTEGER PRIMARY KEY, json BLOB);"
+        )
+        self.query("INSERT OR IGNORE INTO document VALUES (1, 0, ?)", msgspec.json.encode(START))
+
+    def query(self, statement: str, *values: object) -> list[Any]:
+        with self.mutex:
+            return self.database.execute(statement, values).fetchall()
+
+    def read(self) -> tuple[int, Any]:
+        [(version, text)] = self.query("SELECT version, json FROM document")
+        return version, msgspec.json.decode(text)
+
+    @contextmanager
+    def editing(self) -> Iterator[tuple[int, Any]]:
+        """Nobody else changes the document until `save`, or the end of the block."""
+        with self.mutex:
+            self.query("BEGIN IMMEDIATE")
+            try:
+                yield self.read()
+            finally:
+                self.database.rollback()
+
+    def save(self, version: int, document: Any, news: object) -> None:
+        self.query("UPDATE document SET version = ?, json = ?", version, msgspec.json.encode(document))
+        self.query("INSERT INTO patches VALUES (?, ?)", version, msgspec.json.encode(news))
+        self.query("DELETE FROM patches WHERE version < ?", version - 1000)
+        self.database.commit()
+
+
+@dataclass(eq=False)
+class Client:
+    outbox: MemoryObjectSendStream[object]
+    scope: anyio.CancelScope
+    version: int  # of the document, as far as it has been told
+
+    def post(self, message: object) -> None:
+        try:
+            self.outbox.send_nowait(message)
+        except anyio.WouldBlock:
+            self.scope.cancel()  # one client that doesn't read mustn't hold up the rest
+
+
 class DocumentServer:
-    def __init__(self, ttl: float, grace: float) -> None:
-        self.guard = WriteGuard(style=JsonPointers(), default_ttl=ttl)
+    def __init__(self, ttl: float, grace: float, table: str | None) -> None:
+        state = None if table is None else SharedTable(table)  # all that the guard needs for several workers
+        self.guard = WriteGuard(style=JsonPointers(), default_ttl=ttl, state=state)
+        self.store = Store(":memory:" if table is None else f"{table}.document")
         self.grace = grace
-        self.document: Any = {"title": "Untitled", "sections": {"intro": "", "body": ""}, "todo": []}
-        self.clients: dict[MemoryObjectSendStream[object], anyio.CancelScope] = {}
+        self.is_shared = table is not None
+        self.clients: set[Client] = set()
 
     def answer(self, client: Connection, data: str | bytes) -> dict[str, object]:
-        """Never awaits, so no other message comes between a patch's footprint and its application."""
+        """On a worker thread, since the guard and the store may both wait for another process."""
         message = Message()
         try:
             message = DECODER.decode(data)
@@ -91,18 +153,41 @@ class DocumentServer:
             case Adopt():
                 return client.adopt()
             case Patch():
-                needs = footprint(message.patch, self.document)
-                with self.guard.writing(client, *needs.write, read=needs.read, token=message.token):
-                    self.document = patched(self.document, message.patch)
-                for outbox in self.clients:
-                    self.post(outbox, {"type": "patched", "agent": client.agent, "patch": message.patch})
+                # The footprint depends on the document, so nothing may change that before the patch is saved.
+                with self.store.editing() as (version, document):
+                    needs = footprint(message.patch, document)
+                    with self.guard.writing(client, *needs.write, read=needs.read, token=message.token):
+                        news = {"type": "patched", "agent": client.agent, "patch": message.patch}
+                        self.store.save(version + 1, patched(document, message.patch), news)
         return None
 
-    def post(self, outbox: MemoryObjectSendStream[object], message: object) -> None:
-        try:
-            outbox.send_nowait(message)
-        except anyio.WouldBlock:
-            self.clients[outbox].cancel()  # one client that doesn't read mustn't hold up the rest
+    async def relay_patches(self) -> None:
+        if not self.clients:
+            return
+        told, statement = (
+            min(c.version for c in self.clients),
+            "SELECT * FROM patches WHERE version > ? ORDER BY version",
+        )
+        for version, news in await anyio.to_thread.run_sync(self.store.query, statement, told):
+            for client in self.clients:
+                if client.version == version - 1:
+                    client.version = version
+                    client.post(msgspec.Raw(news))
+                elif told <= client.version < version:
+                    client.scope.cancel()  # it has missed some, and has to start again from the document
+
+    @asynccontextmanager
+    async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
+        async def follow_other_workers() -> None:
+            while self.is_shared:
+                await self.relay_patches()
+                await anyio.sleep(0.05)
+
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(follow_other_workers)
+            yield
+            tasks.cancel_scope.cancel()
+        await self.guard.aio.close()
 
     async def serve(self, socket: WebSocket) -> None:
         origin = socket.headers.get("origin")
@@ -121,27 +206,35 @@ class DocumentServer:
         async def relay_events() -> None:
             with suppress(Lagged):
                 async for event in events:
-                    self.post(outbox, {"type": "event", "event": event})
+                    client.post({"type": "event", "event": event})
             tasks.cancel_scope.cancel()
 
-        # However this block ends, leaving it sweeps the client's locks.
-        with outbox, to_send, self.guard.connect(agent, grace=self.grace) as client:
-            async with self.guard.events() as events, anyio.create_task_group() as tasks:
-                self.clients[outbox] = tasks.cancel_scope
+        with outbox, to_send:
+            # However this block ends, leaving it sweeps the client's locks.
+            async with (
+                await self.guard.aio.connect(agent, grace=self.grace) as connection,
+                self.guard.events() as events,
+                anyio.create_task_group() as tasks,
+            ):
+                version, document = await anyio.to_thread.run_sync(self.store.read)
+                self.clients.add(client := Client(outbox, tasks.cancel_scope, version))
                 try:
-                    self.post(outbox, {"type": "welcome", "document": self.document, "snapshot": events.snapshot})
+                    client.post({"type": "welcome", "document": document, "snapshot": events.snapshot})
                     tasks.start_soon(send)
                     tasks.start_soon(relay_events)
                     while (frame := await socket.receive())["type"] == "websocket.receive":
-                        self.post(outbox, self.answer(client, frame.get("text") or frame.get("bytes") or ""))
-                        await anyio.sleep(0)  # lets the others in during one client's burst
+                        data = frame.get("text") or frame.get("bytes") or ""
+                        reply = await anyio.to_thread.run_sync(self.answer, connection, data)
+                        await self.relay_patches()
+                        client.post(reply)
                 finally:
-                    del self.clients[outbox]
+                    self.clients.remove(client)
                     tasks.cancel_scope.cancel()
         return None
 
     async def show(self, request: Request) -> Response:
-        return Response(msgspec.json.encode(self.document), media_type="application/json")
+        _, document = await anyio.to_thread.run_sync(self.store.read)
+        return Response(msgspec.json.encode(document), media_type="application/json")
 
 
 def patched(document: Any, patch: list[Any]) -> Any:
@@ -158,22 +251,42 @@ def depth(value: object) -> int:
     return 1 + max(map(depth, children), default=0)
 
 
-def main() -> None:
+def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--ttl", type=float, default=30, help="seconds that a lock lasts without a renew")
     parser.add_argument("--grace", type=float, default=2, help="seconds to reconnect and adopt")
+    parser.add_argument("--table", help="a file for the locks, which the workers share")
+    parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
+    if options.workers < 1 or (options.workers > 1 and not options.table):
+        parser.error("--workers must be at least 1, and more than one need a --table to share")
     if not (options.ttl > 0 and options.grace >= 0):
         parser.error("--ttl must be above zero, and --grace can't be negative")
-    server = DocumentServer(options.ttl, options.grace)
+    return options
+
+
+def create_app() -> Starlette:
+    """In each worker, which is started with the same arguments."""
+    options = read_options()
+    server = DocumentServer(options.ttl, options.grace, options.table)
     routes = [
         WebSocketRoute("/ws", server.serve),
         Route("/document", server.show),
         Mount("/locks", Inspector(server.guard)),
     ]
-    uvicorn.run(Starlette(routes=routes), host=options.host, port=options.port, ws_max_size=MAX_BYTES)
+    return Starlette(routes=routes, lifespan=server.lifespan)
+
+
+def main() -> None:
+    options = read_options()
+    try:
+        DocumentServer(options.ttl, options.grace, options.table).guard.close()  # or each worker would fail in turn
+    except (WriteGuardError, ValueError, sqlite3.Error) as error:
+        raise SystemExit(f"document_server: {error}") from None
+    where = {"host": options.host, "port": options.port, "workers": options.workers}
+    uvicorn.run(f"{Path(__file__).stem}:create_app", factory=True, ws_max_size=MAX_BYTES, **where)
 
 
 if __name__ == "__main__":

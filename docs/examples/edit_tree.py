@@ -1,4 +1,4 @@
-"""A crowd of agents edits a copy of a source tree, first without the guard and then with it.
+"""A crowd edits a copy of a source tree: as threads without the guard and with it, and then as processes.
 
     python edit_tree.py [FOLDER]
 
@@ -17,12 +17,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NoReturn
 
 from writeguard import FilePaths, InvalidPath, WriteGuard
+from writeguard.state import SharedTable
 
 AGENTS = 8
 EDITS_EACH = 25
@@ -70,6 +71,12 @@ def work(agent: str, files: list[Path], guard: WriteGuard | None) -> list[Stamp]
     return stamps
 
 
+def work_in_a_process(agent: str, files: list[Path], root: Path, table: SharedTable) -> list[Stamp]:
+    """The same work. Each process makes a guard of its own, and they share one table."""
+    with WriteGuard(style=FilePaths(root), state=table) as guard:
+        return work(agent, files, guard)
+
+
 def crash_while_holding(guard: WriteGuard, place: Path) -> None:
     """An agent takes a lock on a thread that then ends, with no release and no goodbye."""
     agent = threading.Thread(target=lambda: guard.acquire("doomed", place, note="a big refactoring"))
@@ -96,8 +103,20 @@ def run(source: Path, *, with_guard: bool) -> tuple[int, int]:
             crowd = [pool.submit(work, f"agent-{number}", files, guard) for number in range(AGENTS)]
             if guard:
                 find_and_sweep(guard)
-            stamps = [stamp for agent in crowd for stamp in agent.result()]
-        return len(stamps), sum(line not in file.read_bytes() for file, line in stamps)
+            return tally([agent.result() for agent in crowd])
+
+
+def run_in_processes(source: Path) -> tuple[int, int]:
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(AGENTS) as pool:
+        root, table = Path(scratch, "tree"), SharedTable(Path(scratch, "locks.db"), timeout=30)
+        files = copy_files(source, root)
+        crowd = [pool.submit(work_in_a_process, f"agent-{number}", files, root, table) for number in range(AGENTS)]
+        return tally([agent.result() for agent in crowd])
+
+
+def tally(work_done: list[list[Stamp]]) -> tuple[int, int]:
+    stamps = [stamp for each_agent in work_done for stamp in each_agent]
+    return len(stamps), sum(line not in file.read_bytes() for file, line in stamps)
 
 
 def copy_files(source: Path, scratch: Path) -> list[Path]:
@@ -130,12 +149,14 @@ def main() -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         results = {"Without": run(source, with_guard=False), "With": run(source, with_guard=True)}
+        if sys.platform != "win32":  # which has no shared table in a file
+            results["In separate processes, with"] = run_in_processes(source)
     except OSError as error:
         fail(str(error))
     print(f"{AGENTS} agents edited a copy of {str(source)!r}.")
     for name, (made, lost) in results.items():
         print(f"{name} the guard: {lost} of {made} updates lost")
-    return 1 if results["With"][1] else 0
+    return 1 if any(lost for name, (_, lost) in results.items() if name != "Without") else 0
 
 
 if __name__ == "__main__":

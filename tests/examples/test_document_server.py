@@ -2,6 +2,7 @@
 
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from subprocess import DEVNULL, PIPE
 
@@ -10,7 +11,7 @@ import pytest
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from ..support.common import PATIENCE, PROJECT, running, until
+from ..support.common import PATIENCE, PROJECT, python, running, until
 from ..support.ports import free_port
 
 START = {"title": "Untitled", "sections": {"intro": "", "body": ""}, "todo": []}
@@ -34,14 +35,19 @@ class Server:
 
 
 @contextmanager
-def serve(sandbox, *options):
+def serve(sandbox, *options, workers=1):
     port = free_port()
-    command = [PROJECT / "docs/examples/document_server.py", f"--port={port}", *options]
+    command = [PROJECT / "docs/examples/document_server.py", f"--port={port}", f"--workers={workers}", *options]
     with running(sandbox, *command, stdout=DEVNULL, stderr=PIPE, text=True) as child:
         assert any(f"running on http://127.0.0.1:{port}" in line for line in child.stderr)
-        with ExitStack() as stack:
-            yield Server(port, stack)
-        child.terminate()
+        try:
+            for _ in range(workers if workers > 1 else 0):
+                assert any("Application startup complete" in line for line in child.stderr)
+            with ExitStack() as stack:
+                yield Server(port, stack)
+        finally:
+            child.terminate()  # which ends its workers too
+            child.wait()
         assert "Traceback" not in child.stderr.read()
 
 
@@ -167,3 +173,30 @@ def test_a_client_reconnects_and_adopts(sandbox):
         assert [lock["token"] for lock in say(second, "adopt")] == [token]
         assert say(second, "patch", patch=retitle("Back"), token=token) is None
         assert server.document()["title"] == "Back"
+
+
+@pytest.mark.posix
+def test_several_workers_share_the_locks_and_the_document_which_outlasts_them(sandbox, tmp_path):
+    options = "--ttl=600", f"--table={tmp_path / 'locks.db'}"
+    with serve(sandbox, *options, workers=3) as server, ThreadPoolExecutor(12) as pool:
+        clients = list(pool.map(server.join, map(str, range(12))))
+        for client in clients:
+            hear(client, "welcome")
+        answers = list(pool.map(lambda client: say(client, "lock", paths=["/title"]), clients))
+        assert answers.count("LockConflict") == 11
+        [holder] = [client for client, answer in zip(clients, answers, strict=True) if answer != "LockConflict"]
+        assert say(holder, "patch", patch=retitle("Shared")) is None
+        assert [hear(client, "patched")["patch"] for client in clients if client is not holder] == [
+            retitle("Shared")
+        ] * 11
+        assert len(list(tmp_path.glob("locks.db-members/[0-9]*"))) == 3
+    with serve(sandbox, *options) as server:
+        assert server.document()["title"] == "Shared"
+
+
+@pytest.mark.parametrize(("options", "cause"), [(["--workers=2"], "--table"), (["--table=."], "folder")])
+def test_bad_options_end_it_before_any_worker_starts(sandbox, tmp_path, options, cause):
+    result = python(sandbox, PROJECT / "docs/examples/document_server.py", *options, cwd=tmp_path)
+    assert result.returncode != 0
+    assert cause in result.stderr.splitlines()[-1]
+    assert "Traceback" not in result.stderr

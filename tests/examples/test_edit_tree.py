@@ -1,5 +1,6 @@
 import re
 import shutil
+import sys
 
 import pytest
 
@@ -15,7 +16,8 @@ def lost(result):
 def test_it_runs_outside_the_checkout_and_only_the_unguarded_crowd_loses_updates(sandbox, tmp_path):
     result = python(sandbox, shutil.copy(EXAMPLE, tmp_path), cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
-    assert lost(result)[0] > 0 == lost(result)[1]
+    assert lost(result)[0] > 0
+    assert lost(result)[1:] == [0] * (1 if sys.platform == "win32" else 2)
     assert "latecomer can't write __init__.py: doomed has held" in result.stdout
     assert "8 waiters" in result.stdout
 
@@ -28,7 +30,7 @@ def test_it_fails_if_the_guarded_crowd_loses_updates(sandbox, tmp_path):
     )
     result = python(sandbox, tmp_path / "broken.py")
     assert result.returncode == 1
-    assert lost(result)[1] > 0
+    assert all(count > 0 for count in lost(result)[1:])
 
 
 @pytest.mark.posix

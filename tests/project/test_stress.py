@@ -2,6 +2,8 @@
 
 import runpy
 
+import pytest
+
 from writeguard import Event, Lock, Snapshot, Waiter
 
 from ..support.common import PROJECT, python
@@ -29,3 +31,15 @@ def test_the_checker_sees_each_kind_of_fault():
         *("a gap in the events", "two holders", "an impossible event"),
         *("two holders", "a stranded waiter", "two writers inside"),
     ]
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize(
+    ("planted", "verdict"),
+    [([], "0 faults"), (["--plant=double-grant"], "two writers inside"), (["--plant=stranded-lock"], "stranded")],
+)
+def test_a_short_seeded_round_with_killed_processes_finds_a_fault_only_if_one_is_planted(sandbox, planted, verdict):
+    options = "--operations=3000", "--kills=12", "--seed=7", "--patience=5" if planted else "--patience=60", *planted
+    result = python(sandbox, PROJECT / "benchmarks/stress_processes.py", *options)
+    assert result.returncode == len(planted), result.stdout + result.stderr
+    assert verdict in result.stdout

@@ -22,11 +22,6 @@ def kind(request):
 
 
 @pytest.fixture
-def path(sandbox):
-    return sandbox.state_path
-
-
-@pytest.fixture
 def start(kind, path):
     patience = {"timeout": 1} if kind == "SharedTable" else {}
     return lambda file=path, **options: WriteGuard(

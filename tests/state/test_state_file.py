@@ -31,11 +31,6 @@ FIXTURES = PROJECT / "tests/fixtures"
 
 
 @pytest.fixture
-def path(sandbox):
-    return sandbox.state_path
-
-
-@pytest.fixture
 def wall(monkeypatch):
     """The wall clock, stopped."""
     now = [1_800_000_000.0]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import sys
 from pathlib import Path
@@ -110,9 +111,14 @@ def test_a_manual_clock_only_goes_forward():
     assert clock() == 2.5
 
 
-# The sandbox can't start these: a fork is what one tests, and Playwright starts its own driver. Both inherit a
+# The sandbox can't start these: forks are what some test, and Playwright starts its own driver. All inherit a
 # sandbox's environment, which each checks with require_isolated.
-EXEMPT = {"children/faults.py": "os.fork", "inspector/test_inspector_browser.py": "sync_playwright"}
+EXEMPT = {
+    "children/faults.py": r"os\.fork",
+    "children/forks.py": r"os\.fork|multiprocessing.*",
+    "children/member.py": r"os\.fork",
+    "inspector/test_inspector_browser.py": r"playwright.*sync_playwright",
+}
 
 
 def test_every_child_process_comes_from_the_sandbox():
@@ -121,7 +127,7 @@ def test_every_child_process_comes_from_the_sandbox():
     for name, file in files.items():
         source = file.read_text(encoding="utf-8")
         assert name not in EXEMPT or "require_isolated()" in source
-        assert [found for found in offences(source) if name not in EXEMPT or not found.endswith(EXEMPT[name])] == [], (
+        assert [found for found in offences(source) if not re.search(f" ({EXEMPT.get(name, '(?!)')})$", found)] == [], (
             name
         )
 

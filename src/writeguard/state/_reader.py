@@ -61,7 +61,7 @@ def _read_shared_table(file: Path) -> tuple[Snapshot, bool]:
 
     with finding_damage(file, SHARED_TABLE):
         saved = peek(file, lambda database: read_saved(database, 0))
-    if saved.checkpoint is None:
+    if saved.checkpoint is None and not saved.log:
         raise StateError(f"{file} is empty: no guard has written to it yet.", str(file))
     manager = LockManager(Limits(), math.inf)
     replica = Replica(manager.state, str(file), None)

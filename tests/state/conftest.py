@@ -1,0 +1,82 @@
+import json
+import os
+import signal
+from contextlib import ExitStack, suppress
+from subprocess import PIPE
+
+import pytest
+
+from writeguard import Unavailable, WriteGuard
+from writeguard.state import SharedTable
+
+from ..support.common import PROJECT, running
+
+
+@pytest.fixture
+def path(sandbox):
+    return sandbox.state_path
+
+
+@pytest.fixture
+def location(path):
+    return str(path)
+
+
+@pytest.fixture
+def join(location):
+    """Makes a member in this process. It takes the arguments of both `SharedTable` and `WriteGuard`."""
+    guards = []
+
+    def join(*, timeout=20, member_ttl=10, on_corrupt="empty", at=location, **options):
+        table = SharedTable(at, timeout=timeout, member_ttl=member_ttl, on_corrupt=on_corrupt)
+        guards.append(WriteGuard(state=table, **{"default_ttl": 600} | options))
+        return guards[-1]
+
+    yield join
+    for guard in guards:
+        with suppress(Unavailable):
+            guard.close()
+
+
+class Process:
+    """Another process, which has `join()` to make a member. Calling it runs a line, and returns that line's `_`."""
+
+    def __init__(self, child):
+        self.child, self.pid = child, child.pid
+
+    def __call__(self, line):
+        self.start(line)
+        return self.result()
+
+    def start(self, line):
+        print(line, file=self.child.stdin, flush=True)
+
+    def result(self):
+        return json.loads(self.child.stdout.readline())
+
+    def stop(self):
+        self.child.send_signal(signal.SIGSTOP)
+        self.wait_until_stopped()
+
+    def wait_until_stopped(self):
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WNOWAIT)
+
+    def resume(self):
+        self.child.send_signal(signal.SIGCONT)
+
+    def kill(self):
+        self.child.kill()
+        self.child.wait()
+
+
+@pytest.fixture
+def process(sandbox, location):
+    with ExitStack() as stack:
+
+        def start(first_line="guard = join()", at=location, **table):
+            command = "-W", "ignore", PROJECT / "tests/children/member.py", at, json.dumps({"timeout": 20} | table)
+            child = Process(stack.enter_context(running(sandbox, *command, stdin=PIPE, stdout=PIPE, text=True)))
+            assert child(first_line) is None
+            return child
+
+        yield start

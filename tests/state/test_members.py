@@ -1,0 +1,518 @@
+"""What members of a shared table do, whatever the database."""
+
+import gc
+import itertools
+import math
+import pickle
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import anyio
+import pytest
+
+from writeguard import (
+    FilePaths,
+    GuardClosed,
+    JsonPointers,
+    Lagged,
+    LimitExceeded,
+    Limits,
+    LockLost,
+    StateError,
+    Unavailable,
+    WriteGuard,
+)
+from writeguard.state import SharedTable, read_state
+
+from ..support.callers import Asyncio, Thread, queued
+from ..support.common import PATIENCE, PROJECT, held, in_thread, is_empty, python, until, waiting
+
+pytestmark = pytest.mark.posix
+
+
+# Processes
+
+
+def test_of_eight_processes_that_create_the_table_at_once_one_is_granted(process):
+    crowd = [process("pass") for _ in range(8)]
+    for member in crowd:
+        member.start("guard = join(); _ = bool(guard.request(str(os.getpid()), '/p', ttl=600))")
+    assert sorted(member.result() for member in crowd) == [False] * 7 + [True]
+
+
+def test_none_of_eight_processes_that_write_flat_out_is_starved(process, join):
+    crowd, guard = [process() for _ in range(8)], join()
+    for number, member in enumerate(crowd):
+        member(
+            f"def work(me='{number}'): any(not guard.release(me, guard.request(me, me, ttl=9)) for _ in iter(int, 1))"
+        )
+        member("in_background(work)")
+    start = guard.snapshot().seq, [member("_ = guard.stats().granted") for member in crowd]
+    until(lambda: guard.snapshot().seq > start[0] + 4000)
+    grants = [member("_ = guard.stats().granted") - before for member, before in zip(crowd, start[1], strict=True)]
+    assert min(grants) > max(grants) / 5
+
+
+def test_a_killed_members_holds_end_although_its_child_lives_and_its_plain_names_locks_stay(process, join, location):
+    victim, guard = process(member_ttl=1), join()
+    victim("guard.request('alice', '/plain', ttl=600); tabs = [guard.connect('alice', grace=g) for g in (0, 500)]")
+    victim("guard.request(tabs[0], '/swept'); guard.request(tabs[1], '/graced')")
+    victim(
+        "hold, pin = guard.hold('alice', '/hold'), guard.writing('alice', '/plain'); hold.__enter__(); pin.__enter__()"
+    )
+    victim("in_background(guard.acquire, 'bob', '/plain'); fork_a_child_that_lives_on()")
+    until(lambda: waiting(guard) == ["bob"])
+    carol = queued(Thread, guard, "carol", "/hold", "/swept")
+    victim.kill()
+    assert carol.outcome().agent == "carol"
+    for snapshot in (guard.snapshot(), read_state(location)):
+        assert [(lock.agent, lock.paths[0]) for lock in snapshot.locks][:2] == [
+            ("alice", "/plain"),
+            ("alice", "/graced"),
+        ]
+        assert (len(snapshot.locks), snapshot.pins, snapshot.waiters) == (3, (), ())
+    assert 400 < guard.snapshot("/graced").locks[0].expires_at - guard.now() <= 500
+
+
+def test_a_lock_that_was_handed_to_a_stopped_waiter_ends_with_it(process, join):
+    waiter, guard = process(member_ttl=3), join()
+    lock = guard.request("alice", "/a")
+    waiter("in_background(guard.acquire, 'bob', '/a')")
+    until(lambda: waiting(guard))
+    stop_between_turns(waiter, join)
+    guard.release("alice", lock)
+    assert held(guard) == [("bob", "/a")]
+    waiter.kill()
+    until(lambda: is_empty(guard))
+    assert guard.stats().swept == 1
+
+
+def stop_between_turns(member, join):
+    """Stop it while a member of this process has the turn."""
+    stops = []
+    guard = join(clock=lambda: (stops and stops.pop()()) or time.time())
+    stops.append(member.stop)
+    guard.now()
+
+
+def test_owners_of_exclusive_say_where_they_run(process, join):
+    other = process()
+    theirs = other("block = guard.exclusive('/a'); _ = block.__enter__().agent")
+    with join().exclusive("/b") as ours:
+        assert f"process {other.pid} on " in theirs
+        assert ours.agent != theirs
+
+
+@pytest.mark.parametrize("scenario", ["inheritance", "pools"])
+def test_forked_and_spawned_children_are_members_of_their_own(sandbox, location, scenario):
+    result = python(
+        sandbox, "-W", "ignore::DeprecationWarning", "-m", "tests.children.forks", scenario, location, cwd=PROJECT
+    )
+    assert (result.returncode, result.stdout, result.stderr) == (0, "survived\n", "")
+
+
+def test_greenlets_share_a_table(process):
+    member = process(
+        "from gevent import monkey; monkey.patch_all(); import gevent; guard = join(); inside, seen = [], []"
+    )
+    member(
+        "def work(): block = guard.exclusive('/p'); block.__enter__(); inside.append(1); gevent.sleep(0.001); "
+        "seen.append(len(inside)); inside.pop(); block.__exit__(None)"
+    )
+    assert member("gevent.joinall([gevent.spawn(work) for _ in range(10)], raise_error=True); _ = seen") == [1] * 10
+
+
+# A member's end
+
+
+def test_close_ends_waits_and_connections_and_a_running_block_stays_protected(join):
+    guard, other = join(), join()
+    other.request("bob", "/b")
+    guard.request("alice", "/plain"), guard.request(guard.connect("alice"), "/tab")
+    waiter = queued(Thread, guard, "alice", "/b")
+    with guard.hold("alice", "/hold"):
+        guard.close()
+        assert isinstance(waiter.outcome(), GuardClosed)
+        assert held(other) == [("bob", "/b"), ("alice", "/plain"), ("alice", "/hold")]
+    assert held(other) == [("bob", "/b"), ("alice", "/plain")]
+
+
+def members_threads():
+    return sum(thread.name.startswith("writeguard") for thread in threading.enumerate())
+
+
+def test_a_guard_that_is_closed_or_dropped_leaves_no_thread(location):
+    gc.collect()
+    before = members_threads()
+    for end in (WriteGuard.close, id):
+        guard = WriteGuard(state=SharedTable(location))
+        guard.subscribe(id)
+        guard.request(guard.connect("alice"), "/a")
+        end(guard)
+        del guard
+        gc.collect()
+        until(lambda: members_threads() <= before)
+        assert read_state(location).locks == ()
+
+
+def test_a_plain_names_lock_with_no_lease_is_warned_of_once(join, caplog):
+    guard = join(default_ttl=None)
+    guard.request("alice", "/a", ttl=math.inf), guard.request(guard.connect("alice"), "/b")
+    with guard.hold("alice", "/c"), join(default_ttl=math.inf) as meant:
+        meant.request("alice", "/d")
+    locks = [guard.acquire("alice", "/e"), guard.request("alice", "/f")]
+    guard.close()
+    assert [(record.levelname, "no lease" in record.message) for record in caplog.records] == [("WARNING", True)]
+    assert [lock.ttl for lock in locks] == [None, None]
+
+
+# No answer
+
+
+class Stall:
+    """Through this clock, a member can be kept in the middle of a call, where it has the turn."""
+
+    def __init__(self, join):
+        self._inside, self._go_on = threading.Event(), None
+        self.guard = join(clock=self._read)
+
+    def _read(self):
+        if (go_on := self._go_on) is not None:
+            self._go_on = None
+            self._inside.set()
+            go_on.wait(PATIENCE)
+        return time.time()
+
+    @contextmanager
+    def during(self, call=WriteGuard.now, *args, **options):
+        """The call is made when the block ends, before any other member's."""
+        self._inside.clear()
+        go_on = self._go_on = threading.Event()
+        result = in_thread(call, self.guard, *args, **options)
+        assert self._inside.wait(PATIENCE)
+        try:
+            yield
+        finally:
+            go_on.set()
+        result.result(PATIENCE)
+
+
+def patiently(call, *args):
+    while True:
+        try:
+            return call(*args)
+        except Unavailable:
+            pass
+
+
+def test_without_an_answer_nothing_is_granted_or_swept_and_what_is_let_go_lands_later(join):
+    guard, stall = join(timeout=0.2), Stall(join)
+    locks = [patiently(guard.request, agent, f"/{agent}") for agent in ("alice", "bob", "carol")]
+    tab, block = guard.connect("dave"), guard.hold("erin", "/erin")
+    guard.request(tab, "/dave"), block.__enter__()
+    waiter = queued(Thread, guard, "frank", "/carol")
+    with stall.during():
+        for call in (
+            lambda: guard.request("zoe", "/zoe"),
+            lambda: guard.release_agent("bob"),
+            lambda: guard.release("alice", locks[0]),
+        ):
+            with pytest.raises(Unavailable, match=r"within 0\.2 s"):
+                call()
+        assert tab.close() == ()
+        with pytest.raises(LockLost):
+            block.__exit__(None)
+    assert patiently(held, guard) == [("bob", "/bob"), ("carol", "/carol")]
+    stall.guard.revoke(locks[2])
+    assert waiter.outcome().agent == "frank"
+
+
+def test_a_wait_that_runs_out_with_no_answer_is_withdrawn_later(join):
+    guard, stall = join(timeout=0.3), Stall(join)
+    stall.guard.request("alice", "/a")
+    waiter = queued(Asyncio, guard, "bob", "/a", timeout=1)
+    with stall.during():
+        assert isinstance(waiter.outcome(), Unavailable)
+    until(lambda: not waiting(stall.guard))
+
+
+def test_a_close_with_no_answer_says_so_and_lands_later(join):
+    guard, stall = join(timeout=0.3), Stall(join)
+    guard.request(guard.connect("alice"), "/a")
+    with stall.during(), pytest.raises(Unavailable):
+        guard.close()
+    until(lambda: is_empty(stall.guard))
+
+
+@pytest.mark.parametrize(
+    ("ttl", "use"),
+    [
+        (600, lambda guard, lock: guard.request("alice", "/a", key="k")),
+        (600, lambda guard, lock: guard.renew("alice", lock)),
+        (math.inf, lambda guard, lock: guard.renew_all("alice")),
+    ],
+    ids=["key", "renewal", "renewal that changes nothing"],
+)
+@pytest.mark.parametrize("used", ["before", "since"])
+def test_a_late_release_leaves_a_lock_that_has_since_gone_to_another_call(join, ttl, use, used):
+    guard, other = join(timeout=0.3), join()
+    lock = guard.request("alice", "/a", key="k", ttl=ttl)
+    if used == "before":
+        use(other, lock)
+    with cut_off(guard):
+        with pytest.raises(Unavailable):
+            guard.release("alice", lock)
+        if used == "since":
+            use(other, lock)
+    assert len(patiently(held, guard)) == (used == "since")
+
+
+@contextmanager
+def failing(guard, name, stand_in):
+    database = guard._runner._member._database
+    setattr(database, name, stand_in)
+    yield
+    delattr(database, name)
+
+
+def unreachable(*_):
+    raise Unavailable("The link is cut.")
+
+
+def cut_off(guard):
+    return failing(guard, "begin", unreachable)
+
+
+@contextmanager
+def losing_a_reply(guard, *, lands):
+    """The next commit fails, and then the member is cut off until the block ends."""
+    database = guard._runner._member._database
+    commit = database.commit
+
+    def stand_in(write, *args):
+        if write is None:
+            return commit(write, *args)
+        database.begin = unreachable
+        return unreachable(lands and commit(write, *args))
+
+    with failing(guard, "commit", stand_in):
+        yield
+    del database.begin
+
+
+@pytest.mark.parametrize("lands", [True, False])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda guard: guard.request("alice", "/a"),
+        lambda guard: guard.acquire("alice", "/taken"),
+        lambda guard: guard.hold("alice", "/a").__enter__(),
+        lambda guard: guard.writing("alice", "/a", allow_unlocked=True).__enter__(),
+        lambda guard: guard.request("bob", "/taken", key="k"),
+        lambda guard: guard.connect("alice"),
+    ],
+)
+def test_what_a_commit_with_no_reply_granted_is_given_back(join, call, lands):
+    guard, other = join(), join()
+    lock = other.request("bob", "/taken", key="k")
+    with losing_a_reply(guard, lands=lands), pytest.raises(Unavailable):
+        call(guard)
+    snapshot = guard.snapshot()
+    assert (snapshot.locks, snapshot.pins, snapshot.waiters) == ((lock,), (), ())
+    assert guard._manager.state.connections == {}
+    assert guard.stats().granted + other.stats().granted - guard.stats().released == 1
+
+
+@pytest.mark.parametrize("use", [lambda g: g.request("alice", "/a", key="k"), lambda g: g.renew_all("alice")])
+def test_such_a_grant_stays_if_another_call_has_it(join, use):
+    guard, other = join(), join()
+    with losing_a_reply(guard, lands=True):
+        with pytest.raises(Unavailable):
+            guard.request("alice", "/a", key="k")
+        assert use(other)
+    assert held(guard) == [("alice", "/a")]
+
+
+def test_a_grant_that_never_landed_does_not_take_the_next_lock_with_its_token(join):
+    guard, other = (join(clock=lambda: 0) for _ in range(2))
+    with losing_a_reply(guard, lands=False):
+        with pytest.raises(Unavailable):
+            guard.request("alice", "/a")
+        assert other.request("alice", "/b").token == 1
+    assert held(guard) == [("alice", "/b")]
+
+
+@pytest.mark.parametrize("lands", [True, False])
+def test_a_release_and_a_hand_over_come_through_a_commit_with_no_reply(join, lands):
+    guard, events = join(), []
+    lock = guard.request("alice", "/a")
+    waiter = queued(Thread, guard, "bob", "/a")
+    guard.subscribe(events.append)
+    with losing_a_reply(guard, lands=lands):
+        release = in_thread(guard.release, "alice", lock)
+        until(lambda: guard._runner._member._failure)
+    assert release.result(PATIENCE) is True
+    assert (waiter.outcome(),) == guard.snapshot().locks
+    guard.close()
+    assert [event.kind for event in events] == ["released", "granted"]
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_no_await_blocks_the_loop(join, backend):
+    guard, stall, started = join(), Stall(join), []
+
+    async def enter(block):
+        started.append(block)
+        async with block:
+            pass
+
+    async def main():
+        tab, running_block = await guard.aio.connect("alice"), guard.hold("bob", "/b")
+        await running_block.__aenter__()
+        async with anyio.create_task_group() as tasks:
+            with stall.during():
+                tasks.start_soon(running_block.__aexit__, None)
+                for block in (guard.exclusive("/a"), guard.writing("carol", read="/c"), guard.events(), tab):
+                    tasks.start_soon(enter, block)
+                await anyio.wait_all_tasks_blocked()
+                assert len(started) == 4
+
+    anyio.run(main, backend=backend)
+    assert is_empty(guard)
+
+
+def test_an_interrupt_at_any_point_of_a_call_strands_nothing_but_where_python_cannot_help_it(join, monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: None)
+    guard, stranded = join(), 0
+    for point in itertools.count():
+        passed = itertools.count()
+
+        def profile(frame, event, argument, passed=passed, point=point):
+            if event in ("call", "c_return") and frame.f_code.co_filename != __file__ and next(passed) == point:
+                raise KeyboardInterrupt
+
+        try:
+            sys.setprofile(profile)
+            with guard.hold("alice", "/a"):
+                pass
+            sys.setprofile(None)
+            if next(passed) <= point:
+                break
+        except KeyboardInterrupt:
+            stranded += len([guard.revoke(lock) for lock in guard.snapshot().locks])
+    assert point > 40
+    assert stranded == 1  # on the way into __exit__
+
+
+def test_a_finalizer_on_the_members_own_thread_can_release_but_not_ask(join):
+    actions, answers = [], []
+    guard = join(clock=lambda: (actions and actions.pop()()) or time.time())
+    lock = guard.request("alice", "/a")
+
+    def finalizer():
+        answers.append(guard.release("alice", lock))
+        with pytest.raises(RuntimeError, match="finalizer"):
+            guard.stats()
+
+    actions.append(finalizer)
+    guard.now()
+    assert answers == [False]
+    assert is_empty(guard)
+
+
+# Time, events and agreement
+
+
+def test_when_the_clock_steps_back_the_tables_time_goes_on_from_where_it_was(join):
+    reading = [1000.0]
+    first, second = (join(clock=lambda: reading[0]) for _ in range(2))
+    lock = first.request("alice", "/a", ttl=10)
+    reading[0] = 100.0
+    assert second.now() == 1000
+    reading[0] = 109.0
+    assert first.request("bob", "/a").retry_after == 1
+    reading[0] = 110.0
+    assert second.request("bob", "/a").token == 1_010_000_000 > lock.token
+
+
+def test_events_keep_their_numbers_through_a_restart_and_totals_add_up(join):
+    first, second = join(), join()
+    second.release("alice", first.request("alice", "/a"))
+    assert [(stats.granted, stats.released) for stats in (first.stats(), second.stats())] == [(1, 0), (0, 1)]
+    first.close(), second.close()
+    guard, events = join(), []
+    guard.subscribe(events.append)
+    join().request("bob", "/b")
+    assert until(lambda: events)[0].seq == 3
+
+
+def test_a_member_that_fell_behind_the_log_reloads(join):
+    guard, other, events = join(), join(), []
+    lock = other.request("alice", "/a")
+    guard.subscribe(events.append)
+    waiter = queued(Thread, guard, "bob", "/a")
+    kept, revoked = guard.hold("carol", "/kept"), guard.hold("carol", "/revoked")
+
+    async def main():
+        async with guard.events() as stream:
+            with cut_off(guard):
+                other.release("alice", lock), other.revoke(other.snapshot("/revoked").locks[0])
+                for _ in range(600):
+                    other.release("dave", other.request("dave", "/d", note="n" * 1000))
+            with pytest.raises(Lagged):
+                await anext(stream)
+
+    with kept, pytest.raises(LockLost), revoked:
+        anyio.run(main)
+        assert (kept.lost, revoked.lost) == (False, True)
+        assert waiter.outcome().agent == "bob"
+        other.request("erin", "/e")
+        until(lambda: events[-1].lock.agent == "erin")
+    assert events[2].seq - events[1].seq > 1200
+
+
+def test_the_log_is_trimmed(join):
+    guard = join()
+    for _ in range(1000):
+        guard.release("alice", guard.request("alice", "/a", note="n" * 1000))
+    guard.close()
+    database = guard._runner._new_database()
+    saved = database.load(1)
+    database.close()
+    assert sum(len(row.body) for row in saved.log) < 700_000
+    assert sum(len(row.body) for row in saved.log if row.position > saved.checkpoint.position) < 40_000
+
+
+def test_members_agree_on_the_style_but_for_its_root(join, tmp_path):
+    join(style=FilePaths(tmp_path / "here")).request("alice", "src")
+    assert not join(style=FilePaths(tmp_path / "there")).request("bob", "src/a.py")
+    for style in (JsonPointers(), FilePaths(tmp_path, follow_symlinks=False)):
+        with pytest.raises(StateError, match="path style"):
+            join(style=style)
+
+
+def test_the_limits_are_those_of_the_member_that_decides(join):
+    strict, lax = join(limits=Limits(held_paths_per_agent=1)), join()
+    lock = lax.request("alice", "/a", "/b")
+    with pytest.raises(LimitExceeded):
+        strict.request("alice", "/c")
+    assert strict.release("alice", lock)
+    assert strict.request("alice", "/c")
+
+
+def test_a_description_pickles_and_checks_its_arguments():
+    assert repr(pickle.loads(pickle.dumps(SharedTable("a.db", timeout=2)))) == repr(SharedTable("a.db", timeout=2.0))
+    for location, options, error, named in (
+        ("redis://user:secret@host", {}, ValueError, "redis:// URL. Pass the path"),
+        ("sqlite:///a.db", {}, ValueError, "Pass the path"),
+        ("", {}, ValueError, "location"),
+        (None, {}, TypeError, "location"),
+        ("a.db", {"timeout": 0}, ValueError, "timeout"),
+        ("a.db", {"member_ttl": math.inf}, ValueError, "member_ttl"),
+        ("a.db", {"on_corrupt": "ignore"}, ValueError, "on_corrupt"),
+    ):
+        with pytest.raises(error, match=named) as caught:
+            SharedTable(location, **options)
+        assert "secret" not in str(caught.value)
