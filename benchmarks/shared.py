@@ -1,4 +1,4 @@
-"""What a shared table costs, as ratios from one run. Rewrites a table in docs/performance.md.
+"""What a shared table in a file costs, as ratios from one run. Rewrites a table in docs/performance.md.
 
 With measures named on the command line, it runs only those and writes nothing.
 """
@@ -36,7 +36,7 @@ Row = tuple[str, float, str]
 Worker = Callable[[int, Callable[[], float]], list[float]]
 
 
-def member(file: Path) -> WriteGuard:
+def member(file: Path | str) -> WriteGuard:
     return WriteGuard(state=SharedTable(file, timeout=60), default_ttl=3600)
 
 
@@ -96,13 +96,13 @@ def each_call(calls: Iterator[Callable[[], object]], stop: float) -> list[float]
     return times
 
 
-def guard_tasks(file: Path, number: int, start: Callable[[], float]) -> list[float]:
+def guard_tasks(file: Path | str, number: int, start: Callable[[], float]) -> list[float]:
     with member(file) as guard:
         stop = start()
         return pairs_in_tasks(guard, str(number), 32, lambda: time.monotonic() < stop)
 
 
-def guard_calls(file: Path, number: int, start: Callable[[], float]) -> list[float]:
+def guard_calls(file: Path | str, number: int, start: Callable[[], float]) -> list[float]:
     with member(file) as guard:
         agent, locks = str(number), []
         calls = [lambda: locks.append(guard.request(agent, f"/{agent}")), lambda: guard.release(agent, locks.pop())]
@@ -135,7 +135,7 @@ Holder = Callable[[], AbstractContextManager[Any]]
 
 
 @contextmanager
-def guard_holder(file: Path) -> Iterator[Holder]:
+def guard_holder(file: Path | str) -> Iterator[Holder]:
     with member(file) as guard:
         yield partial(guard.exclusive, "/hot")
 
@@ -251,13 +251,18 @@ def memory(folder: Path) -> Iterator[Row]:
 MEASURES = {measure.__name__: measure for measure in (one_caller, crowds, many_members, handing_over, history, memory)}
 
 
+def reported(what: str, figure: float, unit: str) -> list[str]:
+    cells = [what, f"{figure:,.{0 if figure >= 20 else 1 if figure >= 1 else 2}f} {unit}".strip()]
+    progress("  ".join(cells))
+    return cells
+
+
 def main(names: list[str]) -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         for name in names or MEASURES:
             for what, figure, unit in MEASURES[name](Path(folder)):
-                rows.append([what, f"{figure:,.{0 if figure >= 20 else 1 if figure >= 1 else 2}f} {unit}".strip()])
-                progress("  ".join(rows[-1]))
+                rows.append(reported(what, figure, unit))
     if not names:
         footer = f"{machine()}; SQLite {sqlite3.sqlite_version}, filelock {version('filelock')}."
         publish("performance.md", "shared", f"{table(['Measure', 'Result'], rows)}\n\n{footer}")

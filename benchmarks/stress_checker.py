@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -66,14 +67,18 @@ class Checker:
                 self._inside.remove(lock)
 
 
-def check_journal(lines: Iterable[str]) -> tuple[int, list[str]]:
-    """How many blocks were entered, and the faults, in a journal that several processes have appended to.
+def check_journal(lines: Iterable[str], *, allow_losses: bool) -> tuple[Counter[str], list[str]]:
+    """Some counts, and the faults, in a journal that several processes have appended to.
 
-    A worker writes `in` after it has entered a block and `out` before it leaves. `killed` comes before the signal.
+    A worker writes `in` after it has entered a block, `out` before it leaves, and `held` once the guard has confirmed
+    that the block was held to its end. `killed` comes before the signal. Each `in` is also a write to a store that
+    refuses a token below one that it has seen for that path. With `allow_losses`, a block that isn't confirmed may
+    have been taken from a process that was frozen or cut off. Otherwise no block may overlap or be refused.
     """
     inside: dict[int, Any] = {}
-    newest_writer: dict[str, int] = {}  # by path, a fencing token
-    killed, entered, faults = set(), 0, []
+    newest: dict[str, int] = {}  # by path, the store's fencing token
+    killed, confirmed, faults, counts = set(), set(), [], Counter[str]()
+    suspects: list[tuple[int, str]] = []  # the older block's token, and the fault if that block was held
     for line in lines:
         kind, pid, *facts = json.loads(line)
         if kind == "killed":
@@ -81,14 +86,25 @@ def check_journal(lines: Iterable[str]) -> tuple[int, list[str]]:
             inside = {token: block for token, block in inside.items() if block.pid != pid}
         elif kind == "fault":
             faults.append(facts[0])
+        elif kind == "held":
+            confirmed.add(facts[0])
         elif kind == "out" and pid not in killed:
             del inside[facts[0]]
         elif kind == "in" and pid not in killed:
             token, agent, connection, paths, reads = facts
             block = SimpleNamespace(pid=pid, agent=agent, connection=connection, paths=paths, reads=reads)
-            faults += [f"two writers inside: {block}, {other}" for other in inside.values() if clash(block, other)]
-            faults += [f"a token went back: {block}" for path in paths if token < newest_writer.get(path, 0)]
-            newest_writer |= dict.fromkeys(paths, token)
+            for other_token, other in inside.items():
+                if clash(block, other):
+                    suspects.append((min(token, other_token), f"two writers inside: {block}, {other}"))
+            if any(token < newest.get(path, 0) for path in paths):
+                suspects.append((token, f"the store refused a stale token: {block}"))
+            else:
+                newest |= dict.fromkeys(paths, token)
             inside[token] = block
-            entered += 1
-    return entered, faults
+            counts["blocks entered"] += 1
+    for token, fault in suspects:
+        if allow_losses and token not in confirmed:
+            counts["overlaps and refused writes of blocks that were lost"] += 1
+        else:
+            faults.append(fault)
+    return counts, faults

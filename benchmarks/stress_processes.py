@@ -1,5 +1,6 @@
 """Mixed operations on one shared table from several processes, which are killed and stopped at random.
 
+With --postgres the table is on a server of the program's own, which crashes, ends its backends and has links cut too.
 A checker that shares no code with the guard judges the table's events, its snapshots, and a journal of who was inside
 which block. Exits 1 if it saw a fault. The seed fixes what is tried; the scheduler still decides how it interleaves.
 """
@@ -18,7 +19,7 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ from writeguard import (
     LockLost,
     NotLocked,
     NotOwner,
+    Snapshot,
     Unavailable,
     WriteGuard,
 )
@@ -43,6 +45,7 @@ AGENTS = [f"agent-{number}" for number in range(8)]
 EXPECTED = (LockConflict, LockLost, NotLocked, NotOwner, Disconnected, Unavailable, TimeoutError)
 TIMEOUT = 0.3  # shorter than some stops, so that calls go unanswered
 LEASE = 0.05
+MEMBER_TTL = 1.0
 
 
 class Journal:
@@ -66,6 +69,10 @@ class Journal:
             yield
         finally:
             self.note("out", os.getpid(), lock.token)
+
+    def confirm(self, lock: Lock) -> None:
+        """After a block that was left without `LockLost`."""
+        self.note("held", os.getpid(), lock.token)
 
 
 class Worker:
@@ -113,9 +120,11 @@ class Worker:
                         if roll < 0.2:  # the way into a deadlock
                             with guard.hold(self.me, path):
                                 pass
+                    self.journal.confirm(outer)
                 elif lock := guard.request(self.me, path, ttl=LEASE):
                     with guard.writing(self.me, path, token=lock), self.journal.inside(lock):
                         guard.renew(self.me, lock)
+                    self.journal.confirm(lock)
                     guard.revoke(lock) if roll < 0.6 else guard.release(self.me, lock)
 
     async def in_a_task(self) -> None:
@@ -129,6 +138,7 @@ class Worker:
                         async with self.hold() as outer:
                             with self.journal.inside(outer):
                                 await asyncio.sleep(0)
+                        self.journal.confirm(outer)
                     elif lock := await aio.request(self.me, self.path()):  # no lease: a lost release would strand it
                         await aio.release(self.me, lock)
 
@@ -162,31 +172,49 @@ def work(table: SharedTable, folder: Path, seed: str, fault: str | None) -> None
 
 
 class Crowd:
-    def __init__(self, location: str, folder: Path, options: argparse.Namespace) -> None:
+    def __init__(self, folder: Path, options: argparse.Namespace) -> None:
         self._context = multiprocessing.get_context("forkserver")
-        self._table, self._folder, self._options = SharedTable(location, timeout=TIMEOUT), folder, options
+        self._folder, self._options = folder, options
         self._journal, self._chance = Journal(folder), random.Random(options.seed)
         self.faults: Counter[str] = Counter()
-        self._children = [self._start() for _ in range(options.processes)]
+        self.rounds = 0
+        self._children: list[Any] = []
 
-    def _start(self) -> Any:
-        arguments = self._table, self._folder, str(self._chance.random()), self._options.plant
+    def location(self, slot: int | None = None) -> str:
+        return str(self._folder / "table.db")
+
+    def start(self) -> None:
+        self._children += map(self._start, range(self._options.processes))
+
+    def _start(self, slot: int) -> Any:
+        table = SharedTable(self.location(slot), timeout=TIMEOUT, member_ttl=MEMBER_TTL)
+        arguments = table, self._folder, str(self._chance.random()), self._options.plant
         child = self._context.Process(target=work, args=arguments, daemon=True)
         child.start()
         return child
 
     def disturb(self) -> None:
         """Kill one, and half of the time stop one first, which may be the same."""
-        stopped = self._chance.choice(self._children) if self._chance.random() < 0.5 else None
-        if stopped is not None:
-            os.kill(stopped.pid, signal.SIGSTOP)
-            time.sleep(self._chance.choice([0.01, 0.01, 0.1, 1.5 * TIMEOUT]))
-            self.faults["stops"] += 1
-        self._kill(victim := self._children.pop(self._chance.randrange(len(self._children))))
-        self._children.append(self._start())
+        if self._chance.random() < 0.5:
+            self._replace_one()
+            return
+        with self._stopping_one([0.01, 0.01, 0.1, 1.5 * TIMEOUT]):
+            self._replace_one()
+
+    @contextmanager
+    def _stopping_one(self, spans: list[float]) -> Iterator[None]:
+        os.kill((child := self._chance.choice(self._children)).pid, signal.SIGSTOP)
+        time.sleep(self._chance.choice(spans))
+        yield
+        self.faults["stops"] += 1
+        if child in self._children:
+            os.kill(child.pid, signal.SIGCONT)
+
+    def _replace_one(self) -> None:
+        slot = self._chance.randrange(len(self._children))
+        self._kill(self._children[slot])
+        self._children[slot] = self._start(slot)
         self.faults["kills"] += 1
-        if stopped is not None and stopped is not victim:
-            os.kill(stopped.pid, signal.SIGCONT)
 
     def end(self) -> None:
         while self._children:
@@ -200,37 +228,83 @@ class Crowd:
         child.join()
 
 
-def run(location: str, folder: Path, options: argparse.Namespace) -> list[str]:
+class CrowdOnPostgres(Crowd):
+    """Each process reaches the server through a relay of its own."""
+
+    def __init__(self, folder: Path, options: argparse.Namespace, stack: ExitStack) -> None:
+        super().__init__(folder, options)
+        from servers import Relay, Server  # here, so that the workers start quickly
+
+        self._server = stack.enter_context(Server())
+        self._database = self._server.new_database()
+        self._relays = [stack.enter_context(Relay(self._server.port)) for _ in range(options.processes)]
+
+    def location(self, slot: int | None = None) -> str:
+        return str(self._server.url(self._database, None if slot is None else self._relays[slot].port))
+
+    def disturb(self) -> None:
+        kinds = ["kills", "stops", "ended backends", "crashes", "cut links", "stalled links"]
+        kind, relay = kinds[self.faults.total() % len(kinds)], self._chance.choice(self._relays)
+        spans = [0.05, 1.5 * TIMEOUT, 1.5 * MEMBER_TTL]
+        if kind == "kills":
+            return self._replace_one()
+        if kind == "stops":
+            with self._stopping_one(spans):
+                return None
+        if kind == "ended backends":
+            self._server.end_backends()
+        elif kind == "crashes":
+            self._server.crash()
+            time.sleep(self._chance.choice(spans))
+            self._server.start()
+        else:
+            relay.cut() if kind == "cut links" else relay.is_flowing.clear()
+            time.sleep(self._chance.choice(spans))
+            relay.is_cut = False
+            relay.is_flowing.set()
+        self.faults[kind] += 1
+        return None
+
+
+def look(guard: WriteGuard) -> Snapshot:
+    """A call that meets a crash is answered with `Unavailable`. The next one waits for the server."""
+    with suppress(Unavailable):
+        return guard.snapshot()
+    return guard.snapshot()
+
+
+def run(crowd: Crowd, folder: Path, options: argparse.Namespace) -> list[str]:
     checker, ticks = Checker(), folder / "ticks"
     plant(options.plant)
-    guard = WriteGuard(state=SharedTable(location, timeout=options.patience), deadlock_after=0.05)
+    guard = WriteGuard(state=SharedTable(crowd.location(), timeout=options.patience), deadlock_after=0.05)
     guard.subscribe(checker.hear)
-    crowd = Crowd(location, folder, options)
+    crowd.start()
     try:
         done, moved_at = 0, time.monotonic()
-        while done < options.operations or crowd.faults["kills"] < options.kills:
+        while done < options.operations or crowd.rounds < options.faults:
             if ticks.stat().st_size > done:
                 done, moved_at = ticks.stat().st_size, time.monotonic()
             elif time.monotonic() - moved_at > options.patience:
                 break
-            if crowd.faults["kills"] < options.kills * min(1, done / options.operations):
+            if crowd.rounds < options.faults * min(1, done / options.operations):
                 crowd.disturb()
-                checker.audit(guard.snapshot())
-                if crowd.faults["kills"] % 25 == 0:
+                crowd.rounds += 1
+                checker.audit(look(guard))
+                if crowd.rounds % 25 == 0:
                     progress(f"{done:,} of {options.operations:,}")
             time.sleep(0.01)
-        checker.require(done >= options.operations, "everyone is stranded", guard.snapshot())
+        checker.require(done >= options.operations, "everyone is stranded", look(guard))
     finally:
         crowd.end()
     deadline = time.monotonic() + options.patience
-    while ((end := guard.snapshot()).locks or end.pins or end.waiters) and time.monotonic() < deadline:
+    while ((end := look(guard)).locks or end.pins or end.waiters) and time.monotonic() < deadline:
         time.sleep(LEASE)
     checker.require(not (end.locks or end.pins or end.waiters), "something was left stranded", end)
     guard.close()
     checker.require(checker.seq == end.seq, "events are missing at the end", checker.seq, end.seq)
-    entered, faults = check_journal((folder / "journal").read_text().splitlines())
+    counts, faults = check_journal((folder / "journal").read_text().splitlines(), allow_losses=options.postgres)
     outcomes = Counter(ticks.read_text())
-    print(f"{dict(crowd.faults)}; {end.seq:,} events; {entered:,} blocks entered")
+    print(f"{dict(crowd.faults)}; {end.seq:,} events; {dict(counts)}")
     print(f"{outcomes.total():,} operations: {outcomes['r']:,} refused or cancelled, {outcomes['u']:,} unanswered")
     return faults + checker.faults
 
@@ -238,14 +312,18 @@ def run(location: str, folder: Path, options: argparse.Namespace) -> list[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--operations", type=int, default=200_000)
-    parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--faults", type=int, default=500, help="on SQLite, each is a kill")
+    parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--processes", type=int, default=6)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--patience", type=float, default=60, help="seconds without progress that mean a hang")
     parser.add_argument("--plant", choices=["double-grant", "stranded-lock"], help="break the guard on purpose")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        faults = run(str(Path(folder, "table.db")), Path(folder), options)
+    with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
+        folder = Path(name)
+        faults = run(
+            CrowdOnPostgres(folder, options, stack) if options.postgres else Crowd(folder, options), folder, options
+        )
     print(*(fault[:2000] for fault in faults[:10]), f"{len(faults)} faults", sep="\n")
     return 1 if faults else 0
 

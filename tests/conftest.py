@@ -1,6 +1,7 @@
 import itertools
 import os
 import tempfile
+import uuid
 from functools import partial
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from writeguard.testing import Sandbox, require_isolated
 
 from .support.callers import KINDS, queued
+from .support.postgres import Server, program
 
 pytest_plugins = ["writeguard.testing.fixtures", "tests.support.no_skips"]
 
@@ -59,3 +61,41 @@ def wait(request):
     yield start
     for guard in guards:
         guard.close()
+
+
+def require_programs(*names):
+    if missing := [name for name in names if program(name) is None]:
+        pytest.skip(f"these programs of PostgreSQL aren't installed: {', '.join(missing)}")
+
+
+@pytest.fixture(scope="session")
+def server():
+    """One PostgreSQL for the whole run. A test that harms it starts it again."""
+    require_programs("initdb", "postgres", "pg_dump", "pg_restore", "pg_basebackup")
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(server):
+    require_programs("pgbouncer")
+    return server.start_pgbouncer()
+
+
+@pytest.fixture(scope="session")
+def database_for_many(server):
+    return server.new_database()
+
+
+@pytest.fixture
+def new_location(request, tmp_path):
+    """`new_location(kind)` is where a new shared table of that kind can be made."""
+
+    def new_location(kind):
+        name = uuid.uuid4().hex
+        if kind == "sqlite":
+            return str(tmp_path / f"{name}.db")
+        port = request.getfixturevalue("pgbouncer") if kind == "pgbouncer" else None
+        return request.getfixturevalue("server").url(request.getfixturevalue("database_for_many"), port, name)
+
+    return new_location

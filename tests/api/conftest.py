@@ -7,19 +7,19 @@ import pytest
 from writeguard import WriteGuard
 from writeguard.state import SharedTable, StateFile
 
-from ..support.members import Members
+from ..support.members import SHARED_KINDS, Members
 
-LOCAL, SHARED = ["memory", "file"], [pytest.param("sqlite", marks=pytest.mark.posix)]
+LOCAL = ["memory", "file"]
 
 
 def pytest_generate_tests(metafunc):
     if "table" in metafunc.fixturenames:
         only = metafunc.definition.get_closest_marker("tables")
-        metafunc.parametrize("table", LOCAL + SHARED if only is None else only.args)
+        metafunc.parametrize("table", LOCAL + SHARED_KINDS if only is None else only.args)
 
 
 @pytest.fixture
-def new_guard(table, tmp_path):
+def new_guard(table, tmp_path, new_location):
     """Takes the arguments of `WriteGuard`. Each guard has a new table, and is closed after the test."""
     made, paths = [], (tmp_path / f"{number}.db" for number in itertools.count())
 
@@ -27,7 +27,7 @@ def new_guard(table, tmp_path):
         if table in LOCAL:
             made.append(WriteGuard(state=StateFile(next(paths)) if table == "file" else None, **options))
         else:
-            state = SharedTable(next(paths))
+            state = SharedTable(new_location(table), timeout=20)
             made.append(Members([WriteGuard(state=state, **options) for _ in range(3)]))
         return made[-1]
 

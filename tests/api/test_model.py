@@ -1,13 +1,12 @@
-import itertools
-
 import pytest
+from hypothesis import settings
 
 from writeguard import WriteGuard
 from writeguard.state import SharedTable
 
 from ..support import model
 from ..support.common import until
-from ..support.members import Members
+from ..support.members import SHARED_KINDS, Members
 
 
 def test_the_guard_behaves_as_a_naive_list_of_locks():
@@ -36,8 +35,12 @@ class OnMembers(model.Machine):
         return task
 
     def let_finish(self, tasks):
-        until(lambda: self.loop.turn() or all(task.done() for task in tasks))
-        self.guard.catch_up()
+        def are_done():
+            self.loop.turn()
+            self.guard.catch_up()
+            return all(task.done() for task in tasks)
+
+        until(are_done)
 
     def teardown(self):
         for block, _ in self.blocks:
@@ -49,13 +52,11 @@ class OnMembers(model.Machine):
         super().teardown()
 
 
-@pytest.mark.posix
-@pytest.mark.timeout(300)
-def test_the_members_of_a_shared_table_behave_as_a_naive_list_of_locks(tmp_path):
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("kind", SHARED_KINDS)
+def test_the_members_of_a_shared_table_behave_as_a_naive_list_of_locks(new_location, kind):
     class Machine(OnMembers):
-        numbers = itertools.count()
-
         def new_table(self):
-            return SharedTable(tmp_path / f"{next(self.numbers)}.db")
+            return SharedTable(new_location(kind), timeout=20)
 
-    model.run(Machine, effort=2)
+    model.run(Machine, examples=2 * settings().max_examples)

@@ -39,7 +39,18 @@ def test_the_checker_sees_each_kind_of_fault():
     [([], "0 faults"), (["--plant=double-grant"], "two writers inside"), (["--plant=stranded-lock"], "stranded")],
 )
 def test_a_short_seeded_round_with_killed_processes_finds_a_fault_only_if_one_is_planted(sandbox, planted, verdict):
-    options = "--operations=3000", "--kills=12", "--seed=7", "--patience=5" if planted else "--patience=60", *planted
+    options = "--operations=3000", "--faults=12", "--seed=7", "--patience=5" if planted else "--patience=60", *planted
     result = python(sandbox, PROJECT / "benchmarks/stress_processes.py", *options)
+    assert result.returncode == len(planted), result.stdout + result.stderr
+    assert verdict in result.stdout
+
+
+@pytest.mark.posix
+@pytest.mark.timeout(300)
+@pytest.mark.usefixtures("server")  # to skip without PostgreSQL. The program starts a server of its own
+@pytest.mark.parametrize(("planted", "verdict"), [([], "0 faults"), (["--plant=double-grant"], "two writers inside")])
+def test_and_so_does_one_on_postgresql_with_every_kind_of_fault(sandbox, planted, verdict):
+    options = "--postgres", "--operations=3000", "--faults=12", "--seed=7", *planted
+    result = python(sandbox, PROJECT / "benchmarks/stress_processes.py", *options, timeout=280)
     assert result.returncode == len(planted), result.stdout + result.stderr
     assert verdict in result.stdout

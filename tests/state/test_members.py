@@ -28,8 +28,14 @@ from writeguard.state import SharedTable, read_state
 
 from ..support.callers import Asyncio, Thread, queued
 from ..support.common import PATIENCE, PROJECT, held, in_thread, is_empty, python, until, waiting
+from ..support.members import SHARED_KINDS
 
 pytestmark = pytest.mark.posix
+
+
+@pytest.fixture(params=SHARED_KINDS)
+def location(request, new_location):
+    return new_location(request.param)
 
 
 # Processes

@@ -7,12 +7,14 @@ import threading
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
+import pytest
 from msgspec.structs import astuple
 
 from writeguard import Connection, GuardClosed, Stats, WriteGuard
 
 from .common import until
 
+SHARED_KINDS = [pytest.param(kind, marks=pytest.mark.posix) for kind in ("sqlite", "postgres", "pgbouncer")]
 _WITHOUT_WAITING = re.compile(r"re(quest|lease.*|voke|new.*)|expire|authorize")
 
 
@@ -80,7 +82,11 @@ class Members:
     def catch_up(self):
         with suppress(GuardClosed):
             if self._heard.keys() - self._stopped and not hasattr(self._callback, "home"):
-                until(lambda: self._has_heard_all(self.guards[0].snapshot().seq))
+                until(lambda: self._has_heard_all(self.hurry()))
+
+    def hurry(self):
+        """Have each member look now, since behind a pooler none is woken. Returns the last event's number."""
+        return max(guard.snapshot("/nothing").seq for guard in self.guards)
 
     def _has_heard_all(self, seq):
         return all(heard >= seq or key in self._stopped for key, heard in list(self._heard.items()))

@@ -351,10 +351,10 @@ def tokens(locks):
     return [lock.token for lock in locks]
 
 
-def run(machine, effort=3):
+def run(machine, examples=None):
     seen.clear()
     run_state_machine_as_test(
-        machine, settings=settings(stateful_step_count=60, max_examples=effort * settings().max_examples)
+        machine, settings=settings(stateful_step_count=60, max_examples=examples or 3 * settings().max_examples)
     )
     happenings = "granted updated released expired swept revoked queued cancelled adopted pinned"
     refusals = "NotOwner NotLocked LockLost LockConflict Disconnected ValueError"

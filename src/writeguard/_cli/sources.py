@@ -7,6 +7,7 @@ from typing import BinaryIO
 from .. import Snapshot, StateError
 from ..state import read_state, resolve_state_path
 from ..state._sqlite import MAGIC as SQLITE_MAGIC
+from ..state._url import is_postgres_url
 
 MAX_GIB = 1  # a million locks take about a quarter of that
 _MAX_BYTES = MAX_GIB << 30
@@ -18,6 +19,8 @@ def load(source: str | None) -> Snapshot:
         if sys.stdin is None:
             raise StateError("Standard input is closed.")
         return _parse(_read_all(sys.stdin.buffer, "Standard input"), "Standard input")
+    if is_postgres_url(source):
+        return read_state(source)
     path = resolve_state_path(source).path
     try:
         with path.open("rb") as file:

@@ -19,8 +19,11 @@ class _Block:
 
     @property
     def lost(self) -> bool:
-        """Whether others may be writing here, as after a revocation. Leaving the block will raise `LockLost`."""
-        return self._claim.revoked
+        """Whether the block should stop writing: it was revoked, or its process can't be sure that it counts as alive.
+
+        It asks nobody, so it is cheap, and answers during an outage too.
+        """
+        return self._runner.may_have_lost(self._claim) or self._claim.revoked
 
     def _use(self) -> None:
         try:

@@ -41,6 +41,9 @@ class LocalRunner(CriticalSection):
     def is_open(self, connection: ConnectionOwner) -> bool:
         return not self.closed and connection in self.manager.state.connections
 
+    def may_have_lost(self, block: Claim) -> bool:
+        return False
+
     def stream_alarms(self) -> list[Alarm]:
         """Nobody else may call the guard when a lease ends, so the stream wakes to end it."""
         now, deadline = self.run(lambda now: (now, self.manager.state.next_deadline))

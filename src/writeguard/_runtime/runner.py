@@ -51,6 +51,9 @@ class Runner(Protocol):
 
     def is_open(self, connection: ConnectionOwner) -> bool: ...
 
+    def may_have_lost(self, block: Claim) -> bool:
+        """Whether others could end this running block without the guard's knowing."""
+
     def stream_alarms(self) -> list[Alarm]:
         """When a stream that has nothing to read has to wake by itself."""
 

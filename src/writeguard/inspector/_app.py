@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 
 import anyio.to_thread
 
-from .. import GuardClosed, WriteGuard
+from .. import GuardClosed, StateError, WriteGuard
 from .._values import arguments
 from .._values.style_names import style_named
 from ._page import content_policy, live_page
@@ -67,7 +67,7 @@ class Inspector:
             return _Reply(200, page, "text/html; charset=utf-8")
         except ValueError as error:
             return _Reply(400, str(error))
-        except GuardClosed as error:
+        except (GuardClosed, StateError) as error:
             return _Reply(503, str(error))
 
 

@@ -8,7 +8,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from .._values.errors import StateError
 from ._identity import Corrupt
 
 
@@ -38,7 +37,7 @@ class Removed(Exception):
 class Explaining:
     """A block that turns others' errors into ours. A class, since each turn goes through several."""
 
-    def __init__(self, explain: Callable[[BaseException], StateError | None]) -> None:
+    def __init__(self, explain: Callable[[BaseException], Exception | None]) -> None:
         self._explain = explain
 
     def __enter__(self) -> None:
@@ -50,7 +49,7 @@ class Explaining:
 
 
 class Database(ABC):
-    """Only the member's own thread calls it, except for `why_stuck`."""
+    """Only the member's own thread calls it, except for `why_stuck` and `is_surely_alive`."""
 
     place: str  # for messages
 
@@ -85,6 +84,10 @@ class Database(ABC):
     @abstractmethod
     def sleep(self, pipe: int, seconds: float | None) -> None:
         """Until another member wakes this one, `pipe` can be read, or the time is up."""
+
+    def is_surely_alive(self) -> bool:
+        """Whether no other member can take this one for dead just yet."""
+        return True
 
     @abstractmethod
     def give_up_on(self, damage: Corrupt) -> None:

@@ -108,6 +108,9 @@ class Member:
         cause = str(self._failure or self._database.why_stuck())
         return Unavailable(f"The shared table {place} didn't answer within {seconds:g} s. {cause}", place)
 
+    def is_surely_alive(self) -> bool:
+        return self._database.is_surely_alive()
+
     def close_call(self) -> Call:
         return _Close(self._close, (), None)
 

@@ -4,6 +4,7 @@ import math
 import os
 import sqlite3
 import time
+from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -15,18 +16,23 @@ from .._engine.table import ClaimTable
 from .._values.errors import StateError
 from .._values.snapshot import VERSION, Snapshot
 from .._values.structs import Limits
+from ._database import Saved
 from ._format import read_contents
 from ._identity import SHARED_TABLE
 from ._location import resolve_state_path
 from ._replica import Replica
+from ._shared_table import require_posix
 from ._sqlite import finding_damage, has_log, missing_log, peek, read_kind, require_plain_file
+from ._url import Url, as_url, is_postgres_url, require_driver
 
 
 def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
     """The locks, pins and waiters in a state file or a shared table, from any process. It creates nothing.
 
-    Leases that have ended are left out, and so is what a shared table's dead members held.
+    `path` may be a shared table's URL. Leases that have ended are left out, and so is what dead members held.
     """
+    if is_postgres_url(path) and (url := as_url(path)) is not None:
+        return _read_postgres(url)
     file = Path(os.path.realpath(resolve_state_path(path).path))
     try:
         require_plain_file(file)
@@ -56,22 +62,42 @@ def _read_state_file(file: Path) -> tuple[Snapshot, bool]:
 
 
 def _read_shared_table(file: Path) -> tuple[Snapshot, bool]:
+    require_posix()
     from ._members_folder import MembersFolder
     from ._sqlite_table import read_saved
 
     with finding_damage(file, SHARED_TABLE):
         saved = peek(file, lambda database: read_saved(database, 0))
-    if saved.checkpoint is None and not saved.log:
-        raise StateError(f"{file} is empty: no guard has written to it yet.", str(file))
-    manager = LockManager(Limits(), math.inf)
-    replica = Replica(manager.state, str(file), None)
-    replica.reload(saved)
-    members, seq = list(manager.state.members), manager.state.seq
-    now = replica.time.now + max(0.0, time.time() - replica.time.real)
+    manager, replica = _loaded(saved, str(file))
+    members = list(manager.state.members)
     with closing(MembersFolder(file)) as folder:
         is_a_copy = bool(members) and not any((folder.path / str(member)).exists() for member in members)
-        for member in folder.dead(members):
-            manager.remove_member(now, member)
+        return _snapshot(manager, replica, folder.dead(members), time.time()), is_a_copy
+
+
+def _read_postgres(url: Url) -> Snapshot:
+    require_posix()
+    require_driver(url)
+    from ._postgres_table import read_saved
+
+    saved, alive, real = read_saved(url)
+    manager, replica = _loaded(saved, url.shown)
+    return _snapshot(manager, replica, manager.state.members.keys() - alive, real)
+
+
+def _loaded(saved: Saved, place: str) -> tuple[LockManager, Replica]:
+    if saved.checkpoint is None and not saved.log:
+        raise StateError(f"{place} is empty: no guard has written to it yet.", place)
+    manager = LockManager(Limits(), math.inf)
+    replica = Replica(manager.state, place, None)
+    replica.reload(saved)
+    return manager, replica
+
+
+def _snapshot(manager: LockManager, replica: Replica, dead: Iterable[int], real: float) -> Snapshot:
+    now, seq = replica.time.now + max(0.0, real - replica.time.real), manager.state.seq
+    for member in dead:
+        manager.remove_member(now, member)
     manager.expire(now)
     manager.state.seq = seq  # nothing of that has happened in the table yet
-    return manager.snapshot(now, replica.style_name), is_a_copy
+    return manager.snapshot(now, replica.style_name)

@@ -86,6 +86,9 @@ class SharedRunner:
         except Unavailable:
             return is_open(0.0)
 
+    def may_have_lost(self, block: Claim) -> bool:
+        return (member := self._member) is not None and block.token in member.me.blocks and not member.is_surely_alive()
+
     def stream_alarms(self) -> list[Alarm]:
         return []  # the member wakes for the leases
 

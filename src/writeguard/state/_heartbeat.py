@@ -1,0 +1,76 @@
+"""How a member on PostgreSQL shows that it is alive: on a thread and a connection that nothing else can hold up."""
+
+import math
+import threading
+import time
+
+from . import _postgres_sql as sql
+from ._postgres_link import Link, LinkError
+from ._url import Url
+
+_BEATS_IN_A_TTL = 5
+_LONGEST_INTERVAL = 1.0  # so that a long ttl doesn't pass for an outage to members with a short one
+_RETRY = 0.05
+
+
+def steady_time() -> float:
+    """Unlike `time.monotonic` on Linux, it goes on while the machine is suspended, as the server's time does."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+class Heartbeat:
+    def __init__(self, url: Url, ttl: float, patience: float) -> None:
+        self._url = url
+        self._ttl = ttl
+        self._patience = min(patience, ttl / 4)
+        self.member = 0
+        self.heard_at = -math.inf  # when the server last answered this member, on either connection
+        self._sent_at = -math.inf  # of the last beat that was acknowledged
+        self._stop: threading.Event | None = None
+
+    def is_sure(self) -> bool:
+        """Others may take the member for dead a whole ttl after a beat. It has its own doubts after half of that."""
+        return steady_time() < self._sent_at + self._ttl / 2
+
+    def silence(self) -> float:
+        return steady_time() - self.heard_at
+
+    def start(self, member: int, enrolled_at: float) -> None:
+        self.member, self._sent_at = member, enrolled_at
+        if self._stop is None:
+            self._stop = threading.Event()
+            threading.Thread(target=self._run, args=(self._stop,), name="writeguard heartbeat", daemon=True).start()
+
+    def stop(self) -> None:
+        if self._stop is not None:
+            self._stop.set()
+        self.member, self._stop = 0, None
+
+    def _run(self, stop: threading.Event) -> None:
+        link, interval = None, min(self._ttl / _BEATS_IN_A_TTL, _LONGEST_INTERVAL)
+        pause = interval
+        while not stop.wait(pause):
+            try:
+                link = link or Link(self._url.for_libpq, self._patience)
+                self._beat(link)
+                pause = interval
+            except LinkError:
+                if link is not None:
+                    link.close()
+                link, pause = None, min(interval, _RETRY if link else 2 * pause)
+        if link is not None:
+            link.close()
+
+    def _beat(self, link: Link) -> None:
+        """It only updates, so it can't bring back a member that has been taken for dead."""
+        member, sent_at, milliseconds = self.member, steady_time(), math.ceil(self._patience * 1000)
+        *_, beaten, _ = link.run(
+            (sql.BEGIN,),
+            (sql.SET_LIMITS, milliseconds, milliseconds),
+            (sql.EXTEND_AFTER_SILENCE, self._url.table, self.silence()),
+            (sql.BEAT, self._url.table, member),
+            (sql.COMMIT,),
+        )
+        self.heard_at = steady_time()
+        if beaten and member == self.member:
+            self._sent_at = sent_at

@@ -1,0 +1,114 @@
+"""One connection to PostgreSQL, on which several statements take one round trip and silence has a limit.
+
+This uses psycopg's `pq` layer, since its cursors can wait without end for a peer that has gone silent.
+"""
+
+import math
+import os
+import select
+import struct
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet
+
+import psycopg
+from psycopg.pq import DiagnosticField, ExecStatus, Format
+
+# SQL, and the values of its $1, $2 and so on.
+Statement = tuple[bytes, *tuple[bytes | str | float, ...]]
+Rows = list[tuple[Any, ...]]
+
+# By a type's id in PostgreSQL's catalogue: bool, bytea, bigint, text and double precision.
+_DECODERS: dict[int, Callable[[bytes], object]] = {
+    16: b"\1".__eq__,
+    17: bytes,
+    20: lambda data: int.from_bytes(data, signed=True),
+    25: bytes.decode,
+    701: lambda data: struct.unpack("!d", data)[0],
+}
+
+
+class LinkError(Exception):
+    """`code` is the server's SQLSTATE, or empty if the server couldn't be heard."""
+
+    def __init__(self, message: object, code: str = "") -> None:
+        super().__init__(" ".join(str(message).split()).rstrip("."))
+        self.code = code
+
+
+class Link:
+    def __init__(self, url: str, patience: float) -> None:
+        self._patience = patience
+        defaults = {"connect_timeout": math.ceil(patience), "application_name": "writeguard"}
+        settings = defaults | psycopg.conninfo.conninfo_to_dict(url) | {"client_encoding": "utf8"}
+        try:
+            self._connection = psycopg.connect(psycopg.conninfo.make_conninfo(**settings), autocommit=True)  # type: ignore[arg-type]
+        except (psycopg.Error, UnicodeError) as error:
+            raise LinkError(error) from None  # its cause has the connection's settings
+        self._pq = self._connection.pgconn
+        self._pq.enter_pipeline_mode()
+        self.socket = self._pq.socket
+        self.pid = self._pq.backend_pid  # as the peer gave it, which a pooler makes up
+        _links.add(self)
+
+    def run(self, *statements: Statement) -> list[Rows]:
+        """After a `LinkError`, close the link."""
+        pq = self._pq
+        try:
+            for sql, *values in statements:
+                texts = [value if isinstance(value, bytes) else str(value).encode() for value in values]
+                formats = [Format.BINARY if isinstance(value, bytes) else Format.TEXT for value in values]
+                pq.send_query_params(sql, texts, None, formats, Format.BINARY)
+            pq.pipeline_sync()
+            while pq.flush():
+                self._wait(select.POLLIN | select.POLLOUT)
+            return self._results()
+        except psycopg.Error as error:
+            raise LinkError(error) from None
+
+    def take_notifications(self) -> bool:
+        """Whether there were any."""
+        try:
+            self._pq.consume_input()
+        except psycopg.Error as error:
+            raise LinkError(error) from None
+        return bool(list(iter(self._pq.notifies, None)))
+
+    def close(self) -> None:
+        _links.discard(self)
+        self._connection.close()
+
+    def _results(self) -> list[Rows]:
+        pq = self._pq
+        results: list[Rows] = []
+        while True:
+            while pq.is_busy():
+                self._wait(select.POLLIN)
+            if (result := pq.get_result()) is None:
+                continue
+            if result.status == ExecStatus.PIPELINE_SYNC:
+                return results
+            if result.status not in (ExecStatus.TUPLES_OK, ExecStatus.COMMAND_OK):
+                message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
+                code = result.error_field(DiagnosticField.SQLSTATE) or b""
+                raise LinkError(message.decode(errors="replace"), code.decode())
+            decoders = [_DECODERS.get(result.ftype(column), bytes) for column in range(result.nfields)]
+            results.append(
+                [
+                    tuple([decode(result.get_value(row, column) or b"") for column, decode in enumerate(decoders)])
+                    for row in range(result.ntuples)
+                ]
+            )
+
+    def _wait(self, events: int) -> None:
+        poll = select.poll()
+        poll.register(self.socket, events)
+        if not poll.poll(self._patience * 1000):
+            raise LinkError("the server has gone silent")
+        self._pq.consume_input()
+
+
+_links: WeakSet[Link] = WeakSet()
+_inherited: list[Link] = []  # in a forked child, kept so that psycopg doesn't warn that they were never closed
+
+os.register_at_fork(after_in_child=lambda: _inherited.extend(_links))
