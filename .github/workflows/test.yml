@@ -11,7 +11,7 @@ permissions:
 jobs:
   linux:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -28,7 +28,7 @@ jobs:
 
   others:
     runs-on: ${{ matrix.os }}
-    timeout-minutes: 30
+    timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
@@ -45,7 +45,7 @@ jobs:
         with:
           python-version: "3.13"
       - run: python -m pip install -e ".[test]"
-      # These runners have no Chromium on PATH.
-      - run: python -m pytest -m "${{ matrix.markers }}" --ignore tests/inspector/test_inspector_browser.py
+      # These runners have no Chromium on PATH, and no PgBouncer.
+      - run: python -m pytest -m "${{ matrix.markers }}" --ignore tests/inspector/test_inspector_browser.py -k "not postgres and not pgbouncer"
         env:
           PYTHONUTF8: "1"

@@ -27,7 +27,7 @@ from writeguard import (
 from writeguard.state import SharedTable, read_state
 
 from ..support.callers import Asyncio, Thread, queued
-from ..support.common import PATIENCE, PROJECT, held, in_thread, is_empty, python, until, waiting
+from ..support.common import PATIENCE, PROJECT, held, in_thread, is_empty, patiently, python, until, waiting
 from ..support.members import SHARED_KINDS
 
 pytestmark = pytest.mark.posix
@@ -203,14 +203,6 @@ class Stall:
         finally:
             go_on.set()
         result.result(PATIENCE)
-
-
-def patiently(call, *args):
-    while True:
-        try:
-            return call(*args)
-        except Unavailable:
-            pass
 
 
 def test_without_an_answer_nothing_is_granted_or_swept_and_what_is_let_go_lands_later(join):

@@ -5,6 +5,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
+from writeguard import Unavailable
+
 PROJECT = Path(__file__).parents[2]
 PATIENCE = 30  # only a failing test waits this long
 
@@ -74,3 +76,12 @@ def replayed(snapshot, events):
 
 def waiting(guard):
     return [waiter.agent for waiter in guard.snapshot().waiters]
+
+
+def patiently(call, *args):
+    """Repeat a call on a shared table until it is answered."""
+    while True:
+        try:
+            return call(*args)
+        except Unavailable:
+            pass

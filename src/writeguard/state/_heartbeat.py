@@ -66,7 +66,7 @@ class Heartbeat:
         member, sent_at, milliseconds = self.member, steady_time(), math.ceil(self._patience * 1000)
         *_, beaten, _ = link.run(
             (sql.BEGIN,),
-            (sql.SET_LIMITS, milliseconds, milliseconds),
+            (sql.SETTINGS, milliseconds, milliseconds),
             (sql.EXTEND_AFTER_SILENCE, self._url.table, self.silence()),
             (sql.BEAT, self._url.table, member),
             (sql.COMMIT,),

@@ -32,9 +32,11 @@ BEGIN_READING = b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 COMMIT, ROLLBACK = b"COMMIT", b"ROLLBACK"
 
 # $1 is the milliseconds for which this may hold the others up, and $2 those for which it waits for them.
-SET_LIMITS = b"""
+# The planner can't tell that only the last rows of one table's log are read, and would scan every table's.
+SETTINGS = b"""
     SELECT set_config('idle_in_transaction_session_timeout', $1, true), set_config('lock_timeout', $2, true),
-        set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)"""
+        set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true),
+        set_config('enable_seqscan', 'off', true)"""
 
 # An advisory lock of the transaction: its waiters are served in order, and taking it writes nothing.
 TAKE_TURN = b"SELECT pg_advisory_xact_lock($1::int, $2::int)"

@@ -41,7 +41,7 @@ class PostgresTable(Database):
         self._explaining = Explaining(self._explain)
         self._heartbeat = Heartbeat(url, member_ttl, timeout * _SILENCE)
         self._lock_key = SHARED_TABLE.application_id, zlib.crc32(url.table.encode()) >> 1
-        self._limits: Statement = sql.SET_LIMITS, math.ceil(timeout * _STALL * 1000), math.ceil(timeout * _WAIT * 1000)
+        self._settings: Statement = sql.SETTINGS, math.ceil(timeout * _STALL * 1000), math.ceil(timeout * _WAIT * 1000)
         self._link: Link | None = None
         self._can_listen = False
         self._listens_as = 0
@@ -157,7 +157,7 @@ class PostgresTable(Database):
             raise
 
     def _taking_the_turn(self) -> list[Statement]:
-        return [(sql.BEGIN,), self._limits, (sql.TAKE_TURN, *self._lock_key)]
+        return [(sql.BEGIN,), self._settings, (sql.TAKE_TURN, *self._lock_key)]
 
     def _connect(self) -> Link:
         link = self._link = Link(self._url.for_libpq, self._timeout * _SILENCE)
@@ -169,7 +169,7 @@ class PostgresTable(Database):
             if self._heartbeat.member:
                 raise Removed("The table was deleted.")
             creating = (sql.TAKE_TURN, SHARED_TABLE.application_id, -1)  # IF NOT EXISTS alone can race
-            link.run((sql.BEGIN,), self._limits, creating, *((text,) for text in sql.SCHEMA), (sql.COMMIT,))
+            link.run((sql.BEGIN,), self._settings, creating, *((text,) for text in sql.SCHEMA), (sql.COMMIT,))
         if self._damage is not None:
             damage, self._damage = self._damage, None
             self._set_aside(link, damage)
