@@ -26,6 +26,9 @@ async def follow(guard: WriteGuard) -> None:
         assert_type((stream.snapshot, bob, held), tuple[Snapshot, Connection, Lock])
         assert_type(await guard.acquire_async(bob, "d"), Lock)
         assert_type(await anext(stream), Event)
+        assert_type(await guard.aio.request(bob, "f", ttl=5), Lock | Denied)
+        async with guard.writing(bob, "f"):
+            assert_type(await bob.aio.adopt(), tuple[Lock, ...])
 
 
 with WriteGuard(style=FilePaths("."), clock=ManualClock()) as guard:

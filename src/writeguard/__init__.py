@@ -1,4 +1,4 @@
-"""An in-process write-lock authority for agents that share one tree."""
+"""A write-lock authority for agents that share one tree."""
 
 from ._engine.registry import LockRegistry, LockTable
 from ._runtime.connection import Connection

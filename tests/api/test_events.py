@@ -195,8 +195,8 @@ def test_a_sleeping_reader_is_woken_by_the_end(guard, end):
     stream = loop.finish(guard.events().__aenter__())
     reader = loop.start(stream.__anext__())
     guard.close() if end == "close" else loop.finish(stream.__aexit__())
-    loop.turn()
-    assert isinstance(reader.exception(), StopAsyncIteration)
+    with pytest.raises(StopAsyncIteration):
+        loop.finish(reader)
     loop.close()
 
 

@@ -80,7 +80,7 @@ def test_an_async_block_raises_its_own_exception_or_lock_lost(guard, backend):
 def test_a_task_cancelled_after_it_was_woken_gives_the_grant_back(guard):
     for turns in range(3):
         lock, loop = guard.request("alice", "/a"), SteppedLoop()
-        task = loop.start(guard.acquire_async("bob", "/a"))
+        task = loop.queue(guard, "bob", "/a")
         guard.release("alice", lock)
         for _ in range(turns):
             loop.loop.call_soon(loop.loop.stop)
@@ -191,29 +191,30 @@ def test_a_real_interrupt_ends_a_blocking_wait_and_leaves_nothing(guard):
 def test_a_lock_that_a_key_gave_to_two_calls_ends_when_both_are_cancelled(guard):
     lock, loop = guard.request("alice", "/a"), SteppedLoop()
     for _ in range(2):
-        loop.start(guard.acquire_async("bob", "/a", key="k"))
+        loop.queue(guard, "bob", "/a", key="k")
     guard.subscribe((events := []).append)
     guard.release("alice", lock)
     loop.close()
-    assert is_empty(guard)
+    assert soon(lambda: is_empty(guard), guard)
+    assert soon(lambda: len(events) == 3, guard)
     assert [(event.kind, event.at) for event in events[1:]] == [("granted", 0), ("released", 0)]
 
 
 def test_a_key_with_other_paths_fails_a_wait_that_is_still_blocked(guard):
     loop = SteppedLoop()
     guard.request("alice", "/a"), (first := guard.request("alice", "/b"))
-    task = loop.start(guard.acquire_async("bob", "/b", "/a", key="k"))
+    task = loop.queue(guard, "bob", "/b", "/a", key="k")
     guard.request("bob", "/c", key="k")
     guard.release("alice", first)
-    loop.turn()
-    assert isinstance(task.exception(), ValueError)
+    with pytest.raises(ValueError, match="key"):
+        loop.finish(task)
     loop.close()
 
 
 def test_a_wait_that_is_cancelled_as_the_guard_closes_stays_cancelled(guard):
     loop = SteppedLoop()
     guard.request("alice", "/a")
-    task = loop.start(guard.acquire_async("bob", "/a"))
+    task = loop.queue(guard, "bob", "/a")
     task.cancel(), guard.close(), loop.close()
     assert task.cancelled()
 
@@ -223,9 +224,9 @@ def test_a_closed_loop_is_found_by_a_nudge_and_its_waiter_dropped(new_guard, clo
     with new_guard(clock=clock, deadlock_after=None) as guard:
         lock, loop = guard.request("alice", "/a/1"), SteppedLoop()
         dead = abandoned_wait(guard)
-        loop.start(guard.acquire_async("bob", "/a/2"))
+        loop.queue(guard, "bob", "/a/2")
         behind = queued(Thread, guard, "carol", read="/a/2")  # behind a task that no lock holds up
-        loop.start(guard.acquire_async("dave", "/a/1"))
+        loop.queue(guard, "dave", "/a/1")
         dead.close()
         for ttl in (500, 400):
             guard.renew("alice", lock, ttl)
@@ -243,7 +244,7 @@ def test_a_lease_ends_for_a_waiter_behind_a_chain_of_tasks_on_one_closed_loop(ne
     loop.loop.set_exception_handler(lambda *_: None)
     guard.request("ghost", "/0", ttl=0.05)
     for number in range(tasks):
-        loop.start(guard.acquire_async(f"gone-{number}", f"/{number}", f"/{number + 1}"))
+        loop.queue(guard, f"gone-{number}", f"/{number}", f"/{number + 1}")
     bob = queued(kind, guard, "bob", f"/{tasks}")
     loop.loop.close()
     clock.advance(1)
@@ -320,7 +321,7 @@ def test_a_guard_on_trios_autojump_clock_jumps_over_a_lease_that_was_renewed():
 @pytest.mark.tables("memory", "file")  # on a shared table it takes a round trip
 def test_a_hand_over_between_tasks_takes_one_turn_of_their_loop(guard):
     loop, lock = SteppedLoop(), guard.request("alice", "/a")
-    bob = loop.start(guard.acquire_async("bob", "/a"))
+    bob = loop.queue(guard, "bob", "/a")
 
     async def release():
         guard.release("alice", lock)

@@ -145,6 +145,15 @@ def test_close_ends_waits_and_connections_and_a_running_block_stays_protected(jo
     assert held(other) == [("bob", "/b"), ("alice", "/plain")]
 
 
+def test_a_close_whose_turn_goes_wrong_still_ends_the_waits(join):
+    guard = join()
+    guard.request("alice", "/a")
+    waiter = queued(Thread, guard, "bob", "/a")
+    with failing(guard, "dead", lambda members: 1 / 0):
+        guard.close()
+    assert isinstance(waiter.outcome(), GuardClosed)
+
+
 def members_threads():
     return sum(thread.name.startswith("writeguard") for thread in threading.enumerate())
 
@@ -265,6 +274,30 @@ def test_a_late_release_leaves_a_lock_that_has_since_gone_to_another_call(join, 
         if used == "since":
             use(other, lock)
     assert len(patiently(held, guard)) == (used == "since")
+
+
+def test_so_does_one_whose_caller_was_cancelled(join):
+    guard, other = join(), join()
+    lock = guard.request("alice", "/a")
+
+    async def release():
+        with anyio.move_on_after(0.01):
+            await guard.aio.release("alice", lock)
+
+    with cut_off(guard):
+        anyio.run(release)
+        other.renew("alice", lock)
+    assert held(guard) == [("alice", "/a")]
+
+
+def test_a_subscription_that_got_no_answer_hears_nothing(join):
+    guard, other, refused, heard = join(), join(), [], []
+    with losing_a_reply(guard, lands=True), pytest.raises(Unavailable):
+        guard.subscribe(refused.append)
+    guard.subscribe(heard.append)
+    other.request("alice", "/a")
+    until(lambda: heard)
+    assert refused == []
 
 
 @contextmanager
@@ -446,6 +479,14 @@ def test_events_keep_their_numbers_through_a_restart_and_totals_add_up(join):
     assert until(lambda: events)[0].seq == 3
 
 
+def test_a_subscriber_that_exits_does_not_stop_the_others(join, caplog):
+    guard, heard = join(), []
+    guard.subscribe(sys.exit), guard.subscribe(heard.append)
+    guard.release("alice", guard.request("alice", "/a"))
+    until(lambda: len(heard) == 2)
+    assert "SystemExit" in caplog.text
+
+
 def test_a_member_that_fell_behind_the_log_reloads(join):
     guard, other, events = join(), join(), []
     lock = other.request("alice", "/a")
@@ -508,6 +549,7 @@ def test_a_description_pickles_and_checks_its_arguments():
         ("", {}, ValueError, "location"),
         (None, {}, TypeError, "location"),
         ("a.db", {"timeout": 0}, ValueError, "timeout"),
+        ("a.db", {"timeout": 1e300}, ValueError, "at most a day"),
         ("a.db", {"member_ttl": math.inf}, ValueError, "member_ttl"),
         ("a.db", {"on_corrupt": "ignore"}, ValueError, "on_corrupt"),
     ):

@@ -3,7 +3,7 @@
 import pickle
 import time
 import traceback
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -201,6 +201,18 @@ def test_so_does_one_that_stalls_in_the_middle_of_a_message(join, relay):
     assert guard.request("bob", "/a")
     relay.filter = lambda data, to_server: data
     assert isinstance(call.exception(PATIENCE), Unavailable)
+
+
+def test_a_turn_on_a_large_table_may_take_longer(join):
+    other, slow = join(), []
+    lock = other.request("alice", *(f"/{number}" for number in range(10_000)))
+    for agent in ("bob", "carol", "dave"):
+        other.request(agent, *(f"/{agent}/{number}" for number in range(10_000)))
+    guard = patiently(lambda: join(timeout=0.6, clock=lambda: (slow and time.sleep(0.4)) or time.time()))
+    slow.append(True)
+    with suppress(Unavailable):
+        guard.release("alice", lock)
+    until(lambda: other.stats().locks == 3)
 
 
 @pytest.mark.parametrize("retried_by", [None, "itself", "another"])

@@ -126,6 +126,13 @@ class SteppedLoop:
         self.turn()
         return task
 
+    def queue(self, guard, *args, **options):
+        """Start an acquire, and return its task once it has joined the queue."""
+        before = guard.stats().waiters
+        task = self.start(guard.acquire_async(*args, **options))
+        until(lambda: guard.stats().waiters > before)
+        return task
+
     def turn(self):
         for _ in range(5):
             self.loop.call_soon(self.loop.stop)
@@ -138,6 +145,8 @@ class SteppedLoop:
         tasks = asyncio.all_tasks(self.loop)
         for task in tasks:
             task.cancel()
+        if tasks:
+            self.finish(asyncio.wait(tasks))
         self.turn()
         self.loop.close()
 
@@ -145,5 +154,5 @@ class SteppedLoop:
 def abandoned_wait(guard, path="/a"):
     loop = SteppedLoop()
     loop.loop.set_exception_handler(lambda *_: None)
-    loop.start(guard.acquire_async("gone", path))
+    loop.queue(guard, "gone", path)
     return loop.loop

@@ -92,4 +92,8 @@ class CallbackThread(CallbackQueue):
         goes_on = True
         while goes_on:
             goes_on = self._orders.get()
-            self.deliver(as_helper=True)
+            while self.pending:
+                try:
+                    self.deliver(as_helper=True)
+                except BaseException:  # such as SystemExit, which would end only this thread, and every later event
+                    logger.exception("A subscriber raised.")

@@ -213,7 +213,12 @@ class WriteGuard:
         if not callable(callback) or inspect.iscoroutinefunction(callback):
             raise TypeError("callback must be a plain function. For async code, use events().")
         subscriber = Subscriber(callback)
-        self._run(self._runner.listen, subscriber)
+        try:
+            self._run(self._runner.listen, subscriber)
+        except BaseException:
+            subscriber.ended = True
+            self._runner.defer(self._runner.stop_listening, subscriber)
+            raise
 
         def unsubscribe() -> None:
             subscriber.ended = True

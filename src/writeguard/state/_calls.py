@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .._engine.changes import Change, Kept, Shared, Updated
+from .._engine.changes import Change, Dequeued, Ended, Kept, Shared, Unpinned, Updated
 from .._engine.claim import Claim, split_owner
 from .._engine.manager import LockManager
 from .._runtime.runner import RAISE
@@ -36,6 +36,46 @@ class Membership:
         connection = self.manager.state.connections.get(owner) if type(owner) is tuple else None
         return connection is not None and connection.member != self.id
 
+    def has_running_block(self) -> bool:
+        claims = self.manager.state.table.by_token
+        # The second test is for a block that this very turn has granted.
+        return any(token in claims for token in self.blocks) or any(c.member == self.id for c in claims.values())
+
+    def commit(self, results: "list[tuple[Call, object]]", outcomes: list[Dequeued]) -> "list[tuple[Call, object]]":
+        """A turn has landed. Returns its results, and those of the waits that have ended."""
+        answers = list(results)
+        for call, result in results:
+            call.commit(self, result)
+        for outcome in outcomes:
+            if (waiting := self.waits.pop(outcome.arrival, None)) is not None:
+                waiting.commit(self, outcome.outcome)
+                answers.append((waiting, outcome.outcome))
+        return answers
+
+    def end_blocks(self, changes: list[Change]) -> None:
+        for change in changes:
+            if type(change) is Ended:
+                self._end_block(change.lock.token, is_lost=change.kind != "released")
+            elif type(change) is Unpinned:
+                self._end_block(change.token, is_lost=change.revoked)
+
+    def check_block(self, token: int) -> None:
+        if token not in self.manager.state.table.by_token:
+            self._end_block(token, is_lost=True)
+
+    def lose_blocks(self) -> None:
+        for token in list(self.blocks):
+            self._end_block(token, is_lost=True)
+
+    def fail_waits(self) -> None:
+        for call in self.waits.values():
+            call.answer(Disconnected(*split_owner(call.claim.owner)))
+
+    def _end_block(self, token: int, *, is_lost: bool) -> None:
+        if (claim := self.blocks.get(token)) is not None:
+            claim.revoked = is_lost  # first, since a caller that finds its block gone goes by this alone
+            del self.blocks[token]
+
 
 class Call:
     """A step of the engine, to be run once."""
@@ -52,7 +92,7 @@ class Call:
         self.result: Any = PENDING
         self.is_queued = False  # in the table, where it waits for as long as it takes
         self.is_submitted = self.is_abandoned = False
-        self.is_late = False  # its caller has been told that the table is unavailable
+        self.is_late = False  # its caller has gone on without the answer
         self._ticket = [True]
 
     def take(self) -> bool:
@@ -99,6 +139,10 @@ class Call:
 
 class Retried(Call):
     is_retried = True
+
+
+class Close(Retried):
+    """The guard's own `close`."""
 
 
 class Release(Retried):

@@ -62,8 +62,11 @@ class Database(ABC):
         return []
 
     @abstractmethod
-    def begin(self, since: int) -> tuple[float, list[Row]]:
-        """Wait for the turn, which one member has at a time. Returns the time, and the log from `since` on."""
+    def begin(self, since: int, size: int) -> tuple[float, list[Row]]:
+        """Wait for the turn, which one member has at a time. Returns the time, and the log from `since` on.
+
+        `size` is the number of paths that are held. A checkpoint or a sweep takes time in proportion to it.
+        """
 
     @abstractmethod
     def enrol(self, member: int) -> None:

@@ -4,29 +4,28 @@ In a turn it applies the others' changes, performs the calls that are waiting, a
 does it answer anyone.
 """
 
+import itertools
 import math
 import os
 import platform
 import signal
 import threading
 import time
-import weakref
-from collections import deque
-from contextlib import suppress
 from typing import NamedTuple
 
-from .._engine.changes import Change, Dequeued, Ended, Joined, Left, Unpinned, Updated
-from .._engine.claim import split_owner
+from .._engine.changes import Dequeued, Ended, Joined, Left, Unpinned, Updated
+from .._engine.claim import Claim
 from .._engine.manager import LockManager
 from .._runtime.callbacks import CallbackThread
 from .._runtime.events import EventBus
 from .._runtime.runner import RAISE, Settings, first_token
 from .._runtime.wakers import wake_all
-from .._values.errors import Disconnected, GuardClosed, StateError, Unavailable
+from .._values.errors import GuardClosed, StateError, Unavailable
 from .._values.structs import Lock
-from ._calls import PENDING, Call, Membership, Retried, Take
+from ._calls import PENDING, Call, Close, Membership, Take
 from ._database import Database, Removed
 from ._identity import Corrupt
+from ._inbox import Inbox
 from ._log import Entry, Time
 from ._replica import Replica
 
@@ -53,8 +52,8 @@ class Member:
         self.me = Membership(manager, 0)  # 0 while it hasn't joined
         self.callbacks = CallbackThread()
         self.events = EventBus(self.callbacks)
+        self.inbox = Inbox()
         self.is_loading = False
-        self._calls: deque[Call] = deque()
         self._turn: _Turn | None = None  # the one under way, or one whose commit may or may not have landed
         self._doubt: int | None = None  # that commit's checksum
         self._news: list[Entry] = []  # applied, and not yet told
@@ -62,46 +61,10 @@ class Member:
         self._real_ahead = 0.0  # how far the database's clock is ahead of this process's monotonic one
         self._failure: StateError | None = None
         self._retry_after = 0.0
-        self._has_warned = self._is_closing = self.has_ended = False
-        self._is_asleep = self._is_crowded = False
-        self._pipe, self._poke = os.pipe()
-        for end in (self._pipe, self._poke):
-            os.set_blocking(end, False)
-            weakref.finalize(self, os.close, end).atexit = False
+        self._has_warned = self._is_closing = self._is_crowded = False
         self.thread = threading.Thread(target=self._run, name="writeguard member", daemon=True)
 
     # For the callers' threads
-
-    def submit(self, call: Call) -> None:
-        # No call comes between these two lines, so no interrupt can.
-        self._calls += (call,)
-        call.is_submitted = True
-        self._wake()
-
-    def abandon(self, call: Call) -> Call | None:
-        """Its caller won't take the answer. Returns the call that is still to land, if there is one."""
-        call.is_abandoned, call.waker = True, None
-        if not call.is_submitted:
-            return None
-        self._is_asleep = True  # in case an interrupt came just before it was woken
-        self._wake()
-        if call.is_retried or (call.if_closed is not RAISE and not call.is_late):
-            return call
-        if call.take():
-            with suppress(ValueError, IndexError):
-                self._calls.remove(call)
-        elif (undo := call.undo()) is not None:
-            self.submit(undo)
-            return undo
-        return None
-
-    def _wake(self) -> None:
-        if self.has_ended:
-            self._answer_all(GuardClosed())
-        elif self._is_asleep:
-            self._is_asleep = False
-            with suppress(BlockingIOError):
-                os.write(self._poke, b"\0")
 
     def unavailable(self, seconds: float) -> Unavailable:
         place = self._database.place
@@ -112,14 +75,14 @@ class Member:
         return self._database.is_surely_alive()
 
     def close_call(self) -> Call:
-        return _Close(self._close, (), None)
+        return Close(self._close, (), None)
 
     # The thread
 
     def _run(self) -> None:
         if hasattr(signal, "pthread_sigmask"):  # waking a member that has just died mustn't end this process
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
-        while not self.has_ended:
+        while not self.inbox.is_closed:
             try:
                 self._sleep()
                 if self._is_needed():
@@ -132,12 +95,8 @@ class Member:
     def _sleep(self) -> None:
         if self._retry_after:
             time.sleep(self._retry_after)
-        self._is_asleep = True
-        if not self._calls and self._doubt is None and (self.me.id or not self._is_closing):
-            self._database.sleep(self._pipe, self._seconds_to_sleep())
-            with suppress(BlockingIOError):
-                os.read(self._pipe, 4096)
-        self._is_asleep = False
+        if self._doubt is None and (self.me.id or not self._is_closing):
+            self.inbox.sleep(self._database, self._seconds_to_sleep())
 
     def _seconds_to_sleep(self) -> float | None:
         if self.me.waits or self.events.listeners:
@@ -150,8 +109,8 @@ class Member:
         """One that isn't a member joins only for a purpose. Just to close, it mustn't make a deleted table anew."""
         if self.me.id:
             return True
-        calls = list(self._calls)
-        if (self._is_closing or calls) and all(isinstance(call, _Close) for call in calls):
+        calls = list(self.inbox.calls)
+        if (self._is_closing or calls) and all(isinstance(call, Close) for call in calls):
             self._end()
             return False
         return bool(calls or self.events.listeners)
@@ -193,7 +152,7 @@ class Member:
             elif self._is_crowded and replica.continues_in(log := database.read_ahead(replica.position)):
                 self._hear(replica.follow(log))  # less to apply in the turn, while the others wait
             asked_at = time.monotonic()
-            real, log = database.begin(replica.position)
+            real, log = database.begin(replica.position, self._state.held_paths)
             if replica.continues_in(log):
                 self._is_crowded = len(log) > 1 or bool(self._news)
                 self._hear(replica.follow(log))
@@ -217,7 +176,7 @@ class Member:
         self.is_loading = True
         try:
             went_back, own_last = replica.went_back(saved), replica.last_checksums.get(member)
-            known = dict(self._state.table.by_token) if self._calls else {}
+            known = dict(self._state.table.by_token) if self.inbox.calls else {}
             news = replica.reload(saved)
         finally:
             self.is_loading = False
@@ -225,32 +184,34 @@ class Member:
         if went_back or replica.last_checksums.get(member) not in (own_last, self._doubt):
             self._settle_doubt()
             self._lose_everything()
-        if news is not None:
+        if news is None:
+            self._bridge_the_gap(known)
+        else:
             self._hear(news)
-            return
-        # What happened in the gap can only be told from the result.
+
+    def _bridge_the_gap(self, known: dict[int, Claim]) -> None:
+        """Some of the log is gone, so what happened can only be told from the result."""
         self._tell(None)
         self.events.skip_to(self._state.seq)
-        claims = self._state.table.by_token
-        for token in [token for token in self.me.blocks if token not in claims]:
-            self.me.blocks.pop(token).revoked = True
-        changed = (
-            c
-            for t, c in claims.items()
-            if t in known and (c.to_lock(), c.receivers) != (known[t].to_lock(), known[t].receivers)
-        )
-        renewal = Updated(0, 0.0, tuple(claim.to_lock() for claim in changed), ())
-        for call in list(self._calls):
+        for token in list(self.me.blocks):
+            self.me.check_block(token)
+        renewed = [
+            claim.to_lock()
+            for token, claim in self._state.table.by_token.items()
+            if (before := known.get(token)) is not None
+            and (claim.to_lock(), claim.receivers) != (before.to_lock(), before.receivers)
+        ]
+        renewal = Updated(0, 0.0, tuple(renewed), ())
+        for call in list(self.inbox.calls):
             call.hear(renewal, made_since=True)
 
     def _hear(self, entries: list[Entry]) -> None:
         self._news += entries
         if entries:
-            performed = [] if self._turn is None else [call for call, _ in self._turn.results]
-            for call in (call for call in [*performed, *self._calls] if call.is_late or self._failure):
-                for entry in entries:
-                    for change in entry.changes if entry.member != self.me.id else ():
-                        call.hear(change, made_since=entry.time.real >= call.made_at + self._real_ahead)
+            late = [call for call in [*self._performed(), *self.inbox.calls] if call.is_late or self._failure]
+            for call, entry in itertools.product(late, entries):
+                for change in entry.changes if entry.member != self.me.id else ():
+                    call.hear(change, made_since=entry.time.real >= call.made_at + self._real_ahead)
 
     def _settle_doubt(self) -> None:
         """After a commit that failed: the table says whether it landed."""
@@ -264,17 +225,16 @@ class Member:
             for call, _ in reversed(turn.results):
                 call.roll_back()
                 if call.is_retried:
-                    self._calls.appendleft(call)
+                    self.inbox.calls.appendleft(call)
 
     def _lose_everything(self) -> None:
         """This member isn't in the table: it was taken for dead, or the table went back."""
-        me, self.me = self.me, Membership(self._manager, 0)
+        me = self.me
+        me.lose_blocks()
+        self.me = Membership(self._manager, 0)
         if me.id:
             self._former_ids.append(me.id)
-        for claim in me.blocks.values():
-            claim.revoked = True
-        for call in me.waits.values():
-            call.answer(Disconnected(*split_owner(call.claim.owner)))
+        me.fail_waits()
 
     # Deciding
 
@@ -289,7 +249,7 @@ class Member:
             self._manager.remove_member(now, member)
 
     def _perform_calls(self, now: float, turn: _Turn) -> None:
-        calls, manager = self._calls, self._manager
+        calls, manager = self.inbox.calls, self._manager
         if now >= self._state.next_deadline and not (calls and calls[0].step == manager.expire):
             manager.expire(now)  # but `expire` itself has to find the due locks, to return them
         self._serve(now)
@@ -316,15 +276,12 @@ class Member:
         self._manager.cut_off_member(now, self.me.id, GuardClosed())
 
     def _update_own_record(self, now: float) -> None:
-        member, claims = self.me.id, self._state.table.by_token
+        record = self._state.members[self.me.id]
         if self._is_closing:
-            # A block that is still running stays protected.
-            if not any(token in claims for token in self.me.blocks) and not any(
-                c.member == member for c in claims.values()
-            ):
-                self._manager.remove_member(now, member)
-        elif (record := self._state.members[member]).listens != bool(self.events.listeners):
-            self._state.join(Joined(member, record.host, record.pid, not record.listens))
+            if not self.me.has_running_block():  # which stays protected
+                self._manager.remove_member(now, record.member)
+        elif record.listens != bool(self.events.listeners):
+            self._state.join(Joined(record.member, record.host, record.pid, not record.listens))
 
     def _concerned(self, entry: Entry) -> set[int]:
         """The other members that have to hear of this entry."""
@@ -340,17 +297,12 @@ class Member:
     # Telling
 
     def _tell(self, turn: _Turn | None) -> None:
-        me, answers = self.me, [] if turn is None else list(turn.results)
-        for call, result in answers:
-            call.commit(me, result)
-        for outcome in () if turn is None else turn.outcomes:
-            if (waiting := me.waits.pop(outcome.arrival, None)) is not None:
-                waiting.commit(me, outcome.outcome)
-                answers.append((waiting, outcome.outcome))
+        me = self.me
+        answers = [] if turn is None else me.commit(turn.results, turn.outcomes)
         news, self._news = self._news, []
         for entry in news:
             if me.blocks:
-                self._end_blocks(entry.changes)
+                me.end_blocks(entry.changes)
             if self.events.listeners:
                 self.events.publish(entry.changes, self._state.lock_count)
         for call, result in answers:
@@ -359,31 +311,20 @@ class Member:
         if self._is_closing and turn is not None:
             self.events.close()
             if me.id not in self._state.members:
-                # `close` returns only once the files are let go.
                 self.me = Membership(self._manager, 0)
-                self._calls += [call for call, _ in answers if isinstance(call, _Close)]
-                answers = [(call, result) for call, result in answers if not isinstance(call, _Close)]
+                answers += [(call, GuardClosed()) for call in me.waits.values()]
+                # `close` returns only once the files are let go.
+                self.inbox.calls += [call for call, _ in answers if isinstance(call, Close)]
+                answers = [(call, result) for call, result in answers if not isinstance(call, Close)]
         self.callbacks.deliver_soon()
         wake_all([waker for call, result in answers if call.set_result(result) and (waker := call.waker) is not None])
 
-    def _end_blocks(self, changes: list[Change]) -> None:
-        for change in changes:
-            if type(change) is Ended and (claim := self.me.blocks.pop(change.lock.token, None)):
-                claim.revoked = change.kind != "released"
-            elif type(change) is Unpinned and (claim := self.me.blocks.pop(change.token, None)):
-                claim.revoked = change.revoked
-
     def _check_grant(self, call: Take, result: object) -> None:
-        if call.token in self.me.blocks and call.token not in self._state.table.by_token:
-            self.me.blocks.pop(call.token).revoked = True  # it ended before this member had heard of it
+        self.me.check_block(call.token)  # it may have ended before this member heard of it
         if (waker := call.waker) is not None and waker.is_gone():
-            self.abandon(call)
-        if (
-            call.claim.ttl == math.inf
-            and isinstance(result, Lock)
-            and result.connection is None
-            and not self._has_warned
-        ):
+            self.inbox.abandon(call)
+        is_for_good = call.claim.ttl == math.inf and isinstance(result, Lock) and result.connection is None
+        if is_for_good and not self._has_warned:
             self._has_warned = True
             self.callbacks.warn(
                 "A lock with no lease was granted to a plain name. On a shared table it outlives this process, and "
@@ -397,16 +338,25 @@ class Member:
         if self._turn is not None:
             self._replica.is_stale = True
         self._retry_after = min(2 * self._retry_after or _FIRST_RETRY, _LONGEST_RETRY)
+        unanswered = [call for call in self._performed() if not call.is_retried and call.result is PENDING]
         if isinstance(error, Unavailable):
-            self._failure = error
-            for call, _ in () if self._turn is None else self._turn.results:
-                if not call.is_retried and call.result is PENDING:
-                    call.is_late = True
-                    call.answer(Unavailable(str(error), error.path))
-            if self._doubt is None:
-                self._settle_doubt()
-            return
-        self._doubt, performed = None, [] if self._turn is None else self._turn.results
+            self._wait_out(error, unanswered)
+        else:
+            self._start_over(error, unanswered)
+
+    def _performed(self) -> list[Call]:
+        return [] if self._turn is None else [call for call, _ in self._turn.results]
+
+    def _wait_out(self, outage: Unavailable, unanswered: list[Call]) -> None:
+        self._failure = outage
+        for call in unanswered:
+            call.is_late = True
+            call.answer(Unavailable(str(outage), outage.path))
+        if self._doubt is None:
+            self._settle_doubt()
+
+    def _start_over(self, error: Exception, unanswered: list[Call]) -> None:
+        self._doubt = None
         self._settle_doubt()
         if isinstance(error, StateError | Removed):
             self._replica.is_stale = True
@@ -416,26 +366,14 @@ class Member:
                 self._database.close()
             self._lose_everything()
         is_final = not isinstance(error, Corrupt | Removed)
-        for call, _ in performed:
-            if not call.is_retried:
-                call.answer(error if is_final else Unavailable(f"{error} Try again.", self._database.place))
+        for call in unanswered:
+            call.answer(error if is_final else Unavailable(f"{error} Try again.", self._database.place))
         if is_final:
-            self._is_closing = self._is_closing or any(isinstance(call, _Close) for call in list(self._calls))
-            self._answer_all(error)
+            self._is_closing = self._is_closing or any(isinstance(call, Close) for call in list(self.inbox.calls))
+            self.inbox.answer_all(error)
 
     def _end(self) -> None:
         self._database.close()
         self.events.close()
         self._state.clear()
-        self.has_ended = True
-        self._answer_all(GuardClosed())
-
-    def _answer_all(self, error: Exception) -> None:
-        with suppress(IndexError):
-            while call := self._calls.popleft():
-                is_harmless = call.if_closed is not RAISE and (self.has_ended or isinstance(call, _Close))
-                call.answer(call.if_closed if is_harmless else error)
-
-
-class _Close(Retried):
-    pass
+        self.inbox.close()

@@ -38,7 +38,7 @@ class LinkError(Exception):
 
 class Link:
     def __init__(self, url: str, patience: float) -> None:
-        self._patience = patience
+        self.patience = patience
         defaults = {"connect_timeout": math.ceil(patience), "application_name": "writeguard"}
         settings = defaults | psycopg.conninfo.conninfo_to_dict(url) | {"client_encoding": "utf8"}
         try:
@@ -103,7 +103,7 @@ class Link:
     def _wait(self, events: int) -> None:
         poll = select.poll()
         poll.register(self.socket, events)
-        if not poll.poll(self._patience * 1000):
+        if not poll.poll(self.patience * 1000):
             raise LinkError("the server has gone silent")
         self._pq.consume_input()
 

@@ -21,6 +21,8 @@ from ._url import Url
 # As parts of `timeout`, and in this order: how long a member may stall in its turn, how long one waits for the turn
 # before it looks into why, and how long the server may be silent. A call has time for another try after each.
 _STALL, _WAIT, _SILENCE = 0.5, 0.6, 0.75
+# On a table so large that a checkpoint would pass for a stall, they are parts of this many seconds for each held path.
+_SECONDS_A_PATH = 100e-6
 _READING_PATIENCE = 10.0
 
 _LOCK_TIMEOUT, _NO_SUCH_RELATION = "55P03", "42P01"
@@ -35,13 +37,12 @@ class PostgresTable(Database):
         self.place = url.shown
         self._url = url
         self._name = url.table
-        self._timeout = timeout
+        self._timeout = self._least_timeout = timeout
         self._ttl = member_ttl
         self._on_corrupt = on_corrupt
         self._explaining = Explaining(self._explain)
         self._heartbeat = Heartbeat(url, member_ttl, timeout * _SILENCE)
         self._lock_key = SHARED_TABLE.application_id, zlib.crc32(url.table.encode()) >> 1
-        self._settings: Statement = sql.SETTINGS, math.ceil(timeout * _STALL * 1000), math.ceil(timeout * _WAIT * 1000)
         self._link: Link | None = None
         self._can_listen = False
         self._listens_as = 0
@@ -62,7 +63,8 @@ class PostgresTable(Database):
             raise Removed("The table was deleted.")
         return _as_saved(self.place, checkpoints, log)
 
-    def begin(self, since: int) -> tuple[float, list[Row]]:
+    def begin(self, since: int, size: int) -> tuple[float, list[Row]]:
+        self._timeout = max(self._least_timeout, size * _SECONDS_A_PATH)
         with self._explaining:
             self._listen()
             self._began_at, self._silence = steady_time(), self._heartbeat.silence()
@@ -151,13 +153,18 @@ class PostgresTable(Database):
 
     def _run(self, *statements: Statement) -> list[Rows]:
         try:
-            return (self._link or self._connect()).run(*statements)
+            link = self._link or self._connect()
+            link.patience = self._timeout * _SILENCE
+            return link.run(*statements)
         except BaseException:
             self._disconnect()
             raise
 
+    def _settings(self) -> Statement:
+        return sql.SETTINGS, math.ceil(self._timeout * _STALL * 1000), math.ceil(self._timeout * _WAIT * 1000)
+
     def _taking_the_turn(self) -> list[Statement]:
-        return [(sql.BEGIN,), self._settings, (sql.TAKE_TURN, *self._lock_key)]
+        return [(sql.BEGIN,), self._settings(), (sql.TAKE_TURN, *self._lock_key)]
 
     def _connect(self) -> Link:
         link = self._link = Link(self._url.for_libpq, self._timeout * _SILENCE)
@@ -169,7 +176,7 @@ class PostgresTable(Database):
             if self._heartbeat.member:
                 raise Removed("The table was deleted.")
             creating = (sql.TAKE_TURN, SHARED_TABLE.application_id, -1)  # IF NOT EXISTS alone can race
-            link.run((sql.BEGIN,), self._settings, creating, *((text,) for text in sql.SCHEMA), (sql.COMMIT,))
+            link.run((sql.BEGIN,), self._settings(), creating, *((text,) for text in sql.SCHEMA), (sql.COMMIT,))
         if self._damage is not None:
             damage, self._damage = self._damage, None
             self._set_aside(link, damage)

@@ -49,7 +49,7 @@ class SharedRunner:
         if (call := self._call_for(step, args, if_closed)) is None:
             return if_closed
         result: R = self._perform(call)
-        if step == self.close and self._member is not None and self._member.has_ended:
+        if step == self.close and self._member is not None and self._member.inbox.is_closed:
             self._member.callbacks.wait_until_stopped(self._timeout)
         return result
 
@@ -61,7 +61,7 @@ class SharedRunner:
 
     def defer(self, step: Callable[[float, *Args], object], *args: *Args) -> None:
         if self._member is not None and (call := self._call_for(step, args, None)) is not None:
-            self._member.submit(call)
+            self._member.inbox.submit(call)
 
     def acquire(self, wanted: Claim, timeout: float) -> Lock:
         refusal = refusal_to_hang(self._joined().callbacks) if timeout == math.inf else None
@@ -121,16 +121,15 @@ class SharedRunner:
             return Take(step, args)
         if step in (manager.close_connection, manager.drop_connection, self.stop_listening):
             return Retried(step, args, if_closed)
-        return (Release if step == manager.release else Connect if step == manager.connect else Call)(
-            step, args, if_closed
-        )
+        kind = Release if step == manager.release else Connect if step == manager.connect else Call
+        return kind(step, args, if_closed)
 
     def _perform(self, call: Call) -> Any:
         member = self._joined(call)
         if threading.current_thread() is member.thread or sys.is_finalizing():  # so nobody would answer
             if call.if_closed is RAISE:
                 raise refusal_to_reenter()
-            member.submit(call)
+            member.inbox.submit(call)
             return call.if_closed
         waker = ThreadWaker()
         try:
@@ -139,7 +138,7 @@ class SharedRunner:
             return self._result(call)
         except BaseException as error:
             if (rest := self._abandon(member, call, error)) is not None:
-                for alarms in _until_answered(rest, waker):
+                for alarms in _until_tidied_up(call, rest, waker):
                     waker.sleep(alarms)
             raise
 
@@ -149,7 +148,7 @@ class SharedRunner:
             await anyio.lowlevel.checkpoint_if_cancelled()
         member = self._joined(call)
         if call.if_closed is not RAISE and isinstance(sys.exception(), GeneratorExit):  # it may await nothing
-            member.submit(call)
+            member.inbox.submit(call)
             return call.if_closed
         waker = task_waker()
         try:
@@ -161,7 +160,7 @@ class SharedRunner:
         except BaseException as error:
             if (rest := self._abandon(member, call, error)) is not None:
                 with anyio.CancelScope(shield=True):
-                    for alarms in _until_answered(rest, waker):
+                    for alarms in _until_tidied_up(call, rest, waker):
                         await waker.sleep(alarms)
             raise
 
@@ -170,19 +169,17 @@ class SharedRunner:
         call.waker, deadline = waker, call.made_at + self._timeout
         gives_up_at = call.gives_up_at if isinstance(call, Acquire) else math.inf
         has_given_up = False
-        member.submit(call)
+        member.inbox.submit(call)
         while True:
             waker.reset()
             if call.result is not PENDING:
                 return
             now = time.monotonic()
             if isinstance(call, Acquire) and now >= gives_up_at:
-                member.submit(call.time_out())
-                deadline, gives_up_at, has_given_up = (
-                    now + self._timeout if call.is_queued else deadline,
-                    math.inf,
-                    True,
-                )
+                member.inbox.submit(call.time_out())
+                gives_up_at, has_given_up = math.inf, True
+                if call.is_queued:
+                    deadline = now + self._timeout
             if call.is_queued and not has_given_up:
                 deadline = math.inf
             elif member.is_loading:
@@ -194,16 +191,15 @@ class SharedRunner:
             yield [] if due == math.inf else [Alarm(due - now, due)]
 
     def _result(self, call: Call) -> Any:
-        result = call.result
-        if result is PENDING:
-            result = self._joined().unavailable(self._timeout)
+        result = self._joined().unavailable(self._timeout) if call.result is PENDING else call.result
+        if not isinstance(result, Exception):
+            return result
         if isinstance(result, StateError) and isinstance(call, LeaveBlock):
             call.args[0].revoked = True  # the table hasn't confirmed that it was held to the end
-        elif isinstance(result, Exception) and not (
-            isinstance(result, Unavailable) and call.step in (self.manager.close_connection, self.stop_listening)
-        ):
-            raise result
-        return call.if_closed if isinstance(result, Exception) else result
+            return None
+        if isinstance(result, Unavailable) and call.step in (self.manager.close_connection, self.stop_listening):
+            return call.if_closed  # it is retried, and its caller could do nothing more
+        raise result
 
     def _abandon(self, member: Member, call: Call, error: BaseException) -> Call | None:
         """Returns a call that is worth waiting for."""
@@ -212,7 +208,7 @@ class SharedRunner:
         call.expires_at = call.made_at + self._timeout
         if isinstance(call, LeaveBlock):
             call.args[0].given_back = call.is_submitted  # so that the block needn't try again
-        rest = member.abandon(call)
+        rest = member.inbox.abandon(call)
         return None if call.is_late or isinstance(error, GeneratorExit) else rest
 
     def _joined(self, call: Call | None = None) -> Member:
@@ -233,7 +229,7 @@ class SharedRunner:
         member.thread.start()
         self._member = member
         # Nothing of the member's refers to this runner. A guard that is dropped unclosed leaves no thread behind.
-        self._finalizer = weakref.finalize(self, member.submit, member.close_call())
+        self._finalizer = weakref.finalize(self, member.inbox.submit, member.close_call())
         self._finalizer.atexit = False
 
     def _after_fork(self) -> None:
@@ -241,13 +237,17 @@ class SharedRunner:
         if self._member is not None:
             self._finalizer.detach()
             self._subscribers = [x for x in self._member.events.listeners if isinstance(x, Subscriber)]
+            self._member.inbox.leave_to_the_parent()
             self._member = None
 
 
-def _until_answered(call: Call, waker: Waker) -> Iterator[list[Alarm]]:
-    call.waker, deadline = waker, time.monotonic() + _TIME_TO_TIDY_UP
+def _until_tidied_up(call: Call, rest: Call, waker: Waker) -> Iterator[list[Alarm]]:
+    rest.waker, deadline = waker, time.monotonic() + _TIME_TO_TIDY_UP
     waker.reset()
-    while call.result is PENDING and (left := deadline - time.monotonic()) > 0:
+    while rest.result is PENDING:
+        if (left := deadline - time.monotonic()) <= 0:
+            call.is_late = rest.is_late = True
+            return
         yield [Alarm(left, deadline)]
         waker.reset()
 

@@ -75,6 +75,6 @@ def require_posix() -> None:
 
 def _span(value: object, argument: str) -> float:
     span = arguments.seconds(value, argument)
-    if not 0 < span < math.inf:
-        raise ValueError(f"{argument} must be above zero, and finite.")
+    if not 0 < span <= 24 * 60 * 60:
+        raise ValueError(f"{argument} must be above zero, and at most a day. It is in seconds.")
     return span

@@ -78,7 +78,7 @@ class SqliteTable(Database):
             is_usable = file is not None and not file.has_moved(self._folder_name, self._folder.id)
             return _read_log(file.connection, since) if file is not None and is_usable else []
 
-    def begin(self, since: int) -> tuple[float, list[Row]]:
+    def begin(self, since: int, size: int) -> tuple[float, list[Row]]:
         with self._explaining:
             database = self._take_turn()
             database.execute("BEGIN IMMEDIATE")
