@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from writeguard import FilePaths, InvalidPath, JsonPointers, SlashPaths, WriteGuard
-from writeguard._values import file_paths
+from writeguard._values import disk, file_paths
 from writeguard._values.style_names import style_named
+from writeguard.state import StateFile
 
 NFC, NFD = (unicodedata.normalize(form, "Café") for form in ("NFC", "NFD"))
 
@@ -204,6 +205,39 @@ def test_case_is_probed_without_writing(tmp_path, monkeypatch):
     assert FilePaths(tmp_path).normalize("A") == "a"
 
 
+@pytest.mark.parametrize(("system", "spelling"), [("ext4", "A"), ("vfat", "a"), (None, "a")])
+def test_an_empty_mount_point_does_not_go_by_its_parents_disk(tmp_path, monkeypatch, system, spelling):
+    (root := tmp_path / "mount").mkdir()
+    monkeypatch.setattr(disk.os.path, "ismount", lambda folder: folder == root)
+    monkeypatch.setattr(disk, "_file_system_at", lambda folder: system)
+    assert FilePaths(root).normalize("A") == spelling
+
+
+def test_linux_says_which_file_system_is_mounted():
+    assert disk._file_system_at(PurePosixPath("/proc")) == ("proc" if os.path.exists("/proc/self/mounts") else None)
+
+
+@pytest.mark.parametrize(("written", "read"), [("a.txt.", "a.txt"), ("b. /a.txt ", "b/a.txt"), ("link/../x", "x")])
+def test_names_that_windows_takes_for_one(tmp_path, monkeypatch, written, read):
+    style = FilePaths(tmp_path)
+    if os.name == "posix":
+        (tmp_path / "link").symlink_to("real/deep")
+    monkeypatch.setattr(file_paths.sys, "platform", "win32")
+    assert style.normalize(written) == read
+
+
+@pytest.mark.posix
+def test_stored_locks_load_whatever_has_become_of_their_names(tmp_path):
+    (tmp_path / "a*b").touch()
+    (tmp_path / "link").symlink_to("target")
+    with WriteGuard(style=FilePaths(tmp_path), state=StateFile(on_corrupt="raise")) as guard:
+        lock = guard.request("alice", "a*b", "./~/x", "./file:/x", "./c:/x", "link", ttl=600)
+    for name in ("a*b", "link"):
+        (tmp_path / name).unlink()
+    with WriteGuard(style=FilePaths(tmp_path), state=StateFile(on_corrupt="raise")) as guard:
+        assert [(loaded.paths, loaded.links) for loaded in guard.snapshot().locks] == [(lock.paths, ("link",))]
+
+
 def test_a_bad_root_or_option_is_named(tmp_path):
     (tmp_path / "file").touch()
     for root in ("", tmp_path / "file"):
@@ -232,7 +266,10 @@ def test_any_text_is_refused_or_gets_a_spelling_that_stays(tmp_path):
             except InvalidPath as error:
                 assert str(error).isprintable()
             else:
-                assert style.normalize(canonical) == style._normalize_without_disk(canonical) == canonical
+                again = f"./{canonical}" if canonical.partition("/")[0] == "~" else canonical  # not the home folder
+                assert style.normalize(again) == style._normalize_without_disk(canonical) == canonical
+                links = style._places([lead + text], ()).links
+                assert tuple(map(style._normalize_without_disk, links)) == links
 
     check()
 

@@ -5,6 +5,7 @@ import math
 from msgspec import Struct
 
 from .._values.structs import Lock, Waiter
+from .._values.styles import Places
 
 # An agent's plain name, or the name and the id of one of its connections.
 ConnectionOwner = tuple[str, int]
@@ -25,7 +26,7 @@ def split_owner(owner: Owner) -> tuple[str, int | None]:
 # A claim refers to nothing that could refer back, so the garbage collector needn't walk a million of them.
 class Claim(Struct, eq=False, gc=False):
     owner: Owner
-    paths: tuple[str, ...]
+    paths: tuple[str, ...]  # all that it writes: its `targets`, and then its `links`, which conflict just the same
     reads: tuple[str, ...] = ()
     note: str = ""
     ttl: float | None = None
@@ -36,6 +37,7 @@ class Claim(Struct, eq=False, gc=False):
     acquired_at: float = 0.0
     expires_at: float | None = None
     member: int = 0  # of a shared table: whose wait, hold or pin this is
+    links: tuple[str, ...] = ()
     receivers: int = 1  # the calls that were given this lock, by its key
     arrival: int = 0  # while it is queued
     # These two are for the call that made the request, and are no part of the state:
@@ -45,6 +47,11 @@ class Claim(Struct, eq=False, gc=False):
     @property
     def agent(self) -> str:
         return split_owner(self.owner)[0]
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """What a `Lock` calls its paths."""
+        return self.paths[: -len(self.links)] if self.links else self.paths
 
     @property
     def size(self) -> int:
@@ -61,10 +68,14 @@ class Claim(Struct, eq=False, gc=False):
         return [(path, True) for path in self.paths] + [(path, False) for path in self.reads]
 
     @classmethod
+    def on(cls, owner: Owner, places: Places) -> "Claim":
+        return cls(owner, places.paths + places.links, places.reads, links=places.links)
+
+    @classmethod
     def from_lock(cls, lock: Lock, member: int = 0) -> "Claim":
         return cls(
             lock.agent if lock.connection is None else (lock.agent, lock.connection),
-            lock.paths,
+            lock.paths + lock.links,
             lock.reads,
             lock.note,
             lock.ttl,
@@ -75,11 +86,13 @@ class Claim(Struct, eq=False, gc=False):
             lock.acquired_at,
             lock.expires_at,
             member,
+            lock.links,
         )
 
     @classmethod
     def from_waiter(cls, waiter: Waiter) -> "Claim":
-        return cls(owner_of(waiter.agent, waiter.connection), waiter.paths, waiter.reads, waiter.note)
+        owner = owner_of(waiter.agent, waiter.connection)
+        return cls(owner, waiter.paths + waiter.links, waiter.reads, waiter.note, links=waiter.links)
 
     def to_lock(self) -> Lock:
         """A new `Lock`. It shares only immutable values with the claim, so it is safe to hand out."""
@@ -88,7 +101,7 @@ class Claim(Struct, eq=False, gc=False):
         return Lock(
             self.token,
             agent,
-            self.paths,
+            self.targets if self.links else self.paths,
             self.reads,
             connection,
             self.note,
@@ -97,6 +110,7 @@ class Claim(Struct, eq=False, gc=False):
             self.expires_at,
             self.key,
             self.scoped,
+            self.links,
         )
 
     def has_ended(self, now: float | None) -> bool:

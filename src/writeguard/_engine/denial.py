@@ -27,7 +27,7 @@ def deny(table: ClaimTable, wanted: Claim, now: float | None, ahead: Iterable[Wa
     waiters = tuple(as_waiter(table, wait.claim, wait.since) for wait in islice(ahead, MOST_LISTED + 1))
     return Denied(
         wanted.agent,
-        wanted.paths,
+        wanted.targets,
         wanted.reads,
         found[:MOST_LISTED],
         waiters[:MOST_LISTED],
@@ -44,7 +44,8 @@ def as_waiter(table: ClaimTable, wanted: Claim, since: float) -> Waiter:
         if len(tokens) == MOST_LISTED:
             break
     agent, connection = split_owner(wanted.owner)
-    return Waiter(agent, connection, wanted.paths, wanted.reads, wanted.note, since, tuple(sorted(tokens)))
+    blocked_by = tuple(sorted(tokens))
+    return Waiter(agent, connection, wanted.targets, wanted.reads, wanted.note, since, blocked_by, wanted.links)
 
 
 def denial_in(snapshot: Snapshot, style: PathStyle, wanted: Claim) -> Denied | None:

@@ -126,11 +126,11 @@ class LockManager:
         assert wanted.key is not None
         keyed = in_token_order(self.state.by_key[wanted.owner, wanted.key].values())
         for claim in keyed:
-            if {*claim.paths} == {*wanted.paths} and {*claim.reads} == {*wanted.reads}:
+            if {*claim.targets} == {*wanted.targets} and {*claim.reads} == {*wanted.reads}:
                 self.state.share(claim, claim.receivers + 1)
                 wanted.token = claim.token
                 return claim.to_lock()
-        held = listing(keyed[0].paths + keyed[0].reads)
+        held = listing(keyed[0].targets + keyed[0].reads)
         return BadArgument(f"key {excerpt(wanted.key)} already names a lock on {held}. Use a new key.")
 
     def _limit_passed_by(self, wanted: Claim) -> LimitExceeded | None:
@@ -196,9 +196,11 @@ class LockManager:
         owner = wanted.owner
         if type(owner) is not str and owner not in self.state.connections:
             return _disconnected(owner)
-        uncovered = self._table.uncovered(owner, wanted.paths, token)
+        uncovered = self._table.uncovered(owner, wanted.targets if wanted.links else wanted.paths, token)
         # Under its owner's write lock, a path has no rivals and passes every waiter.
-        if (uncovered or wanted.reads) and (self._table.first_rival(wanted) or self._queue.is_anyone_ahead(wanted)):
+        if (uncovered or wanted.reads or wanted.links) and (
+            self._table.first_rival(wanted) or self._queue.is_anyone_ahead(wanted)
+        ):
             return LockConflict(self._deny(now, wanted))
         if token is not None:
             named = self.state.live_lock(token)

@@ -129,7 +129,7 @@ class LockRegistry:
     ) -> tuple[str, ...]:
         """Those of `paths` that don't lie at or under a write lock of this owner."""
         claims, wanted, now = _question(table, agent, paths, (), connection, now)
-        return claims.uncovered(wanted.owner, wanted.paths, now=now)
+        return claims.uncovered(wanted.owner, wanted.targets, now=now)
 
 
 def _question(
@@ -147,5 +147,5 @@ def _question(
     if connection is not None:
         connection = arguments.integer(connection, "connection")
     owner = owner_of(arguments.name(agent, "agent"), connection)
-    wanted = Claim(owner, *arguments.places(table._style, paths, read))
+    wanted = Claim.on(owner, arguments.places(table._style, paths, read))
     return table._claims, wanted, None if now is None else arguments.instant(now, "now")

@@ -132,11 +132,14 @@ class ClaimTable:
     def owned_within(self, owner: Owner, paths: Collection[str]) -> list[Claim]:
         """The owner's claims that lie wholly at or under `paths`."""
         uppers = set(paths)
-        return in_token_order(
-            claim
-            for claim in self._owned_near(owner, paths)
-            if all(lies_within(path, uppers) for path in (*claim.paths, *claim.reads))
-        )
+
+        def is_within(claim: Claim) -> bool:
+            outside = sum(not lies_within(path, uppers) for path in claim.targets)
+            # A link that has been replaced by a file leads nowhere now, so its name stands for its old target.
+            replaced = len(uppers.intersection(claim.links))
+            return outside <= replaced and all(lies_within(path, uppers) for path in claim.reads)
+
+        return in_token_order(filter(is_within, self._owned_near(owner, paths)))
 
     def adoptable(self, claims: Iterable[Claim], adopter: Owner) -> list[Claim]:
         """Those of `claims` that can change owner without conflicting with anything that stays behind."""

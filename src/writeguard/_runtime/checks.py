@@ -16,6 +16,7 @@ class ArgumentChecks:
     def __init__(self, runner: Runner, style: PathStyle, default_ttl: float | None) -> None:
         self._runner = runner
         self._style = style
+        self._has_links = style._has_links
         self._default_ttl = default_ttl
 
     def owner(self, owner: object) -> Owner:
@@ -31,9 +32,9 @@ class ArgumentChecks:
 
     def question(self, owner: object, paths: tuple[PathArgument, ...], read: Reads) -> Claim:
         """A claim to ask about, which may have no paths."""
-        if read is NO_READS and len(paths) == 1:
+        if read is NO_READS and len(paths) == 1 and not self._has_links:
             return Claim(self.owner(owner), (self._style.normalize(paths[0]),))
-        return Claim(self.owner(owner), *arguments.places(self._style, paths, read))
+        return Claim.on(self.owner(owner), arguments.places(self._style, paths, read))
 
     def request(
         self,
@@ -44,21 +45,16 @@ class ArgumentChecks:
         note: str,
         key: str | None,
     ) -> Claim:
-        writes: tuple[str, ...]
-        if read is NO_READS and len(paths) == 1:
-            writes, reads = (self._style.normalize(paths[0]),), NO_READS
-        else:
-            writes, reads = arguments.places(self._style, paths, read)
-            if not (writes or reads):
-                raise arguments.no_paths()
-        return Claim(
-            self.owner(owner),
-            writes,
-            reads,
-            note if note is NO_NOTE else arguments.note(note),
-            self._default_ttl if ttl is None else arguments.lease(ttl),
-            None if key is None else arguments.name(key, "key"),
-        )
+        if read is NO_READS and len(paths) == 1 and not self._has_links:  # `question`, without the call
+            wanted = Claim(self.owner(owner), (self._style.normalize(paths[0]),))
+        elif not (wanted := self.question(owner, paths, read)).size:
+            raise arguments.no_paths()
+        if note is not NO_NOTE:
+            wanted.note = arguments.note(note)
+        wanted.ttl = self._default_ttl if ttl is None else arguments.lease(ttl)
+        if key is not None:
+            wanted.key = arguments.name(key, "key")
+        return wanted
 
     def hold(self, owner: object, paths: tuple[PathArgument, ...], read: Reads, note: str) -> Claim:
         wanted = self.request(owner, paths, read, None, note, None)

@@ -81,7 +81,7 @@ class WriteGuard:
     def release_under(self, owner: str | Connection, *paths: PathArgument) -> tuple[Lock, ...]:
         """End the owner's unscoped locks that lie wholly at or under these paths."""
         question = self._checks.question(owner, paths, ())
-        return self._run(self._manager.release_under, question.owner, question.paths, if_closed=())
+        return self._run(self._manager.release_under, question.owner, question.targets, if_closed=())
 
     def release_agent(self, agent: str) -> tuple[Lock, ...]:
         """Sweep an agent: end its unscoped locks, close its connections and fail its waits."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from .errors import InvalidPath, LimitExceeded
 from .structs import Limits, Lock
-from .styles import PathArgument, PathStyle
+from .styles import PathArgument, PathStyle, Places
 from .text import excerpt
 
 Seconds = float | timedelta
@@ -156,10 +156,7 @@ def limits(value: object) -> Limits:
     return Limits(**{f: None if n is None else integer(n, f"limits.{f}", 0) for f, n in figures.items()})
 
 
-def places(
-    style: PathStyle, paths: tuple[PathArgument, ...], read: Reads = ()
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The canonical paths to write and to read, in order and without repeats. Writing includes reading."""
+def places(style: PathStyle, paths: tuple[PathArgument, ...], read: Reads = ()) -> Places:
     if isinstance(read, str | os.PathLike):
         read = (read,)
     elif isinstance(read, bytes) or not isinstance(read, Iterable):
@@ -167,9 +164,7 @@ def places(
     read = tuple(islice(read, MAX_PATHS + 1))
     if len(paths) + len(read) > MAX_PATHS:
         raise LimitExceeded("paths_per_call", MAX_PATHS)
-    writes = dict.fromkeys(style._normalize_all(paths))
-    reads = dict.fromkeys(path for path in style._normalize_all(read) if path not in writes)
-    return tuple(writes), tuple(reads)
+    return style._places(paths, read)
 
 
 def check_lock(lock: object, style: PathStyle) -> None:
@@ -186,13 +181,17 @@ def check_lock(lock: object, style: PathStyle) -> None:
         instant(lock.expires_at, "lock.expires_at")
     _check_paths(lock.paths, "lock.paths", style)
     _check_paths(lock.reads, "lock.reads", style)
+    if lock.links != ():
+        _check_paths(lock.links, "lock.links", style)
+        if not set(lock.paths).isdisjoint(lock.links):
+            raise ValueError("lock.links repeats one of lock.paths.")
     if not (lock.paths or lock.reads):
         raise no_paths()
 
 
 def respelled(lock: Lock, style: PathStyle) -> Lock:
     """A saved lock in this Python's spelling. Another version of Unicode may have folded a name differently."""
-    if all(map(str.isascii, lock.paths + lock.reads)):
+    if all(map(str.isascii, lock.paths + lock.reads + lock.links)):
         return lock
 
     def spell(path: str) -> str:
@@ -200,7 +199,8 @@ def respelled(lock: Lock, style: PathStyle) -> Lock:
 
     paths = dict.fromkeys(map(spell, lock.paths))
     reads = dict.fromkeys(path for path in map(spell, lock.reads) if path not in paths)
-    return replace(lock, paths=tuple(paths), reads=tuple(reads))
+    links = dict.fromkeys(path for path in map(spell, lock.links) if path not in paths)
+    return replace(lock, paths=tuple(paths), reads=tuple(reads), links=tuple(links))
 
 
 def _check_paths(paths: object, argument: str, style: PathStyle) -> None:

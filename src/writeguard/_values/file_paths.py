@@ -1,29 +1,48 @@
-"""The style for names of files. It is the one part of this layer that reads the disk, and it never writes."""
+"""The style for names of files. It reads the disk, and never writes."""
 
 import os
+import posixpath
+import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 
+from .disk import as_windows_reads, ignores_case, names_in
 from .errors import InvalidPath
-from .styles import NO_PATTERNS, PathArgument, PathStyle, key_text, path_text, within_limits
+from .styles import PathArgument, PathStyle, Places, key_text, path_text, within_limits
 from .text import excerpt
 
 _MAX_RESPELLINGS = 8
+_MAX_LINKS = 40  # as many as Linux follows for one name
+
+_WRITE_INSTEAD = "Write the path from the root, or in full"
+_LOOK_ALIKES = {
+    r"~": f"starts with '~', which only a shell expands. {_WRITE_INSTEAD}, as os.path.expanduser does.",
+    r"(?i)file:.*": f"is a URL. {_WRITE_INSTEAD}, without 'file:'.",
+}
+if sys.platform != "win32":
+    _LOOK_ALIKES[r"[A-Za-z]:"] = f"starts with a drive letter, and this system has none. {_WRITE_INSTEAD}."
 
 # For the length of one call on many paths: the folders listed so far, with their entries by folded name.
 _listings: ContextVar[dict[tuple[str, bool], dict[str, str]] | None] = ContextVar("listings", default=None)
 
 
+class LiteralName(str):
+    """A name that is known to be a file's, whatever it looks like. If it leaves the root, it goes by its last link."""
+
+
 class FilePaths(PathStyle):
     """Files under `root`, spelled like `src/a.py`; the root itself is `.`.
 
-    With `follow_symlinks`, a link locks its target. `case_sensitive=None` does as the root's file system does.
+    With `follow_symlinks`, a name that leads through a link locks its target, and itself as well.
+    `case_sensitive=None` does as the root's file system does.
     """
 
     __slots__ = ("_case_sensitive", "_follow_symlinks", "_hides_case", "_prefixes", "_root")
+    _has_links = True
 
     def __init__(self, root: PathArgument, *, case_sensitive: bool | None = None, follow_symlinks: bool = True) -> None:
         if not isinstance(case_sensitive, bool | None):
@@ -35,7 +54,7 @@ class FilePaths(PathStyle):
         self._root = path_text(os.path.realpath(given))
         if os.path.isfile(self._root):
             raise InvalidPath(given, "is a file, so it can't be the root. Pass its folder.")
-        disk_ignores_case = _ignores_case(Path(self._root))
+        disk_ignores_case = ignores_case(Path(self._root))
         self._case_sensitive = not disk_ignores_case if case_sensitive is None else case_sensitive
         self._follow_symlinks = follow_symlinks
         # Then the disk won't find a link by the name that we spell it with.
@@ -46,16 +65,18 @@ class FilePaths(PathStyle):
         self._prefixes = tuple(os.path.join(alias, "") for alias in aliases)
 
     def normalize(self, path: PathArgument) -> str:
+        given = path_text(path)
+        text = self._from_the_root(given)
+        if not isinstance(path, LiteralName):
+            self._refuse_what_is_no_name(text, given)
         if not self._follow_symlinks:
-            return self._normalize_without_disk(path)
-        given = text = path_text(path)
-        # Folding a name can turn it into the name of a link, so go on until the spelling stands still.
-        for _ in range(_MAX_RESPELLINGS):
-            spelled = self._spell(text, self._follow_links, given)
-            if spelled == text:
-                return spelled
-            text = spelled
-        raise InvalidPath(given, "leads through a loop of symlinks. Mend them, or lock a parent.")
+            return self._spell(self._follow_dots(text), given)
+        try:
+            return self._resolve(text, given)
+        except InvalidPath:
+            if isinstance(path, LiteralName) and (links := list(self._links_in(text))):
+                return links[-1]
+            raise
 
     def join(self, *segments: str | int) -> str:
         names = [key_text(segment) for segment in segments]
@@ -73,21 +94,30 @@ class FilePaths(PathStyle):
         case = "case-sensitive" if self._case_sensitive else "case-insensitive"
         return f"file:{case}:{'follow' if self._follow_symlinks else 'no-follow'}:{self._root}"
 
-    def _normalize_all(self, paths: Iterable[PathArgument]) -> list[str]:
+    def _places(self, paths: Sequence[PathArgument], read: Sequence[PathArgument]) -> Places:
         outer = _listings.set({})
         try:
-            return super()._normalize_all(paths)
+            places = super()._places(paths, read)
+            targets = set(places.paths)
+            names = (self._from_the_root(path_text(path)) for path in paths) if self._follow_symlinks else ()
+            # A name that is spelled like a target is one, and so has no link in it.
+            others = (name for name in names if name.removeprefix("./") not in targets)
+            links = dict.fromkeys(link for name in others for link in self._links_in(name) if link not in targets)
+            return places._replace(links=tuple(links)) if links else places
         finally:
             _listings.reset(outer)
 
     def _normalize_without_disk(self, path: PathArgument) -> str:
-        text = path_text(path)
-        return self._spell(text, self._follow_dots, text)
+        """For stored names, so it takes those too that only the disk could vouch for."""
+        given = path_text(path)
+        return self._spell(self._follow_dots(self._from_the_root(given, as_typed=False)), given)
 
-    def _spell(self, text: str, locate: Callable[[str], str], given: str) -> str:
+    # From what was written to a place
+
+    def _from_the_root(self, text: str, as_typed: bool = True) -> str:
+        """With forward slashes, and without the root's own name, which may have characters that these steps change."""
         if not text:
-            raise InvalidPath(given, "is empty. Write '.' for the root.")
-        # The root's own name may have characters that are refused or rewritten beneath it.
+            raise InvalidPath(text, "is empty. Write '.' for the root.")
         for prefix in self._prefixes:
             if (text + os.sep).startswith(prefix):
                 text = "./" + text[len(prefix) :]
@@ -95,9 +125,30 @@ class FilePaths(PathStyle):
         text = text.replace("\\", "/")
         if (trimmed := text.rstrip("/")).rpartition("/")[2] == "**":
             text = trimmed[:-2]
+        return as_windows_reads(text) if as_typed and sys.platform == "win32" else text
+
+    def _refuse_what_is_no_name(self, text: str, given: str) -> None:
+        """Taken for a file's name, each of these would get a lock that protects nothing."""
         if "*" in text:
-            raise InvalidPath(given, NO_PATTERNS)
-        place = self._fold(os.path.join(locate(text), ""))
+            folder, name = posixpath.split(text[: (text + "/").index("/", text.rindex("*"))])
+            if not os.path.lexists(self._entry(self._follow_links(folder), name)):
+                raise InvalidPath(given, "is a pattern, since no file has that name. Lock the folder, or each match.")
+        first = text.partition("/")[0]
+        for pattern, reason in _LOOK_ALIKES.items() if "~" in first or ":" in first else ():
+            if re.fullmatch(pattern, first) and not os.path.lexists(self._entry(self._root, first)):
+                raise InvalidPath(given, reason)
+
+    def _resolve(self, text: str, given: str) -> str:
+        # Folding a name can turn it into the name of a link, so go on until the spelling stands still.
+        for _ in range(_MAX_RESPELLINGS):
+            spelled = self._spell(self._follow_links(text), given)
+            if spelled == text:
+                return spelled
+            text = self._from_the_root(spelled)
+        raise InvalidPath(given, "leads through a loop of symlinks. Mend them, or lock a parent.")
+
+    def _spell(self, place: str, given: str) -> str:
+        place = self._fold(os.path.join(place, ""))
         for prefix in map(self._fold, self._prefixes):
             if place.startswith(prefix):
                 return within_limits(place[len(prefix) : -1].replace(os.sep, "/") or ".")
@@ -112,10 +163,14 @@ class FilePaths(PathStyle):
         place = os.path.normpath(os.path.join(self._root, text))
         return place[1:] if place.startswith("//") else place  # normpath keeps two leading slashes
 
-    def _follow_links(self, text: str) -> str:
+    def _start_of(self, text: str, folder: str) -> tuple[str, list[str]]:
+        """Where a path that is read in `folder` starts, and the names to follow from there."""
         drive, rest = os.path.splitdrive(text)
-        place = os.path.join(self._root, drive + os.sep) if drive or rest.startswith("/") else self._root
-        for name in rest.split("/"):
+        return os.path.join(folder, drive + os.sep) if drive or rest.startswith("/") else folder, rest.split("/")
+
+    def _follow_links(self, text: str) -> str:
+        place, names = self._start_of(text, self._root)
+        for name in names:
             if name == "..":
                 place = os.path.dirname(place)
             elif name not in ("", "."):
@@ -124,6 +179,23 @@ class FilePaths(PathStyle):
                     place = _target(place, text)
         # Junctions and short names are aliases too, and islink doesn't see them.
         return os.path.realpath(place) if sys.platform == "win32" else place
+
+    def _links_in(self, text: str) -> Iterator[str]:
+        """What the file is called at each symlink on the way to it, as far as those lie in the root."""
+        place, names = self._start_of(text, self._root)
+        for _ in range(_MAX_LINKS):
+            while names and not os.path.islink(place):
+                place = os.path.normpath(self._entry(place, names.pop(0)))
+            try:
+                target = os.readlink(place)
+            except OSError:
+                return
+            rest = posixpath.normpath("/".join([".", *names]))
+            if rest.partition("/")[0] != "..":  # or else the file doesn't lie beneath this link
+                with suppress(InvalidPath):
+                    yield self._normalize_without_disk(self._spell(os.path.normpath(os.path.join(place, rest)), text))
+            place, first = self._start_of(target.replace(os.sep, "/"), os.path.dirname(place))
+            names = first + names
 
     def _entry(self, folder: str, name: str) -> str:
         """The entry of `folder` that this style takes `name` for, however the disk spells it."""
@@ -137,7 +209,7 @@ class FilePaths(PathStyle):
         if (listings := _listings.get()) is None:
             listings = {}
         if (key := (folder, self._case_sensitive)) not in listings:
-            listings[key] = {self._fold(name): name for name in sorted(_names_in(folder), reverse=True)}
+            listings[key] = {self._fold(name): name for name in sorted(names_in(folder), reverse=True)}
         return listings[key]
 
 
@@ -146,20 +218,3 @@ def _target(link: str, path: str) -> str:
         return os.path.realpath(link)
     except (OSError, RecursionError) as error:
         raise InvalidPath(path, f"leads through a symlink that can't be followed ({error}).") from error
-
-
-def _names_in(folder: str | Path) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
-
-
-def _ignores_case(root: Path) -> bool:
-    """Look an existing name up in the other case, as near to the root as there is one."""
-    for folder in (root, *root.parents):
-        names = set(_names_in(folder))
-        for name in names:
-            if name.isascii() and name.swapcase() != name and os.path.lexists(folder / name):
-                return name.swapcase() not in names and os.path.lexists(folder / name.swapcase())
-    return sys.platform in ("win32", "darwin")

@@ -143,7 +143,7 @@ def _tree_text(snapshot: Snapshot) -> str:
 
 
 def _uses(user: Lock | Waiter, writing: str, reading: str) -> list[tuple[str, str]]:
-    return [(writing, path) for path in user.paths] + [(reading, path) for path in user.reads]
+    return [(writing, path) for path in user.paths + user.links] + [(reading, path) for path in user.reads]
 
 
 def _end(lock: Lock, snapshot: Snapshot) -> str:

@@ -21,6 +21,7 @@ class Lock(Struct, frozen=True):
     expires_at: float | None = None
     key: str | None = None
     scoped: bool = False  # it belongs to a with-block
+    links: tuple[str, ...] = ()  # the names that led to `paths` through a symlink, which are held too
 
     def __bool__(self) -> Literal[True]:
         return True
@@ -44,6 +45,7 @@ class Waiter(Struct, frozen=True):
     note: str
     since: float
     blocked_by: tuple[int, ...]
+    links: tuple[str, ...] = ()
 
 
 class Denied(Struct, frozen=True):
@@ -109,8 +111,9 @@ def _sentence(denied: Denied) -> str:
 
 
 def _wanted(denied: Denied) -> str:
-    refused = {conflict.path for conflict in denied.conflicts} or {*denied.paths, *denied.reads}
-    return _intent([p for p in denied.paths if p in refused], [p for p in denied.reads if p in refused])
+    refused = dict.fromkeys([conflict.path for conflict in denied.conflicts] or denied.paths + denied.reads)
+    reads = set(denied.reads)
+    return _intent([path for path in refused if path not in reads], [path for path in refused if path in reads])
 
 
 def _intent(paths: list[str], reads: list[str]) -> str:
@@ -119,7 +122,7 @@ def _intent(paths: list[str], reads: list[str]) -> str:
 
 def _holder(conflict: Conflict, denied: Denied) -> str:
     lock = conflict.lock
-    held = printable(conflict.held) + ("" if conflict.held in lock.paths else " as a reader")
+    held = printable(conflict.held) + ("" if conflict.held in lock.paths + lock.links else " as a reader")
     if denied.now is None:
         holding = f"holds {held}"
     else:

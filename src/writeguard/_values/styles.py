@@ -4,7 +4,8 @@ import os
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from .errors import InvalidPath
 from .paths import ROOTS
@@ -19,11 +20,19 @@ _SURELY_SHORT = MAX_SEGMENTS
 
 _USE_FILES = "use WriteGuard(style=FilePaths(root)) for file names."
 _USE_POINTERS = "use WriteGuard(style=JsonPointers()) for arbitrary keys."
-NO_PATTERNS = f"has a '*', and patterns can't be locked. Lock the folder, or {_USE_POINTERS}"
+
+
+class Places(NamedTuple):
+    """Canonical paths, in order and without repeats. Writing includes reading."""
+
+    paths: tuple[str, ...]
+    reads: tuple[str, ...]
+    links: tuple[str, ...]
 
 
 class PathStyle(ABC):
     __slots__ = ()
+    _has_links = False
 
     @abstractmethod
     def normalize(self, path: PathArgument) -> str:
@@ -38,8 +47,10 @@ class PathStyle(ABC):
     def _name(self) -> str:
         """What snapshots and state files call this style; `style_named` reads it back."""
 
-    def _normalize_all(self, paths: Iterable[PathArgument]) -> list[str]:
-        return list(map(self.normalize, paths))
+    def _places(self, paths: Sequence[PathArgument], read: Sequence[PathArgument]) -> Places:
+        writes = dict.fromkeys(map(self.normalize, paths))
+        reads = dict.fromkeys(path for path in map(self.normalize, read) if path not in writes)
+        return Places(tuple(writes), tuple(reads), ())
 
     def _normalize_without_disk(self, path: PathArgument) -> str:
         return self.normalize(path)
@@ -110,7 +121,7 @@ def _check_slash_segment(segment: str, path: str) -> None:
     if "\\" in segment:
         raise InvalidPath(path, f"has a backslash. Write '/', or {_USE_FILES}")
     if "*" in segment:
-        raise InvalidPath(path, NO_PATTERNS)
+        raise InvalidPath(path, f"has a '*', and patterns can't be locked. Lock the folder, or {_USE_POINTERS}")
     if _find_control(segment):
         raise InvalidPath(path, f"has a control character. Remove it, or {_USE_POINTERS}")
     if segment != segment.strip():

@@ -57,7 +57,7 @@ def _table(name: str, title: str, columns: tuple[str, ...], rows: str) -> str:
 
 
 def _wait_row(waiter: Waiter, agents: dict[int, str], now: float) -> str:
-    wants = f"<code>{text(listing(waiter.paths + waiter.reads))}</code>"
+    wants = f"<code>{text(listing(waiter.paths + waiter.links + waiter.reads))}</code>"
     behind = text(blockers(waiter, agents))
     return _row(_agent(waiter), wants, behind, _age(waiter.since, now), _note(waiter))
 

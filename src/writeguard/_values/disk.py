@@ -1,0 +1,43 @@
+"""What `FilePaths` asks of a disk and of the system that reads names. Nothing here writes."""
+
+import os
+import posixpath
+import sys
+from pathlib import Path
+
+_CASE_SENSITIVE_SYSTEMS = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
+
+
+def names_in(folder: str | Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def ignores_case(root: Path) -> bool:
+    """Look an existing name up in the other case, as near to the root as there is one on the same disk."""
+    for folder in (root, *root.parents):
+        names = set(names_in(folder))
+        for name in names:
+            if name.isascii() and name.swapcase() != name and os.path.lexists(folder / name):
+                return name.swapcase() not in names and os.path.lexists(folder / name.swapcase())
+        if folder.name and os.path.ismount(folder):
+            # Ignoring case is the safe guess. But a wrong one changes the style once the disk has files.
+            return _file_system_at(folder) not in _CASE_SENSITIVE_SYSTEMS
+    return sys.platform in ("win32", "darwin")
+
+
+def _file_system_at(mount_point: Path) -> str | None:
+    """Only Linux says."""
+    try:
+        mounts = [line.split() for line in Path("/proc/self/mounts").read_bytes().splitlines()]
+    except OSError:
+        return None
+    kinds = {place: kind.decode() for _, place, kind, *_ in mounts}
+    return kinds.get(os.fsencode(mount_point).replace(b" ", rb"\040"))
+
+
+def as_windows_reads(text: str) -> str:
+    """Windows takes `..` out before it looks at the disk, and drops the dots and spaces that end a name."""
+    return "/".join(name.rstrip(". ") or name for name in posixpath.normpath(text).split("/"))
