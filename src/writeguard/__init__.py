@@ -1,6 +1,7 @@
 """A write-lock authority for agents that share one tree."""
 
 from ._engine.registry import LockRegistry, LockTable
+from ._runtime.blocks import Hold
 from ._runtime.connection import Connection
 from ._runtime.guard import WriteGuard
 from ._values.errors import (
@@ -34,6 +35,7 @@ __all__ = [
     "Event",
     "FilePaths",
     "GuardClosed",
+    "Hold",
     "InvalidPath",
     "JsonPointers",
     "Lagged",
@@ -59,6 +61,6 @@ __all__ = [
 ]
 
 # Tracebacks and pickles name a class by its module, and should name the one that will stay. That hides its source
-# from `inspect`, so it isn't done to the two that are never raised or pickled.
-for _name in {*__all__} - {"Connection", "WriteGuard"}:
+# from `inspect`, so it isn't done to those that are never raised or pickled.
+for _name in {*__all__} - {"Connection", "Hold", "WriteGuard"}:
     globals()[_name].__module__ = __name__

@@ -84,6 +84,21 @@ def test_an_owners_locks_never_conflict_and_end_one_by_one(guard):
     assert guard.request("bob", "/a")
 
 
+def test_a_denial_lists_each_lock_once(guard):
+    guard.request("alice", *(f"/src/{number}" for number in range(21)), ttl=10)
+    guard.request("carol", "/src/z", ttl=500)
+    denied = guard.request("bob", "/src")
+    assert sorted(conflict.lock.agent for conflict in denied.conflicts) == ["alice", "carol"]
+    assert (denied.truncated, denied.retry_after) == (False, 500)
+
+
+def test_with_no_time_to_wait_the_error_says_only_who_is_in_the_way(guard):
+    guard.request("alice", "/a")
+    with pytest.raises(TimeoutError) as caught:
+        guard.acquire("bob", "/a", timeout=0)
+    assert str(caught.value) == str(guard.request("bob", "/a"))
+
+
 @pytest.mark.parametrize(("holders", "truncated"), [(10, False), (11, True)])
 def test_a_denial_lists_ten_conflicts_and_conflicts_lists_all(guard, holders, truncated):
     for number in range(holders):

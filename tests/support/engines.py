@@ -22,7 +22,7 @@ def copied(value):
 def comparable(value):
     """Errors don't compare by their facts. And a loaded state may list the locks in the way in another order."""
     if isinstance(value, Denied):
-        listed = None if value.truncated else (set(value.conflicts), value.retry_after)
+        listed = None if value.truncated else ({conflict.lock for conflict in value.conflicts}, value.retry_after)
         return value.agent, value.paths, listed, [(w.agent, w.paths, w.reads, w.since) for w in value.waiters]
     if isinstance(value, list):
         return list(map(comparable, value))

@@ -178,10 +178,11 @@ class Machine(RuleBasedStateMachine):
     def check_denial(self, item, denied):
         conflicts, ahead = naive.conflicts(item, self.locks), naive.ahead(item, self.locks, self.queue)
         listed = sorted((c.path, c.held, c.lock.token) for c in denied.conflicts)
-        assert len(listed) == min(10, len(conflicts))
+        in_the_way = {token for _, _, token in conflicts}
+        assert len(listed) == len({token for _, _, token in listed}) == min(10, len(in_the_way))
         assert set(listed) <= set(conflicts)
         assert [waiter.note for waiter in denied.waiters] == [waiter.note for waiter in ahead[:10]]
-        assert denied.truncated == (max(len(conflicts), len(ahead)) > 10)
+        assert denied.truncated == (max(len(in_the_way), len(ahead)) > 10)
         seen["denied by a lock" if conflicts else "denied by the queue"] += 1
 
     @rule(requests=st.lists(st.tuples(PICK, WANTS, TTLS), min_size=1, max_size=4))

@@ -1,20 +1,97 @@
-"""From SOURCE on the command line to a snapshot."""
+"""Which table or file a command looks at, and from there to a snapshot."""
 
 import os
 import sys
-from typing import BinaryIO
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from .. import Snapshot, StateError
-from ..state import read_state, resolve_state_path
+from ..state import StateLocation, read_state, resolve_state_path
+from ..state._project import TABLE_VARIABLE, Project, default_table, find_root, required, stated_table
 from ..state._sqlite import MAGIC as SQLITE_MAGIC
-from ..state._url import is_postgres_url
+from ..state._url import as_url, is_postgres_url
+from .output import warn
 
-MAX_GIB = 1  # a million locks take about a quarter of that
-_MAX_BYTES = MAX_GIB << 30
+_MAX_GIB = 1  # a million locks take about a quarter of that
+_MAX_BYTES = _MAX_GIB << 30
 _CHUNK = 1 << 20
 
 
-def load(source: str | None) -> Snapshot:
+class Source(NamedTuple):
+    location: str
+    project: Project | None = None  # if this is its table
+
+
+def choose(options: Namespace) -> Source:
+    """The order is public API."""
+    if options.source is not None:
+        if options.table is not None:
+            raise ValueError("SOURCE and --table both say what to read. Pass one.")
+        project = _project_if_any(options)
+        is_its_table = project is not None and (options.root or _is_same(options.source, project.table))
+        return Source(options.source, project if is_its_table else None)
+    if options.root is not None or options.table is not None:
+        return _table(options)
+    state, project = _state_file(), _project_if_any(options)
+    if state is not None and (state.source == "environment" or (state.path.exists() and not stated_table(None))):
+        if project is not None and _exists(project.table):
+            warn(f"This is the state file {state.path}, not the project's table. For that, pass --root {project.root}")
+        return Source(str(state.path))
+    if project is None and not stated_table(None):
+        return Source(str(resolve_state_path().path))  # reading it says that it is missing
+    return _table(options)
+
+
+def table_and_why(options: Namespace) -> tuple[str, str]:
+    if (table := stated_table(options.table)) is not None:
+        return table, f"{TABLE_VARIABLE} is set" if options.table is None else "--table is given"
+    root = required(find_root(options.root))
+    return str(default_table(root)), f"the project's root is {root}"
+
+
+def shown(table: str) -> str:
+    return table if (url := as_url(table)) is None else url.shown
+
+
+def existing_table(options: Namespace) -> str:
+    table, _ = table_and_why(options)
+    if not _exists(table):
+        raise StateError(f"There is no table at {table}, so nothing has been locked there yet.", table)
+    return table
+
+
+def _table(options: Namespace) -> Source:
+    table, root = existing_table(options), find_root(options.root)
+    return Source(table, None if root is None else Project.at(root, table))
+
+
+def _state_file() -> StateLocation | None:
+    with suppress(StateError):  # without the extra 'state', there is no default one
+        return resolve_state_path()
+    return None
+
+
+def _project_if_any(options: Namespace) -> Project | None:
+    """A project that is only near by mustn't get in the way of reading something else."""
+    try:
+        return None if (root := find_root(options.root)) is None else Project.at(root, None)
+    except (StateError, ValueError, OSError):
+        if options.root is not None:
+            raise
+        return None
+
+
+def _exists(table: str) -> bool:
+    return is_postgres_url(table) or os.path.exists(table)
+
+
+def _is_same(source: str, table: str) -> bool:
+    return source == table or (bool(source) and Path(source).expanduser().resolve() == Path(table).resolve())
+
+
+def load(source: str) -> Snapshot:
     if source == "-":
         if sys.stdin is None:
             raise StateError("Standard input is closed.")
@@ -43,7 +120,7 @@ def _read_all(file: BinaryIO, name: str) -> bytes:
 
 def _check_size(size: int, name: str) -> None:
     if size > _MAX_BYTES:
-        raise StateError(f"{name} is over {MAX_GIB} GiB, which is too large for a snapshot or a state file.")
+        raise StateError(f"{name} is over {_MAX_GIB} GiB, which is too large for a snapshot or a state file.")
 
 
 def _parse(data: bytes, name: str) -> Snapshot:

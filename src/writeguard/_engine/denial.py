@@ -23,16 +23,26 @@ def conflicts(table: ClaimTable, wanted: Claim, now: float | None) -> Iterator[C
 
 def deny(table: ClaimTable, wanted: Claim, now: float | None, ahead: Iterable[Wait] = ()) -> Denied:
     """Why `wanted` can't be granted. With nothing in its way, the denial lists nothing."""
-    found = tuple(islice(conflicts(table, wanted, now), MOST_LISTED + 1))
-    waiters = tuple(as_waiter(table, wait.claim, wait.since) for wait in islice(ahead, MOST_LISTED + 1))
+    waiters = (as_waiter(table, wait.claim, wait.since) for wait in ahead)
+    return denied_by(conflicts(table, wanted, now), waiters, wanted, now)
+
+
+def denied_by(found: Iterable[Conflict], ahead: Iterable[Waiter], wanted: Claim, now: float | None) -> Denied:
+    """It lists each lock once, so that one with many paths doesn't crowd the others out."""
+    by_token: dict[int, Conflict] = {}
+    for conflict in found:
+        by_token.setdefault(conflict.lock.token, conflict)
+        if len(by_token) > MOST_LISTED:
+            break
+    listed, waiters = tuple(by_token.values())[:MOST_LISTED], tuple(islice(ahead, MOST_LISTED + 1))
     return Denied(
         wanted.agent,
         wanted.targets,
         wanted.reads,
-        found[:MOST_LISTED],
+        listed,
         waiters[:MOST_LISTED],
-        truncated=max(len(found), len(waiters)) > MOST_LISTED,
-        retry_after=_retry_after(found[:MOST_LISTED], now),
+        truncated=max(len(by_token), len(waiters)) > MOST_LISTED,
+        retry_after=_retry_after(listed, now),
         now=now,
     )
 

@@ -288,6 +288,8 @@ class LockManager:
         error = LockTimeout(self._explain(now, wanted))
         if wanted.arrival:
             self._dequeue(now, self._queue.by_arrival[wanted.arrival], error)
+        else:
+            error.args = (str(error.denied),)  # there was no wait to speak of
         return error
 
     def disconnect(self, now: float, wait: Wait) -> None:

@@ -15,6 +15,8 @@ from .errors import InvalidPath
 from .styles import PathArgument, PathStyle, Places, key_text, path_text, within_limits
 from .text import excerpt
 
+OUTSIDE = "lies outside the root"
+
 _MAX_RESPELLINGS = 8
 _MAX_LINKS = 40  # as many as Linux follows for one name
 
@@ -94,6 +96,10 @@ class FilePaths(PathStyle):
         case = "case-sensitive" if self._case_sensitive else "case-insensitive"
         return f"file:{case}:{'follow' if self._follow_symlinks else 'no-follow'}:{self._root}"
 
+    def _at(self, root: PathArgument) -> "FilePaths":
+        """The same style, for another copy of the folder."""
+        return FilePaths(root, case_sensitive=self._case_sensitive, follow_symlinks=self._follow_symlinks)
+
     def _places(self, paths: Sequence[PathArgument], read: Sequence[PathArgument]) -> Places:
         outer = _listings.set({})
         try:
@@ -152,7 +158,7 @@ class FilePaths(PathStyle):
         for prefix in map(self._fold, self._prefixes):
             if place.startswith(prefix):
                 return within_limits(place[len(prefix) : -1].replace(os.sep, "/") or ".")
-        raise InvalidPath(given, f"lies outside the root {excerpt(self._root)}. Use FilePaths with a root above it.")
+        raise InvalidPath(given, f"{OUTSIDE} {excerpt(self._root)}. Use FilePaths with a root above it.")
 
     def _fold(self, text: str) -> str:
         if not self._case_sensitive:

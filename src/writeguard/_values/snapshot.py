@@ -1,7 +1,6 @@
 """A snapshot of a guard, and its two texts: JSON for programs, and a tree of places for people."""
 
 import json
-import re
 from collections import defaultdict
 from typing import NamedTuple, TypeVar
 
@@ -11,13 +10,11 @@ from msgspec import Struct
 from .errors import StateError
 from .paths import covers, segments
 from .structs import Lock, Waiter
-from .text import counted, duration, owner_name, printable, quoted
+from .text import counted, duration, in_ascii, owner_name, printable, quoted
 
 VERSION = 1
 
 T = TypeVar("T")
-
-_BEYOND_ASCII = re.compile(r"[^ -~]+")
 
 
 class Snapshot(Struct, frozen=True):
@@ -36,9 +33,7 @@ class Snapshot(Struct, frozen=True):
 
     def to_json(self) -> str:
         """Format version 1, in printable ASCII."""
-        # Printable ASCII survives any terminal, and any shell that re-encodes a redirect.
-        text = msgspec.json.encode(self).decode()
-        return _BEYOND_ASCII.sub(lambda match: json.dumps(match[0])[1:-1], text)
+        return in_ascii(msgspec.json.encode(self))
 
     @classmethod
     def from_json(cls, data: str | bytes) -> "Snapshot":

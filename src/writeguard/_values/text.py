@@ -1,5 +1,7 @@
 """Small pieces of text for people. Whatever a user wrote passes through `printable` on its way out."""
 
+import json
+import re
 from collections.abc import Sequence
 
 
@@ -8,6 +10,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def in_ascii(encoded: bytes) -> str:
+    """JSON in printable ASCII, which survives any terminal, and any shell that re-encodes a redirect."""
+    return re.sub(r"[^ -~]+", lambda match: json.dumps(match[0])[1:-1], encoded.decode())
 
 
 def quoted(text: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..state._location import VARIABLE, checked_path
+from ..state._project import ROOT_VARIABLE, TABLE_VARIABLE
 
 Command = str | Sequence[str | os.PathLike[str]]
 
@@ -19,6 +20,7 @@ _FOLDERS = {
     "XDG_STATE_HOME": "state",
     "LOCALAPPDATA": "state",
 }
+_NOT_INHERITED = (ROOT_VARIABLE, "WRITEGUARD_AGENT", "WRITEGUARD_TOKEN", "WRITEGUARD_WITHIN")
 
 
 def require_isolated() -> Path:
@@ -32,7 +34,7 @@ def require_isolated() -> Path:
 
 
 class Sandbox:
-    """Starts child processes whose home, settings and state file lie under `root`, as do their children's.
+    """Starts child processes whose home, settings, state file and project table lie under `root`, as do their children's.
 
     Two sandboxes on one root share that state, which is what a restart test needs.
     """
@@ -54,7 +56,9 @@ class Sandbox:
     @property
     def env(self) -> dict[str, str]:
         """A copy of the environment that a child gets."""
-        return {**self._installer_settings, **os.environ, **self._isolation}
+        inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
+        table = {TABLE_VARIABLE: str(self._state_path.with_name("table.db"))}  # `extra_env` may name another
+        return {**self._installer_settings, **inherited, **table, **self._isolation}
 
     def run(
         self, args: Command, *, extra_env: Mapping[str, str] | None = None, **options: Any

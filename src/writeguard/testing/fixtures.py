@@ -17,6 +17,8 @@ def writeguard_sandbox(tmp_path_factory: pytest.TempPathFactory, monkeypatch: py
     sandbox = Sandbox(tmp_path_factory.mktemp("writeguard"))
     for name, value in sandbox.env.items() - os.environ.items():
         monkeypatch.setenv(name, value)
+    for name in os.environ.keys() - sandbox.env.keys():
+        monkeypatch.delenv(name)
     return sandbox
 
 

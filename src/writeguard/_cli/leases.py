@@ -1,0 +1,141 @@
+"""An agent's locks on a project, as the shell, the hook and a model take and end them.
+
+Each path gets a lock of its own, so that it can be renewed or given back without the others.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from .. import Denied, FilePaths, Lock, LockLost, WriteGuard
+from .._engine.claim import NOBODY, Claim
+from .._engine.denial import denied_by
+from .._engine.table import ClaimTable
+from .._values.arguments import MAX_PATHS, places
+from .._values.file_paths import LiteralName
+from .._values.paths import lies_within
+from .._values.styles import Places
+from .._values.text import duration
+from .agents import own_names
+
+_TIME_TO_SPLIT = 60.0  # the least lease of the lock that holds all the paths until each has its own
+
+
+class Unlocked(NamedTuple):
+    released: list[Lock]
+    remaining: list[Lock]  # the agent's locks that still cover one of the paths
+
+
+class Leases:
+    """`taker` tells these locks from those that the agent took in another way, which they never renew or replace."""
+
+    def __init__(self, guard: WriteGuard, style: FilePaths, agent: str, taker: str = "shell") -> None:
+        self._guard = guard
+        self._style = style
+        self._agent = agent
+        self._key_prefix = f"{taker} "
+
+    def taken(self) -> list[Lock]:
+        return [lock for lock in self._all() if (lock.key or "").startswith(self._key_prefix)]
+
+    def lock(
+        self, paths: Sequence[LiteralName], reads: Sequence[LiteralName], ttl: float, note: str | None, wait: float = 0
+    ) -> list[Lock]:
+        """All of them, or `LockConflict` and none. One that the agent has already is renewed, and never shortened."""
+        guard, agent = self._guard, self._agent
+        wanted = {places(self._style, (name,)): name for name in paths}
+        written = {place.paths for place in wanted}
+        wanted |= {place: name for name in reads if (place := places(self._style, (), name)).reads not in written}
+        with ExitStack() as stack:
+            if len(wanted) > 1 or wait:
+                lease = max(ttl, _TIME_TO_SPLIT)
+                whole = guard.acquire(agent, *paths, read=reads, ttl=lease, note=note or "", timeout=wait)
+                stack.callback(guard.release, agent, whole)
+            had = {Places(lock.paths, lock.reads, lock.links): lock for lock in self.taken()}
+            return self._lock_each(wanted, had, ttl, note)
+
+    def unlock(self, names: Sequence[LiteralName]) -> Unlocked:
+        """The agent's locks at or under these names, or all of them."""
+        asked = places(self._style, tuple(names))
+        uppers = {*asked.paths, *asked.links}
+
+        def is_meant(lock: Lock) -> bool:
+            inside = [lies_within(path, uppers) for path in lock.paths + lock.reads + lock.links]
+            return not names or (any(inside) if len(lock.paths + lock.reads) == 1 else all(inside))
+
+        released = [lock for lock in self._all() if is_meant(lock) and self._guard.release(self._agent, lock)]
+        left = ClaimTable(map(Claim.from_lock, self._all() if names else ()))
+        remaining = {claim.token: claim.to_lock() for _, _, claim in left.rivals(Claim.on(NOBODY, asked))}
+        return Unlocked(released, list(remaining.values()))
+
+    def _all(self) -> list[Lock]:
+        locks = self._guard.snapshot(agent=self._agent).locks
+        return [lock for lock in locks if lock.connection is None and not lock.scoped]
+
+    def _lock_each(
+        self, wanted: dict[Places, LiteralName], had: dict[Places, Lock], ttl: float, note: str | None
+    ) -> list[Lock]:
+        locks: dict[Places, Lock] = {}
+        now = self._guard.now()
+        try:
+            for place, name in wanted.items():
+                locks[place] = self._lock_one(place, name, had.get(place), now + ttl, ttl, note)
+        except BaseException:
+            for place in locks.keys() - had.keys():
+                self._guard.release(self._agent, locks[place])
+            raise
+        return list(locks.values())
+
+    def _lock_one(
+        self, place: Places, name: LiteralName, old: Lock | None, until: float, ttl: float, note: str | None
+    ) -> Lock:
+        guard, agent = self._guard, self._agent
+        longer = 0.0 if old is None else max(0.0, Claim.from_lock(old).deadline - until)
+        if old is not None and note in (None, old.note):
+            with suppress(LockLost):
+                return old if longer else guard.renew(agent, old, ttl)
+        # A lock's note can't change, so that takes a new lock. The key makes two commands at once share one.
+        key = self._key_prefix + hashlib.blake2b(repr((place, note or "")).encode(), digest_size=12).hexdigest()
+        paths, reads = ((name,), ()) if place.paths else ((), (name,))
+        lock = guard.acquire(agent, *paths, read=reads, ttl=ttl + longer, note=note or "", key=key, timeout=0)
+        if old is not None:
+            guard.release(agent, old)
+        return lock if (lock.ttl or ttl) >= ttl else guard.renew(agent, lock, ttl)
+
+
+def in_the_way(guard: WriteGuard, agent: str | None, names: Sequence[LiteralName]) -> Denied | None:
+    """Who holds or pins something in the way of writing these. Without an agent, every lock counts."""
+    own, asker = own_names(agent), agent or f"whoever asks {os.urandom(8).hex()}"
+    batches = (names[start : start + MAX_PATHS] for start in range(0, len(names), MAX_PATHS))
+    found = (conflict for batch in batches for conflict in guard.conflicts(asker, *batch))
+    others = (conflict for conflict in found if conflict.lock.connection is not None or conflict.lock.agent not in own)
+    denied = denied_by(others, (), Claim(agent or NOBODY, ()), guard.now())
+    return denied if denied.conflicts else None
+
+
+# Sentences
+
+
+def held(lock: Lock, now: float) -> str:
+    lease = "until it is released" if lock.expires_at is None else f"for {duration(lock.expires_at - now)}"
+    return f"{lock.agent} holds {places_of([lock])} {lease} (#{lock.token})."
+
+
+def unlocked(agent: str, outcome: Unlocked, asked: Sequence[str]) -> list[str]:
+    lines = [f"{agent} released {places_of(outcome.released)}."] if outcome.released else []
+    for lock in outcome.remaining:
+        lines.append(f"{agent} still holds {places_of([lock])} (#{lock.token}), which is wider. Unlock all of that.")
+    return lines or [f"{agent} holds nothing{' at or under ' * bool(asked)}{', '.join(asked)}."]
+
+
+def free(paths: Sequence[str], agent: str | None) -> str:
+    return f"{', '.join(paths)} {'is' if len(paths) == 1 else 'are'} free{f' for {agent}' if agent else ''}"
+
+
+def places_of(locks: Iterable[Lock]) -> str:
+    names: list[str] = []
+    for lock in locks:
+        names += (*lock.paths, *(f"the link {link}" for link in lock.links), *(f"{p} as a reader" for p in lock.reads))
+    return ", ".join(dict.fromkeys(names))

@@ -1,0 +1,130 @@
+"""The commands that only read: `show`, `why`, `watch` and `where`."""
+
+import os
+import shutil
+import sys
+import time
+from argparse import Namespace
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from .. import FilePaths, Lock, Snapshot, StateError, Waiter
+from .._engine.claim import NOBODY, Claim
+from .._engine.denial import denial_in
+from .._values import arguments
+from .._values.file_paths import LiteralName
+from .._values.paths import ancestors, lies_within
+from .._values.style_names import style_named
+from .._values.styles import PathArgument, PathStyle
+from ..inspector._page import saved_page
+from ..state import resolve_state_path
+from .leases import free
+from .names import Typed, is_in, project_for
+from .output import say, warn
+from .sources import Source, choose, load, shown, table_and_why
+
+_CLEAR_SCREEN = "\x1b[H\x1b[2J"
+_WHY_CHOSEN = {
+    "environment": "WRITEGUARD_STATE is set",
+    "system": "WRITEGUARD_STATE isn't set, and the system's state file exists",
+    "user": "WRITEGUARD_STATE isn't set, and the system has no state file",
+}
+
+
+def show(options: Namespace) -> int:
+    source = choose(options)
+    snapshot, paths = load(source.location), None
+    if options.path is not None:
+        style, names = _understand(options, source, snapshot)
+        paths = arguments.places(style, names).paths
+    snapshot = narrowed(snapshot, paths, options.agent)
+    focus = paths[0] if paths is not None and len(paths) == 1 else None
+    print(snapshot.to_json() if options.json else saved_page(snapshot, focus) if options.html else snapshot)
+    return 0
+
+
+def why(options: Namespace) -> int:
+    source = choose(options)
+    snapshot = load(source.location)
+    style, names = _understand(options, source, snapshot)
+    places = arguments.places(style, (), names) if options.read else arguments.places(style, names)
+    owner = NOBODY if options.agent is None else arguments.name(options.agent, "--agent")
+    if (denied := denial_in(snapshot, style, Claim.on(owner, places))) is not None:
+        say(str(denied))
+        return 1
+    say(f"{free(places.paths + places.reads, options.agent)} to {'read' if options.read else 'write'}.")
+    return 0
+
+
+def watch(options: Namespace) -> NoReturn:
+    if options.source == "-":
+        raise ValueError("watch follows a file, and can't follow standard input. Use show.")
+    redraws = sys.stdout.isatty() and os.environ.get("TERM") != "dumb" and not os.environ.get("NO_COLOR")
+    source, last = choose(options), None
+    while True:
+        started = time.monotonic()
+        snapshot = load(source.location)
+        contents = snapshot.locks, snapshot.pins, snapshot.waiters
+        if redraws:
+            print(_CLEAR_SCREEN + _one_screen(_frame(snapshot)), flush=True)
+        elif contents != last:
+            print(_frame(snapshot), end="\n\n", flush=True)
+        last = contents
+        # A large file takes a while to read, and watching shouldn't take a whole core.
+        time.sleep(max(0.5, 3 * (time.monotonic() - started)))
+
+
+def where(options: Namespace) -> int:
+    try:
+        path, source = resolve_state_path()
+        say(str(path), f"{source}: {_WHY_CHOSEN[source]}")
+    except StateError as error:
+        say("no state file", f"none: {error}")
+    try:
+        table, reason = table_and_why(options)
+        say(f"table: {shown(table)} ({reason})")
+    except StateError as error:
+        say(f"table: none. {error}")
+    return 0
+
+
+def _understand(options: Namespace, source: Source, snapshot: Snapshot) -> tuple[PathStyle, tuple[PathArgument, ...]]:
+    """The style to spell in, and what the typed path stands for."""
+    style, text = style_named(snapshot.style), options.path
+    if not isinstance(style, FilePaths):
+        return style, (text,)
+    if source.project is not None:
+        names = Typed(warn).names([text])
+        project = project_for(options, names)  # it may lie in another work tree of the same repository
+        return style._at((project if project.table == source.project.table else source.project).root), tuple(names)
+    here = LiteralName(os.path.join(os.getcwd(), text))
+    means_here = text and os.path.lexists(here) and not os.path.lexists(os.path.join(style._root, text))
+    return style, (here if means_here and is_in(style, here) else text,)
+
+
+def narrowed(snapshot: Snapshot, paths: tuple[str, ...] | None, agent: str | None) -> Snapshot:
+    asked = set(paths or ())
+    above = {upper for path in asked for upper in ancestors(path)}
+
+    def matches(item: Lock | Waiter) -> bool:
+        places = item.paths + item.reads + item.links
+        near = paths is None or any(place in above or lies_within(place, asked) for place in places)
+        return near and agent in (None, item.agent)
+
+    return replace(
+        snapshot,
+        locks=tuple(filter(matches, snapshot.locks)),
+        pins=tuple(filter(matches, snapshot.pins)),
+        waiters=tuple(filter(matches, snapshot.waiters)),
+    )
+
+
+def _frame(snapshot: Snapshot) -> str:
+    return f"{time.strftime('%H:%M:%S')}  {snapshot}"
+
+
+def _one_screen(text: str) -> str:
+    lines = text.split("\n")
+    room = max(1, shutil.get_terminal_size().lines - 2)
+    return text if len(lines) <= room + 1 else "\n".join([*lines[:room], f"... {len(lines) - room:,} more lines"])

@@ -1,0 +1,149 @@
+"""The command `run`: waiting for the paths, and holding them while a command runs."""
+
+import math
+import os
+import shutil
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import msgspec
+
+from .. import Disconnected, Hold, Lock, LockConflict, LockLost, StateError, WriteGuard
+from .._engine.claim import Claim
+from .._engine.denial import denial_in
+from .._values.arguments import places
+from .._values.text import excerpt, printable
+from ..state._project import ROOT_VARIABLE, TABLE_VARIABLE
+from ..state._shared_table import require_posix
+from .agents import AGENT_VARIABLE, WITHIN_VARIABLE, around, stated_agent
+from .names import wanted
+from .output import intent, warn
+from .supervisor import TEMPORARY_FAILURE, Supervisor, supervised
+
+_LOOK_EVERY = 0.2  # seconds
+
+
+def run(options: Namespace) -> int:
+    require_posix()
+    if not options.command:
+        raise ValueError("run needs a command after '--', as in: writeguard run src -- make")
+    return supervised(_Run(options).perform)
+
+
+class _Run:
+    def __init__(self, options: Namespace) -> None:
+        self._project, self._paths, self._reads = wanted(options)
+        self._places = places(self._project.style, tuple(self._paths), self._reads)
+        self._command = options.command
+        if shutil.which(program := options.command[0]) is None:
+            raise ValueError(f"Can't run {excerpt(program)}: there is no such command, or it isn't executable.")
+        # Only the program's name, since an argument may be a secret.
+        self._note = f"running {printable(os.path.basename(program))[:100]}" if options.note is None else options.note
+        self._deadline = time.monotonic() + (math.inf if options.wait is None else options.wait)
+        agent = stated_agent(options.agent)
+        self._around = list(dict.fromkeys([*around(), *([agent] if agent else [])]))
+        # An owner of its own. It is a plain name, so that the commands within can ask as it.
+        prefix = f"{self._around[0][:200]}/" if self._around else ""
+        self._owner = f"{prefix}run-{os.getpid()}-{os.urandom(4).hex()}"
+
+    def perform(self, supervisor: Supervisor) -> int:
+        guard = self._project.guard()
+        try:
+            hold, lock = self._wait(guard, supervisor)
+            with ExitStack() as stack:
+                stack.push(hold)
+                supervisor.pause(0)
+                warn(f"Holding #{lock.token}, to {intent(lock.paths + lock.links, lock.reads)}.")
+                if (status := supervisor.run(self._command, self._environment(lock), lambda: hold.lost)) is None:
+                    raise LockLost(lock.token)
+                return status
+        except LockConflict as refusal:
+            warn(f"Gave up. {refusal.denied}")
+        except LockLost as loss:
+            warn(f"Lost the lock #{loss.token} while the command ran, so others may have written there too.")
+        finally:
+            # The commands within may have locked more under its name. With the table out of reach, that runs out.
+            with suppress(StateError), guard:
+                guard.release_agent(self._owner)
+        return TEMPORARY_FAILURE
+
+    def _environment(self, lock: Lock) -> dict[str, str]:
+        return os.environ | {
+            "WRITEGUARD_TOKEN": str(lock.token),
+            AGENT_VARIABLE: self._owner,
+            WITHIN_VARIABLE: msgspec.json.encode([*self._around, self._owner]).decode(),
+            ROOT_VARIABLE: str(self._project.root),
+            TABLE_VARIABLE: self._project.table,
+        }
+
+    # Waiting
+
+    def _wait(self, guard: WriteGuard, supervisor: Supervisor) -> tuple[Hold, Lock]:
+        has_said = False
+        while True:
+            try:
+                return self._enter(guard, 0)
+            except LockConflict as refusal:
+                if (own := self._own_in_the_way(guard)) is not None:
+                    advice = "Unlock that first, or name these paths in the outer run."
+                    raise ValueError(f"This run would wait for itself, as {own}. {refusal.denied} {advice}") from None
+                if (left := self._deadline - time.monotonic()) <= 0:
+                    raise
+                if not has_said:
+                    has_said = True
+                    warn(f"Waiting. {refusal.denied}")
+            if self._belongs_in_the_queue(guard):
+                with suppress(LockConflict, Disconnected), self._watching(guard, supervisor):
+                    return self._enter(guard, left)
+                supervisor.pause(0)
+            else:
+                supervisor.pause(min(_LOOK_EVERY, left))
+
+    def _enter(self, guard: WriteGuard, timeout: float) -> tuple[Hold, Lock]:
+        hold = guard.hold(self._owner, *self._paths, read=self._reads, note=self._note, timeout=timeout)
+        return hold, hold.__enter__()
+
+    def _belongs_in_the_queue(self, guard: WriteGuard) -> bool:
+        """Not behind an agent's lock. Whoever came later would wait too, and perhaps for its whole lease."""
+        conflicts = guard.conflicts(self._owner, *self._paths, read=self._reads)
+        return all(conflict.lock.scoped for conflict in conflicts)
+
+    @contextmanager
+    def _watching(self, guard: WriteGuard, supervisor: Supervisor) -> Iterator[None]:
+        """Ends the wait in the queue when there is something to look into."""
+        done = threading.Event()
+
+        def watch() -> None:
+            while not done.wait(_LOOK_EVERY):
+                with suppress(StateError):
+                    if supervisor.has_news() or not self._belongs_in_the_queue(guard) or self._own_in_the_way(guard):
+                        guard.release_agent(self._owner)
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+    def _own_in_the_way(self, guard: WriteGuard) -> str | None:
+        """Its agent or a run around it, if that is in its way, or holds up a waiter that is."""
+        holders = [name for name in self._around if guard.snapshot(agent=name).locks]
+        if not holders:
+            return None
+        for conflict in guard.conflicts(self._owner, *self._paths, read=self._reads):
+            if conflict.lock.agent in holders and conflict.lock.connection is None:
+                return conflict.lock.agent
+        snapshot = guard.snapshot()
+
+        def ahead_of(owner: str) -> set[tuple[str, float]]:
+            denied = denial_in(snapshot, self._project.style, Claim.on(owner, self._places))
+            return set() if denied is None else {(waiter.agent, waiter.since) for waiter in denied.waiters}
+
+        ahead = ahead_of(self._owner)
+        # A holder passes just the waiters that it holds up.
+        return next((name for name in holders if {w for w in ahead - ahead_of(name) if w[0] != name}), None)
