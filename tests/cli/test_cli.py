@@ -11,6 +11,7 @@ from writeguard import FilePaths, JsonPointers, Snapshot, WriteGuard
 from writeguard.state import StateFile
 
 from ..support.callers import Thread, queued
+from ..support.checkout import assert_one_line_error
 from ..support.common import HOSTILE, python, running
 
 
@@ -32,13 +33,6 @@ def live(clock):
 def saved(live, tmp_path):
     (tmp_path / "snapshot.json").write_text(live.snapshot().to_json(), encoding="utf-16")
     return tmp_path / "snapshot.json"
-
-
-def assert_one_line_error(result, cause):
-    assert (result.returncode, result.stdout) == (2, "")
-    assert result.stderr.startswith("writeguard: ")
-    assert result.stderr[:-1].isprintable()
-    assert cause in result.stderr
 
 
 def test_show_reads_a_state_file_a_snapshot_or_standard_input(cli, live, saved, sandbox):
@@ -133,7 +127,11 @@ def test_watch_redraws_a_terminal_unless_asked_for_plain_text(sandbox, live, no_
 
 
 def test_where_help_and_version(cli, sandbox):
-    assert cli("where").stdout == f"{sandbox.state_path}\nenvironment: WRITEGUARD_STATE is set\n"
+    assert cli("where").stdout.splitlines() == [
+        str(sandbox.state_path),
+        "environment: WRITEGUARD_STATE is set",
+        f"table: {sandbox.env['WRITEGUARD_TABLE']} (WRITEGUARD_TABLE is set)",
+    ]
     assert all(command in cli("--help").stdout for command in ("show", "why", "watch", "where"))
     script = sandbox.run([Path(sys.executable).with_name("writeguard"), "--version"], capture_output=True, text=True)
     assert script.stdout == f"writeguard {version('writeguard')}\n"

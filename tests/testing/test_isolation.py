@@ -42,6 +42,14 @@ def test_children_and_grandchildren_get_the_sandbox(tmp_path):
     assert (seen["WRITEGUARD_STATE"], seen["MORE"]) == (str(other.state_path), "1")
 
 
+def test_a_child_gets_nothing_of_the_users_project(tmp_path, monkeypatch):
+    for name in ("TABLE", "ROOT", "AGENT", "TOKEN", "WITHIN"):
+        monkeypatch.setenv(f"WRITEGUARD_{name}", "the user's")
+    seen = json.loads(python(Sandbox(tmp_path), "-c", PRINT_ENVIRONMENT).stdout)
+    assert "the user's" not in seen.values()
+    assert Path(seen["WRITEGUARD_TABLE"]).is_relative_to(tmp_path)
+
+
 def test_one_root_keeps_its_state(tmp_path):
     code = "from writeguard import *; from writeguard.state import *; import sys\n"
     code += "with WriteGuard(state=StateFile()) as guard: print(bool(guard.request(sys.argv[1], '/a')))"

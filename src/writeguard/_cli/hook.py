@@ -1,14 +1,13 @@
 """The command `hook`, which a coding agent calls before each write, with the tool call as JSON."""
 
-import codecs
+import json
 import os
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from .. import LockConflict
 from .._values import arguments
@@ -22,8 +21,6 @@ from .agents import AGENT_VARIABLE, own_names, stated_agent
 from .leases import Leases
 from .names import is_in, work_tree_of
 from .output import warn
-
-T = TypeVar("T")
 
 _MAX_BYTES = 100 << 20
 
@@ -41,10 +38,15 @@ class _Call(Struct):
 
 def hook(options: Namespace) -> int:
     data = _read_input()
-    call = _decode(data or b"{}" if options.end else data, _Call)
+    try:
+        # Not msgspec's parser. JavaScript writes half a surrogate pair as it is, and the file's text may have one.
+        fields = json.loads(data.strip() or b"{}" if options.end else data)
+        call = msgspec.convert(fields, _Call)
+    except (ValueError, msgspec.ValidationError, RecursionError) as error:
+        raise ValueError(f"Standard input isn't a tool call as one JSON object: {error}.") from error
     folder = os.path.abspath(call.cwd or os.curdir)
     if options.end:
-        return _end(options, _agent(options, data), Path(folder))
+        return _end(options, _agent(options, fields), Path(folder))
     tool = call.tool_input or _ToolInput()
     if not (given := tool.file_path or tool.notebook_path or tool.path):
         return 0
@@ -52,7 +54,7 @@ def hook(options: Namespace) -> int:
     if os.path.isdir(name) or (root := stated_root(options.root) or work_tree_of(name)) is None:
         return 0
     project = Project.at(root, options.table)
-    return _lock(options, _agent(options, data), project, name) if is_in(project.style, name) else 0
+    return _lock(options, _agent(options, fields), project, name) if is_in(project.style, name) else 0
 
 
 def _lock(options: Namespace, agent: str, project: Project, name: LiteralName) -> int:
@@ -81,12 +83,11 @@ def _end(options: Namespace, agent: str, folder: Path) -> int:
     return 0
 
 
-def _agent(options: Namespace, data: bytes) -> str:
+def _agent(options: Namespace, fields: dict[str, object]) -> str:
     if (agent := stated_agent(options.agent)) is not None:
         return agent
     field = options.agent_field
-    raw = _decode(data or b"{}", dict[str, Raw]).get(field)
-    if type(name := None if raw is None else _decode(raw, object)) not in (str, int):
+    if type(name := fields.get(field)) not in (str, int):
         raise ValueError(f"The input has no name in its field '{field}'. Set {AGENT_VARIABLE}, or pass --agent-field.")
     return arguments.name(str(name).strip(), f"The input's '{field}'")
 
@@ -94,16 +95,7 @@ def _agent(options: Namespace, data: bytes) -> str:
 def _read_input() -> bytes:
     if sys.stdin is None or sys.stdin.isatty():
         return b""
-    if (
-        os.fstat(sys.stdin.fileno()).st_size > _MAX_BYTES
-        or len(data := sys.stdin.buffer.read(_MAX_BYTES + 1)) > _MAX_BYTES
-    ):
+    is_too_large = os.fstat(sys.stdin.fileno()).st_size > _MAX_BYTES  # a pipe has no size to ask for
+    if is_too_large or len(data := sys.stdin.buffer.read(_MAX_BYTES + 1)) > _MAX_BYTES:
         raise ValueError(f"The input is over {_MAX_BYTES >> 20} MB.")
-    return data.removeprefix(codecs.BOM_UTF8).strip()
-
-
-def _decode(data: bytes | Raw, into: type[T]) -> T:
-    try:
-        return msgspec.json.decode(data, type=into)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise ValueError(f"Standard input isn't a tool call as one JSON object: {error}.") from error
+    return data

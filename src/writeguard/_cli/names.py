@@ -50,7 +50,7 @@ class Typed:
         if not matches:
             raise InvalidPath(text, "is a pattern, and no file matches it. Name the file, or its folder.")
         self._remark(
-            f"{excerpt(text)} is a pattern, and stands for the {counted(len(matches), 'path')} that it matches now."
+            f"{excerpt(text)} is a pattern. It stands for what it matches now: {counted(len(matches), 'path')}."
         )
         return [os.path.join(folder, match) for match in matches]
 

@@ -1,7 +1,6 @@
 """Lines for the terminal. Each passes through `printable`, since it may have a user's text in it."""
 
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 
 from .._values.text import printable
@@ -16,11 +15,6 @@ def warn(*lines: str) -> None:
     for line in lines if sys.stderr is not None else ():
         with suppress(OSError):  # there is nowhere else to say so, and the exit status still counts
             print(f"writeguard: {printable(line)}", file=sys.stderr, flush=True)
-
-
-def intent(paths: Sequence[str], reads: Sequence[str]) -> str:
-    """In full, so that the reader can see how each path was understood."""
-    return " and ".join(f"{verb} {', '.join(of)}" for verb, of in (("write", paths), ("read", reads)) if of)
 
 
 def missing_extra(command: str, extra: str) -> ValueError:

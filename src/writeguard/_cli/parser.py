@@ -21,7 +21,7 @@ class _Parser(ArgumentParser):
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: ArgumentParser, *_: object) -> NoReturn:  # type: ignore[override]
+    def __call__(self, parser: ArgumentParser, *_: object) -> NoReturn:
         from importlib.metadata import version
 
         print(f"writeguard {version('writeguard')}")

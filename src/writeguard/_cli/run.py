@@ -19,8 +19,9 @@ from .._values.text import excerpt, printable
 from ..state._project import ROOT_VARIABLE, TABLE_VARIABLE
 from ..state._shared_table import require_posix
 from .agents import AGENT_VARIABLE, WITHIN_VARIABLE, around, stated_agent
+from .leases import places_of
 from .names import wanted
-from .output import intent, warn
+from .output import warn
 from .supervisor import TEMPORARY_FAILURE, Supervisor, supervised
 
 _LOOK_EVERY = 0.2  # seconds
@@ -56,7 +57,7 @@ class _Run:
             with ExitStack() as stack:
                 stack.push(hold)
                 supervisor.pause(0)
-                warn(f"Holding #{lock.token}, to {intent(lock.paths + lock.links, lock.reads)}.")
+                warn(f"Holding {places_of([lock])} (#{lock.token}).")
                 if (status := supervisor.run(self._command, self._environment(lock), lambda: hold.lost)) is None:
                     raise LockLost(lock.token)
                 return status
@@ -89,7 +90,9 @@ class _Run:
             except LockConflict as refusal:
                 if (own := self._own_in_the_way(guard)) is not None:
                     advice = "Unlock that first, or name these paths in the outer run."
-                    raise ValueError(f"This run would wait for itself, as {own}. {refusal.denied} {advice}") from None
+                    raise ValueError(
+                        f"This run would wait for {own}, which it belongs to. {refusal.denied} {advice}"
+                    ) from None
                 if (left := self._deadline - time.monotonic()) <= 0:
                     raise
                 if not has_said:

@@ -34,7 +34,7 @@ def require_isolated() -> Path:
 
 
 class Sandbox:
-    """Starts child processes whose home, settings, state file and project table lie under `root`, as do their children's.
+    """Starts child processes whose home, settings, state file and table lie under `root`, as do their children's.
 
     Two sandboxes on one root share that state, which is what a restart test needs.
     """

@@ -1,0 +1,202 @@
+"""`lock`, `unlock`, `renew`, `check` and `revoke`."""
+
+import json
+import os
+
+import pytest
+
+from writeguard import JsonPointers, WriteGuard
+from writeguard.state import SharedTable, read_state
+
+from ..support.checkout import assert_one_line_error
+from ..support.common import HOSTILE
+
+pytestmark = pytest.mark.posix
+
+
+def test_lock_takes_all_or_none_and_says_who_is_in_the_way(checkout):
+    granted = checkout("lock", "src/api", "--note", "new routes", agent="alice")
+    assert (granted.returncode, granted.stdout[:31]) == (0, "alice holds src/api for 30 min ")
+    refused = checkout("lock", "README.md", "src/api/app.py", "--agent", "bob")
+    assert refused.returncode == 1
+    assert "alice has held src/api" in refused.stdout
+    assert '"new routes"' in refused.stdout
+    assert checkout.held() == [("alice", "src/api")]
+
+
+def test_readers_share(checkout):
+    assert [checkout("lock", "--read", "src", agent=name).returncode for name in ("alice", "bob")] == [0, 0]
+    assert checkout("lock", "src/db.py", agent="alice").returncode == 1
+
+
+def test_repeating_renews_never_shortens_and_piles_nothing_up(checkout):
+    def lease_after(*options):
+        checkout("lock", "src/db.py", "README.md", *options, agent="alice")
+        assert checkout.held() == [("alice", "README.md"), ("alice", "src/db.py")]
+        snapshot = checkout.snapshot()
+        return round((snapshot.locks[0].expires_at - snapshot.now) / 600)
+
+    assert [lease_after("--ttl", span) for span in ("10m", "1h", "90", "1h 30m")] == [1, 6, 6, 9]
+    assert lease_after("--note", "another") == 9
+    assert {lock.note for lock in checkout.snapshot().locks} == {"another"}
+
+
+def test_one_agent_locking_at_once_from_many_shells_gets_one_lock(checkout):
+    assert checkout.run("sh", "-c", "seq 8 | xargs -P 8 -I n writeguard lock src", agent="alice").returncode == 0
+    assert checkout.held() == [("alice", "src")]
+
+
+def test_lock_waits_when_asked(checkout):
+    checkout("lock", "src", agent="alice")
+    with checkout.start("lock", "src/db.py", "--wait", "1m", agent="bob") as bob:
+        checkout.until_queued()
+        assert checkout("check", "src/db.py", agent="alice").returncode == 0
+        checkout("unlock", agent="alice")
+        assert bob.wait() == 0
+    assert checkout.held() == [("bob", "src/db.py")]
+
+
+def test_json_has_the_locks_or_the_denial(checkout):
+    granted, refused = (json.loads(checkout("lock", "src", "--json", agent=name).stdout) for name in ("é", "bob"))
+    assert (granted["granted"], refused["granted"]) == (True, False)
+    assert granted["locks"][0]["token"] == checkout.snapshot().locks[0].token
+    assert refused["denied"]["conflicts"][0]["lock"] == granted["locks"][0]
+
+
+def test_unlock_ends_only_what_is_named_and_only_the_agents(checkout):
+    checkout("lock", "src/api/app.py", "src/db.py", agent="alice")
+    checkout("lock", "src/api/auth.py", agent="bob")
+    assert checkout("unlock", "src/api", agent="alice").stdout == "alice released src/api/app.py.\n"
+    assert checkout.held() == [("alice", "src/db.py"), ("bob", "src/api/auth.py")]
+    checkout("unlock", agent="alice")
+    assert checkout.held() == [("bob", "src/api/auth.py")]
+
+
+def test_unlock_says_when_a_wider_lock_still_covers_the_path(checkout):
+    checkout("lock", "src", agent="alice")
+    result = checkout("unlock", "src/db.py", agent="alice")
+    assert (result.returncode, result.stdout[:22]) == (1, "alice still holds src ")
+    assert checkout.held() == [("alice", "src")]
+
+
+def test_renew_restarts_the_agents_leases(checkout):
+    checkout("lock", "src", agent="alice")
+    checkout("lock", "README.md", agent="bob")
+    checkout("renew", "--ttl", "2h", agent="alice")
+    assert [lock.ttl for lock in checkout.snapshot().locks] == [7200, 1800]
+
+
+def test_check_counts_others_locks_and_pins(checkout):
+    with checkout.guard() as guard, guard.writing("carol", "README.md", allow_unlocked=True):
+        checkout("lock", "src", agent="alice")
+        asked = [("alice", "src"), ("bob", "src"), ("", "src"), ("alice", "README.md"), ("", "new.txt")]
+        assert [checkout("check", path, agent=agent).returncode for agent, path in asked] == [0, 1, 1, 1, 0]
+
+
+def test_revoke_ends_a_lock_or_all_of_an_agents(checkout):
+    checkout("lock", "src/db.py", "src/api", "README.md", agent="alice")
+    assert "src/db.py" in checkout("revoke", f"#{checkout.snapshot().locks[0].token}").stdout
+    assert checkout.held() == [("alice", "README.md"), ("alice", "src/api")]
+    assert_one_line_error(checkout("revoke", "7"), "no lock #7")
+    assert_one_line_error(checkout("revoke", agent="alice"), "either")  # the variable names who asks, not a victim
+    checkout("revoke", "--agent", "alice")
+    assert checkout.held() == []
+
+
+def test_revoke_works_on_a_table_of_any_style(checkout, tmp_path):
+    with WriteGuard(style=JsonPointers(), state=SharedTable(tmp_path / "json.db")) as guard:
+        lock = guard.request("alice", "/a~1b", ttl=60)
+        assert checkout("revoke", str(lock.token), "--table", tmp_path / "json.db").returncode == 0
+        assert guard.snapshot().locks == ()
+
+
+def test_the_commands_work_on_postgresql(checkout, new_location):
+    checkout.variables["WRITEGUARD_TABLE"] = url = new_location("postgres")
+    assert checkout("lock", "src", agent="alice").returncode == 0
+    assert checkout.hook("bob", "src/db.py").returncode == 2
+    assert checkout("run", "README.md", "--", "writeguard", "check", "src").returncode == 1
+    assert "alice writes" in checkout("show", url).stdout
+    assert checkout("why", "db.py", "--table", url, cwd="src").returncode == 1
+    checkout("revoke", "--agent", "alice")
+    assert read_state(url).locks == ()
+    assert not checkout.table.exists()
+
+
+def test_a_password_is_never_shown(checkout):
+    assert "secret" not in checkout("where", "--table", "postgresql://me:secret@db.invalid/app").stdout
+
+
+def test_paths_are_taken_as_a_shell_would(checkout):
+    checkout.write("a*b.md", "app/[id]/page.tsx", "-odd")
+    (checkout.root.parent / "elsewhere").symlink_to(checkout.root)
+    typed = ["../db.py", f"{checkout.root.parent}/elsewhere/README.md", "./a*.py", "../../a*b.md", "../../app/[id]/*"]
+    result = checkout("lock", *typed, "--", "../../-odd", cwd="src/api", agent="alice")
+    assert "'./a*.py' is a pattern. It stands for what it matches now: 2 paths." in result.stderr
+    expected = ["-odd", "README.md", "a*b.md", "app/[id]/page.tsx", "src/api/app.py", "src/api/auth.py", "src/db.py"]
+    assert [path for _, path in checkout.held()] == expected
+    assert all(path in result.stdout for path in expected)
+
+
+def test_a_tilde_is_the_home_folder(checkout):
+    os.symlink(checkout.root, os.path.expanduser("~/project"))
+    checkout("lock", "~/project/src", agent="alice\r")
+    assert checkout.held() == [("alice", "src")]
+
+
+def test_users_text_never_controls_the_terminal(checkout):
+    name = HOSTILE.replace("\r", "")
+    checkout.write("$(touch hacked)\x1b[2J")
+    results = [
+        checkout("lock", "$(*", "--note", HOSTILE, agent=name),
+        checkout("lock", ".", agent="bob"),
+        checkout("run", ".", "--wait", "0", "--", "true"),
+        checkout("show", checkout.table),
+        checkout("revoke", "--agent", name),
+    ]
+    assert [result.returncode for result in results] == [0, 1, 75, 0, 0]
+    assert all((result.stdout + result.stderr).replace("\n", "").isprintable() for result in results)
+    assert not (checkout.root / "hacked").exists()
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["lock", "src", "--agent", " "], "--agent"),
+        (["lock"], "at least one PATH"),
+        (["lock", ""], "empty"),
+        (["lock", "src", "*.rs"], "no file matches"),
+        (["lock", "src", "../outside"], "no git work tree"),
+        (["lock", "src", "../outside", "--root", "."], "outside"),
+        (["lock", "file:///etc"], "URL"),
+        (["lock", "src", "--ttl", "soon"], "span of time"),
+        (["lock", "src", "--ttl", "0"], "above zero"),
+        (["lock", "src", "--ttl=-1"], "span of time"),
+        (["lock", "src", "--note", "x" * 5000], "note"),
+        (["lock", "src", "--root", "missing"], "isn't a folder"),
+        (["lock", "src", "--table", "mysql://db/app"], "mysql"),
+        (["check"], "either"),
+        (["run", "src"], "after '--'"),
+        (["run", "src", "--", "no-such-program"], "no such command"),
+        (["revoke", "1"], "no table"),
+        (["inspect"], "no table"),
+    ],
+)
+def test_bad_input_is_one_line_and_makes_no_table(checkout, args, cause):
+    assert_one_line_error(checkout(*args, agent="alice"), cause)
+    assert not checkout.table.parent.exists()
+
+
+@pytest.mark.parametrize("args", [["lock", "src"], ["unlock"], ["renew"], ["mcp"]])
+def test_some_commands_need_an_agent(checkout, args):
+    assert_one_line_error(checkout(*args), "WRITEGUARD_AGENT")
+
+
+@pytest.mark.parametrize("command", ["run", "lock", "unlock", "renew", "check", "revoke", "hook", "mcp", "inspect"])
+def test_each_help_has_an_example(checkout, command):
+    assert f"example:\n  writeguard {command} " in checkout(command, "--help").stdout
+
+
+@pytest.mark.parametrize(("command", "module", "extra"), [("mcp", "mcp", "mcp"), ("inspect", "uvicorn", "server")])
+def test_a_missing_extra_is_named(checkout, command, module, extra):
+    code = f"import sys, runpy; sys.modules[{module!r}] = None; runpy.run_module('writeguard')"
+    assert_one_line_error(checkout.run("python", "-c", code, command, agent="alice"), f"extra '{extra}'")

@@ -1,0 +1,99 @@
+import json
+import signal
+
+import pytest
+
+from ..support.common import in_thread, until
+from ..support.mcp_client import connected
+
+pytestmark = pytest.mark.posix
+
+
+@pytest.fixture
+def model(checkout):
+    with connected(checkout, "alice", cwd="src") as model:
+        yield model
+
+
+def test_each_tool_takes_paths_and_says_when_to_call_it(model):
+    tools = model.tools()
+    assert [tool.name for tool in tools] == ["lock", "unlock", "check", "list_locks"]
+    assert all("paths" in tool.input_schema["properties"] for tool in tools)
+    assert all(tool.description.startswith("Call this") for tool in tools)
+
+
+def test_it_locks_from_the_root_as_the_plain_name(model, checkout):
+    assert "Locked src/api, README.md" in model("lock", "src/api", "README.md", note="routes")
+    assert checkout.hook("alice", "src/api/app.py").returncode == 0
+    assert "routes" in checkout.hook("bob", "src/api/auth.py").stderr
+    model("unlock", "src")
+    assert checkout.held() == [("alice", "README.md")]
+
+
+def test_a_denial_is_a_result_and_no_tool_ends_anothers_lock(model, checkout):
+    checkout("lock", "src/db.py", agent="bob")
+    assert "bob has held src/db.py" in model("lock", "README.md", "src")
+    assert "bob has held src/db.py" in model("check", "src")
+    assert "bob writes" in model("list_locks")
+    assert "bob" not in model("list_locks", "README.md")
+    model("unlock", "src"), model("unlock")
+    assert checkout.held() == [("bob", "src/db.py")]
+
+
+def test_bad_input_is_an_error_that_names_the_cause(model, checkout):
+    for paths, cause in ([], "empty"), (["src", "../x"], "outside"), (["*.rs"], "no file matches"), ("src", "list"):
+        is_error, text = model.call("lock", paths=paths)
+        assert is_error
+        assert cause in text
+    assert checkout.held() == []
+
+
+def test_it_renews_a_short_lease_and_tells_of_a_lock_that_was_lost(model, checkout):
+    model("lock", "src")
+    [lock] = checkout.snapshot().locks
+    assert lock.ttl == 30
+    until(lambda: checkout.snapshot().locks[0].expires_at > lock.expires_at)
+    checkout("revoke", str(lock.token))
+    assert model("check", "src").startswith("You have lost your lock on src.")
+
+
+@pytest.mark.parametrize("ending", ["input", "signal"])
+def test_what_it_took_ends_with_it_and_the_shells_locks_stay(model, checkout, ending):
+    checkout("lock", "README.md", agent="alice")
+    model("lock", "src", "README.md")
+    model.server.stdin.close() if ending == "input" else model.server.terminate()
+    model.server.wait(30)
+    assert [(lock.paths, lock.ttl) for lock in checkout.snapshot().locks] == [(("README.md",), 1800)]
+
+
+def test_three_agents_edit_one_checkout_and_one_is_killed_and_no_edit_is_lost(checkout):
+    (notes := checkout.root / "notes.txt").write_text("")
+    # It reads, starts another process meanwhile, and writes back: without a lock, that loses others' lines.
+    edit = 'text=$(cat notes.txt); python -c ""; printf "%s\\n%s" "$text" "$0" > notes.txt'
+
+    def through_the_hook():
+        for number in range(5):
+            until(lambda: checkout.hook("alice", "notes.txt").returncode == 0)
+            checkout.run("sh", "-c", edit, f"alice-{number}")
+            checkout("hook", "--end", input=json.dumps({"session_id": "alice"}))
+
+    def through_mcp():
+        for number in range(5):
+            until(lambda: bob("lock", "notes.txt").startswith("Locked"))
+            checkout.run("sh", "-c", edit, f"bob-{number}")
+            bob("unlock")
+
+    with connected(checkout, "bob") as bob:
+        others = [in_thread(through_the_hook), in_thread(through_mcp)]
+        for number in range(5):
+            checkout("run", "notes.txt", "--", "sh", "-c", edit, f"carol-{number}", agent="carol")
+            if number == 2:
+                stuck = "echo inside; read never; echo spoiled > notes.txt"
+                with checkout.start("run", ".", "--", "sh", "-c", stuck, agent="carol") as victim:
+                    assert victim.stdout.readline() == "inside\n"
+                    victim.send_signal(signal.SIGKILL)
+                    assert victim.stdout.read() == ""
+        for other in others:
+            other.result(100)
+    assert sorted(notes.read_text().split()) == [f"{name}-{n}" for name in ("alice", "bob", "carol") for n in range(5)]
+    assert checkout.held() == []

@@ -1,0 +1,186 @@
+import fcntl
+import os
+import signal
+import termios
+from contextlib import contextmanager
+
+import pytest
+
+from ..support.checkout import is_running
+from ..support.common import until
+
+pytestmark = pytest.mark.posix
+
+# Fails if another is inside.
+ALONE = "mkdir inside && python -c '' && rmdir inside && echo done"
+# Prints its pid and that of a grandchild, which is in a session of its own and ignores polite signals.
+FAMILY = """echo $$; setsid sh -c 'trap "" INT TERM HUP; echo $$; exec sleep 100' & wait"""
+
+
+@contextmanager
+def holding(checkout, *args, **options):
+    """A run that is inside its command, which ends when its input does."""
+    with checkout.start("run", *args, "--", "sh", "-c", "echo inside; cat", **options) as run:
+        assert run.stdout.readline() == "inside\n"
+        yield run
+
+
+@contextmanager
+def family(checkout):
+    with checkout.start("run", "src", "--", "sh", "-c", FAMILY) as run:
+        yield run, [int(run.stdout.readline()) for _ in range(2)]
+
+
+def test_it_holds_the_paths_while_the_command_runs(checkout):
+    with holding(checkout, "src/api", "--read", "README.md", "--note", "generating") as run:
+        [lock] = checkout.snapshot().locks
+        assert (lock.paths, lock.reads, lock.note) == (("src/api",), ("README.md",), "generating")
+        assert run.communicate("")[1] == f"writeguard: Holding src/api, README.md as a reader (#{lock.token}).\n"
+    assert checkout.held() == []
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 0", 0), ("exit 7", 7), ("kill -TERM $$", 143)])
+def test_it_exits_with_the_commands_status(checkout, script, status):
+    assert checkout("run", "src", "--", "sh", "-c", script).returncode == status
+
+
+def test_arguments_reach_the_command_as_they_are(checkout):
+    arguments = ["$(touch hacked)", "--", "--wait", "*", "a b"]
+    assert checkout("run", "src", "--", "printf", "%s\n", *arguments).stdout.splitlines() == arguments
+
+
+def test_runs_of_one_agent_exclude_each_other_under_xargs(checkout):
+    result = checkout.run(
+        "xargs", "-P8", "-I{}", "writeguard", "run", ".", "--", "sh", "-c", ALONE, input="1\n" * 12, agent="al"
+    )
+    assert (result.returncode, result.stdout) == (0, "done\n" * 12)
+
+
+def test_under_make_the_command_keeps_its_job_slots(checkout):
+    rules = f"all: a b c d\na b c d:\n\t@writeguard run src -- $(MAKE) -s one\none:\n\t@{ALONE}\n"
+    (checkout.root / "Makefile").write_text(rules)
+    result = checkout.run("make", "-j4")
+    assert (result.returncode, result.stdout) == (0, "done\n" * 4)
+    assert "jobserver" not in result.stderr
+
+
+def test_it_says_once_for_whom_it_waits_and_keeps_out_of_the_queue_behind_an_agent(checkout):
+    checkout("lock", "src/db.py", agent="alice")
+    with checkout.start("run", "src", "--", "echo", "ran") as run:
+        assert "alice has held src/db.py" in run.stderr.readline()
+        assert checkout("lock", "src/api", agent="bob").returncode == 0
+        checkout("unlock", agent="alice"), checkout("unlock", agent="bob")
+        assert run.stdout.read() == "ran\n"
+        assert "Waiting" not in run.stderr.read()
+
+
+def test_behind_another_run_it_keeps_its_place(checkout):
+    with holding(checkout, "src/db.py") as first, checkout.start("run", "src", "--", "true") as second:
+        checkout.until_queued()
+        assert checkout("lock", "src/api", agent="bob").returncode == 1
+        first.stdin.close()
+        assert second.wait() == 0
+
+
+def test_it_gives_up_with_75_and_runs_nothing(checkout):
+    with holding(checkout, "src"):
+        result = checkout("run", "src", "--wait", "0.3", "--", "echo", "ran")
+    assert (result.returncode, result.stdout) == (75, "")
+
+
+def test_it_never_waits_for_itself(checkout):
+    nested = checkout("run", "src", "--", "writeguard", "run", "src/api", "--", "true")
+    checkout("lock", "src", agent="alice")
+    for result in (nested, checkout("run", "src/api", "--", "true", agent="alice")):
+        assert result.returncode == 2
+        assert "which it belongs to" in result.stderr
+
+
+def test_commands_within_pass_from_any_folder_and_leave_nothing(checkout):
+    script = 'cd /; echo $WRITEGUARD_TOKEN; writeguard check "$0/src" && writeguard lock "$0/src/db.py" "$0/README.md"'
+    result = checkout("run", "src", "--", "sh", "-c", script, checkout.root)
+    assert result.returncode == 0
+    assert f"(#{result.stdout.split()[0]})" in result.stderr
+    assert checkout.held() == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_ends_a_wait(checkout, number):
+    with holding(checkout, "src"), checkout.start("run", "src", "--", "echo", "ran") as run:
+        checkout.until_queued()
+        run.send_signal(number)
+        checkout.until_queued(0)
+        assert run.stdout.read() == ""
+        assert run.wait() in (128 + number, -signal.SIGKILL)
+
+
+def test_a_command_that_tidies_up_on_sigterm_keeps_the_lock_meanwhile(checkout):
+    script = "import signal; signal.signal(15, lambda *_: print('tidying', flush=True)); print(flush=True); input()"
+    with checkout.start("run", "src", "--", "python", "-c", script) as run:
+        run.stdout.readline()
+        run.terminate()
+        assert run.stdout.readline() == "tidying\n"
+        assert len(checkout.held()) == 1
+        run.communicate("\n")
+        assert run.returncode == 0
+
+
+@pytest.mark.parametrize(
+    "end",
+    [
+        lambda run: run.terminate(),
+        lambda run: run.kill(),
+        lambda run: os.killpg(run.pid, signal.SIGKILL),
+        lambda run: os.killpg(run.pid, signal.SIGINT),
+    ],
+    ids=["term", "kill", "kill-group", "interrupt-group"],
+)
+def test_no_descendant_outlives_the_lock(checkout, end):
+    with family(checkout) as (run, pids), checkout.guard() as guard:
+        end(run)
+        with guard.exclusive("src", timeout=30):
+            assert not any(map(is_running, pids))
+
+
+def test_a_revoked_run_ends_its_descendants_and_exits_75(checkout):
+    with family(checkout) as (run, pids):
+        checkout("revoke", str(checkout.snapshot().locks[0].token))
+        assert run.wait(30) == 75
+        assert "Lost the lock" in run.stderr.read()
+        assert not any(map(is_running, pids))
+
+
+def test_if_the_process_that_holds_the_lock_is_killed_the_command_is_too(checkout):
+    with family(checkout) as (run, pids):
+        os.kill(checkout.snapshot().members[0].pid, signal.SIGKILL)
+        assert run.wait(30) == 75
+        assert not any(map(is_running, pids))
+    assert checkout.held() == []
+
+
+def test_the_command_has_the_terminal_and_hears_ctrl_c_once(checkout):
+    script = """
+import signal
+heard = []
+signal.signal(signal.SIGINT, lambda *_: (heard.append(1), print("heard", flush=True)))
+with open("/dev/tty") as terminal:
+    print("ready", flush=True)
+    print(terminal.readline().strip(), len(heard))
+"""
+
+    def take_the_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+    ours, theirs = os.openpty()
+    with (
+        open(ours, "wb", buffering=0) as keyboard,
+        open(theirs, "rb") as terminal,
+        checkout.start("run", "src", "--", "python", "-c", script, stdin=terminal, preexec_fn=take_the_terminal) as run,
+    ):
+        assert run.stdout.readline() == "ready\n"
+        keyboard.write(b"\x03")
+        assert run.stdout.readline() == "heard\n"
+        until(checkout.held)
+        keyboard.write(b"typed\n")
+        assert (run.stdout.readline(), run.wait()) == ("typed 1\n", 0)

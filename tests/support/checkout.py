@@ -1,0 +1,107 @@
+"""A real git checkout, and the `writeguard` command as its users run it there."""
+
+import json
+import os
+import signal
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from subprocess import PIPE
+
+from writeguard.state import project_guard, read_state
+
+from .common import until
+
+PROGRAMS = Path(sys.executable).parent
+
+
+class Checkout:
+    def __init__(self, sandbox, root):
+        self.sandbox, self.root = sandbox, root
+        self.table = root / ".git/writeguard/table.db"
+        # With no table named, a command uses the one in this checkout, which the test has made.
+        self.variables = {"WRITEGUARD_TABLE": "", "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
+        self.variables |= dict.fromkeys(("GIT_CONFIG_SYSTEM", "MAKEFLAGS"), "")
+        self.variables |= {f"GIT_{who}_{what}": "x" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
+
+    @classmethod
+    def create(cls, sandbox, root, *files):
+        root.mkdir(parents=True)
+        checkout = cls(sandbox, root)
+        checkout.git("init")
+        checkout.write(*files)
+        return checkout
+
+    def write(self, *names):
+        for name in names:
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_text(f"the text of {name!a}\n" * 5)
+
+    def git(self, *args, **options):
+        result = self.run("git", "-c", "protocol.file.allow=always", *args, **options)
+        assert result.returncode == 0, result.stderr
+
+    def commit(self):
+        self.git("add", "--all")
+        self.git("commit", "--message", "work")
+
+    def __call__(self, *args, **options):
+        return self.run(PROGRAMS / "writeguard", *args, **options)
+
+    def run(self, *command, **options):
+        return self.sandbox.run(command, **{"capture_output": True, "timeout": 100} | self._options(**options))
+
+    @contextmanager
+    def start(self, *args, **options):
+        """The command, in a process group of its own, which is killed when the block ends."""
+        defaults = {
+            "stdin": PIPE,
+            "stdout": PIPE,
+            "stderr": PIPE,
+            "start_new_session": True,
+            "preexec_fn": _hear_ctrl_c,
+        }
+        with self.sandbox.popen([PROGRAMS / "writeguard", *args], **defaults | self._options(**options)) as child:
+            try:
+                yield child
+            finally:
+                if child.poll() is None:
+                    os.killpg(child.pid, signal.SIGKILL)
+
+    def hook(self, session, file, *args, **options):
+        call = {"session_id": session, "cwd": str(self.root), "tool_input": {"file_path": str(file)}}
+        return self("hook", *args, input=json.dumps(call), **options)
+
+    def guard(self):
+        return project_guard(self.root, table=self.table)
+
+    def snapshot(self):
+        return read_state(self.table)
+
+    def held(self):
+        return sorted((lock.agent, *lock.paths, *lock.reads) for lock in self.snapshot().locks)
+
+    def until_queued(self, count=1):
+        until(lambda: len(self.snapshot().waiters) == count)
+
+    def _options(self, cwd=".", agent="", variables=(), **options):
+        variables = self.variables | {"WRITEGUARD_AGENT": agent} | dict(variables)
+        return {"cwd": self.root / cwd, "text": True, "extra_env": variables} | options
+
+
+def _hear_ctrl_c():
+    """A shell's background jobs ignore it, and would pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def is_running(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
+
+
+def assert_one_line_error(result, cause):
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.startswith("writeguard: ")
+    assert result.stderr[:-1].isprintable()
+    assert cause in result.stderr
