@@ -9,6 +9,7 @@ With `--table locks.db --workers 4`, four processes serve the document, which is
 """
 
 import argparse
+import math
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Iterator
@@ -38,11 +39,16 @@ from writeguard.state import SharedTable
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 100
+SERVICE_RESTART = 1012  # the code with which uvicorn closes each WebSocket when it shuts down
 START = {"title": "Untitled", "sections": {"intro": "", "body": ""}, "todo": []}
 
 
-class Message(msgspec.Struct, tag=str.lower, kw_only=True, forbid_unknown_fields=True):
+class Envelope(msgspec.Struct, kw_only=True):
     id: int | str | None = None  # comes back in the reply
+
+
+class Message(Envelope, tag=str.lower, forbid_unknown_fields=True):
+    pass
 
 
 class Lock(Message):  # {"type": "lock", "paths": ["/title"]}
@@ -133,12 +139,12 @@ class DocumentServer:
 
     def answer(self, client: Connection, data: str | bytes) -> dict[str, object]:
         """On a worker thread, since the guard and the store may both wait for another process."""
-        message = Message()
+        envelope = Envelope()
         try:
-            message = DECODER.decode(data)
-            return {"type": "ok", "id": message.id, "result": self.perform(client, message)}
+            envelope = msgspec.json.decode(data, type=Envelope)  # first, so that a message which isn't valid has its id
+            return {"type": "ok", "id": envelope.id, "result": self.perform(client, DECODER.decode(data))}
         except (WriteGuardError, msgspec.DecodeError, ValueError, RecursionError, *BAD_PATCH) as error:
-            return {"type": "error", "id": message.id, "error": type(error).__name__, "message": str(error)}
+            return {"type": "error", "id": envelope.id, "error": type(error).__name__, "message": str(error)}
 
     def perform(self, client: Connection, message: Message) -> object:
         match message:
@@ -198,10 +204,9 @@ class DocumentServer:
         outbox, to_send = anyio.create_memory_object_stream[object](1000)
 
         async def send() -> None:
-            with suppress(WebSocketDisconnect, RuntimeError):
+            with suppress(WebSocketDisconnect, RuntimeError):  # the receiving loop hears of that too, and why
                 async for message in to_send:
                     await socket.send_text(msgspec.json.encode(message).decode())
-            tasks.cancel_scope.cancel()
 
         async def relay_events() -> None:
             with suppress(Lagged):
@@ -227,6 +232,8 @@ class DocumentServer:
                         reply = await anyio.to_thread.run_sync(self.answer, connection, data)
                         await self.relay_patches()
                         client.post(reply)
+                    if frame.get("code") == SERVICE_RESTART:
+                        await connection.aio.close(grace=math.inf)  # its leases run on, for another worker to adopt
                 finally:
                     self.clients.remove(client)
                     tasks.cancel_scope.cancel()

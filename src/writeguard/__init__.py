@@ -2,8 +2,9 @@
 
 from ._engine.registry import LockRegistry, LockTable
 from ._runtime.blocks import Hold
-from ._runtime.connection import Connection
+from ._runtime.connection import Connection, Owner
 from ._runtime.guard import WriteGuard
+from ._runtime.stream import EventStream
 from ._values.errors import (
     Deadlock,
     Disconnected,
@@ -23,8 +24,10 @@ from ._values.errors import (
 )
 from ._values.file_paths import FilePaths
 from ._values.snapshot import Snapshot
-from ._values.structs import Conflict, Denied, Event, Limits, Lock, Stats, Waiter
-from ._values.styles import JsonPointers, SlashPaths
+from ._values.structs import Conflict, Denied, Event, EventKind, Limits, Lock, Member, Stats, Waiter
+from ._values.styles import JsonPointers, PathStyle, SlashPaths
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Conflict",
@@ -33,6 +36,8 @@ __all__ = [
     "Denied",
     "Disconnected",
     "Event",
+    "EventKind",
+    "EventStream",
     "FilePaths",
     "GuardClosed",
     "Hold",
@@ -47,8 +52,11 @@ __all__ = [
     "LockRegistry",
     "LockTable",
     "LockTimeout",
+    "Member",
     "NotLocked",
     "NotOwner",
+    "Owner",
+    "PathStyle",
     "SlashPaths",
     "Snapshot",
     "StateError",
@@ -62,5 +70,5 @@ __all__ = [
 
 # Tracebacks and pickles name a class by its module, and should name the one that will stay. That hides its source
 # from `inspect`, so it isn't done to those that are never raised or pickled.
-for _name in {*__all__} - {"Connection", "Hold", "WriteGuard"}:
+for _name in {*__all__} - {"Connection", "EventKind", "EventStream", "Hold", "Owner", "PathStyle", "WriteGuard"}:
     globals()[_name].__module__ = __name__

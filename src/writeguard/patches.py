@@ -16,8 +16,8 @@ _POINTERS = JsonPointers()
 _MEMBER_NEEDED = {"add": "value", "replace": "value", "test": "value", "move": "from", "copy": "from"}
 _OPERATIONS = ("add", "remove", "replace", "move", "copy", "test")
 _is_index = re.compile(r"0|[1-9][0-9]*").fullmatch
-# Wider than the RFC, since lenient libraries take "01" and "-1" for indexes.
-_could_be_index = re.compile(r"-|[+-]?\d+\s*").fullmatch
+# Wider than the RFC, since lenient libraries take whatever `int` does, such as "01", "-1" and "0_1".
+_could_be_index = re.compile(r"-|\s*[+-]?\d+(?:_\d+)*\s*").fullmatch
 
 
 class Footprint(Struct, frozen=True):
@@ -30,8 +30,8 @@ class Footprint(Struct, frozen=True):
 def footprint(patch: Iterable[Mapping[str, object]], document: object = ..., *, base: str = "") -> Footprint:
     """What applying `patch` to `document` writes and reads, under the pointer `base`.
 
-    Adding to or removing from an array shifts its items, so it writes the array. Without the document, a last
-    token that could be an index is taken for one. The result may be too wide, but is never too narrow.
+    Adding to or removing from an array shifts its items, so it writes the array. Without the document, a token
+    that could be an index is taken for one. The result may be too wide, but is never too narrow.
     """
     root = _POINTERS.normalize(base)
     if isinstance(patch, str | bytes | Mapping) or not isinstance(patch, Iterable):
@@ -97,7 +97,7 @@ def _place(tokens: list[str], document: object, *, shifts: bool) -> list[str]:
             if shifting or not _is_index(token):
                 return tokens[:depth]
             value = value[int(token)] if int(token) < len(value) else ...
-        elif shifting and _could_be_index(token):
+        elif _could_be_index(token) and (shifting or not _is_index(token)):
             return tokens[:depth]
         else:
             value = ...

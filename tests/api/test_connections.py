@@ -166,3 +166,18 @@ def test_a_connection_that_is_dropped_unclosed_keeps_its_locks_and_its_blocks_wo
     tab = guard.connect("alice")
     assert tab.adopt() == ()  # the first was never closed
     assert [adopted.token for adopted in tab.adopt([lock])] == [lock.token]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_close_overrides_the_grace_and_the_first_close_decides(guard, is_async):
+    with guard.connect("alice") as first:
+        lock = guard.request(first, "/a")
+        with pytest.raises(ValueError, match="grace"):
+            first.close(grace=-1)
+        assert not first.closed
+        assert (anyio.run(first.aio.close, 30) if is_async else first.close(30)) == ()
+        assert first.close(0) == ()
+    assert guard.snapshot().locks[0].expires_at == 30
+    second = guard.connect("alice", grace=60)
+    assert [adopted.token for adopted in second.adopt()] == [lock.token]
+    assert [swept.token for swept in second.close(grace=0)] == [lock.token]

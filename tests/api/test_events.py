@@ -288,3 +288,22 @@ def test_a_stream_has_room_for_a_renewal_and_a_sweep_of_all_that_is_held(guard, 
             return len([event async for event in stream])
 
     assert anyio.run(main) == 60_000
+
+
+@on_both_loops
+def test_a_narrowed_stream_has_only_its_own_and_others_do_not_fill_its_buffer(guard, backend):
+    async def main():
+        guard.request("alice", "/doc/early"), guard.request("bob", "/doc/bobs"), guard.request("alice", "/other")
+        async with guard.events(2, path="doc//", agent="alice") as stream:
+            assert stream.snapshot == guard.snapshot("/doc", agent="alice")
+            for _ in range(5):
+                guard.release("bob", guard.request("bob", "/doc/x"))
+                guard.release("alice", guard.request("alice", "/docs"))
+            guard.release_agent("bob")
+            wider = guard.request("alice", read="/")
+            guard.release_agent("alice")
+            heard = [await anext(stream) for _ in range(3)]
+        early = stream.snapshot.locks[0]
+        assert [(event.kind, event.lock) for event in heard] == [("granted", wider), ("swept", early), ("swept", wider)]
+
+    anyio.run(main, backend=backend)

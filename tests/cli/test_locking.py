@@ -16,7 +16,8 @@ pytestmark = pytest.mark.posix
 
 def test_lock_takes_all_or_none_and_says_who_is_in_the_way(checkout):
     granted = checkout("lock", "src/api", "--note", "new routes", agent="alice")
-    assert (granted.returncode, granted.stdout[:31]) == (0, "alice holds src/api for 30 min ")
+    assert (granted.returncode, granted.stdout[:24]) == (0, "alice holds src/api for ")
+    assert checkout.snapshot().locks[0].ttl == 1800
     refused = checkout("lock", "README.md", "src/api/app.py", "--agent", "bob")
     assert refused.returncode == 1
     assert "alice has held src/api" in refused.stdout

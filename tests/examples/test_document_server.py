@@ -8,8 +8,10 @@ from subprocess import DEVNULL, PIPE
 
 import httpx
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
+
+from writeguard.state import read_state
 
 from ..support.common import PATIENCE, PROJECT, python, running, until
 from ..support.ports import free_port
@@ -18,8 +20,8 @@ START = {"title": "Untitled", "sections": {"intro": "", "body": ""}, "todo": []}
 
 
 class Server:
-    def __init__(self, port, stack):
-        self.address, self.stack = f"127.0.0.1:{port}", stack
+    def __init__(self, port, stack, child):
+        self.address, self.stack, self.child = f"127.0.0.1:{port}", stack, child
 
     def get(self, path):
         return httpx.get(f"http://{self.address}{path}", trust_env=False, timeout=PATIENCE).json()
@@ -44,7 +46,7 @@ def serve(sandbox, *options, workers=1):
             for _ in range(workers if workers > 1 else 0):
                 assert any("Application startup complete" in line for line in child.stderr)
             with ExitStack() as stack:
-                yield Server(port, stack)
+                yield Server(port, stack, child)
         finally:
             child.terminate()  # which ends its workers too
             child.wait()
@@ -123,6 +125,9 @@ def test_a_malformed_message_gets_an_error_and_changes_nothing(sandbox):
             assert hear(alice, "ok", "error")["type"] == "error", message[:80]
             assert server.document() == START
             assert server.holders() == ["alice"]
+        for invalid in ({"type": "dance"}, {"type": "lock"}, {"type": "renew", "extra": 1}, {}):
+            alice.send(json.dumps(invalid | {"id": 7}))
+            assert hear(alice, "error")["id"] == 7
         for agent, options in (("", {}), ("eve", {"origin": "https://elsewhere.example"})):
             with pytest.raises(InvalidStatus):
                 server.join(agent, **options)
@@ -200,3 +205,25 @@ def test_bad_options_end_it_before_any_worker_starts(sandbox, tmp_path, options,
     assert result.returncode != 0
     assert cause in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.posix
+def test_a_graceful_restart_of_the_workers_loses_no_lock(sandbox, tmp_path):
+    def workers():
+        return {member.pid for member in read_state(table).members}
+
+    table = tmp_path / "locks.db"
+    with serve(sandbox, "--ttl=600", "--grace=0", f"--table={table}", workers=2) as server:
+        clients, old = [server.join(f"user-{number}") for number in range(8)], workers()
+        tokens = [say(client, "lock", paths=[f"/{number}"])["token"] for number, client in enumerate(clients)]
+        server.child.send_signal(signal.SIGHUP)
+        for client in clients:
+            with pytest.raises(ConnectionClosed):
+                hear(client, "nothing")
+        until(lambda: len(now := workers()) == 2 and now.isdisjoint(old))
+        assert say(server.join("newcomer"), "lock", paths=["/0"]) == "LockConflict"
+        for number, token in enumerate(tokens):
+            client = server.join(f"user-{number}")
+            assert [lock["token"] for lock in say(client, "adopt")] == [token]
+            assert say(client, "patch", patch=[{"op": "add", "path": f"/{number}", "value": 1}], token=token) is None
+        assert server.document() == START | {str(number): 1 for number in range(8)}

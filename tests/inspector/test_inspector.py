@@ -33,11 +33,14 @@ def test_it_mounts_under_any_prefix(guard, framework, prefix):
 @pytest.mark.parametrize(
     ("client", "host", "status"),
     [
-        *(("127.0.0.1", host, 200) for host in ("localhost", "LOCALHOST:1", "127.0.0.2:80", "[::1]:8000")),
+        *(
+            ("127.0.0.1", host, 200)
+            for host in ("localhost", "LOCALHOST:1", "127.0.0.2:80", "[::1]:8000", "a.b.localhost:1")
+        ),
         *((client, "localhost", 200) for client in ("::1", "::ffff:127.0.0.1")),
         *((client, "localhost", 403) for client in ("192.0.2.1", "::ffff:192.0.2.1", "unknown", None)),
         *(("127.0.0.1", host, 403) for host in ("evil.example", "localhost.evil.example", "127.0.0.1.evil.example")),
-        *(("127.0.0.1", host, 403) for host in ("", "0.0.0.0", "localhost:1@evil.example", "[::1]x")),
+        *(("127.0.0.1", host, 403) for host in ("", "0.0.0.0", "notlocalhost", "localhost:1@evil.example", "[::1]x")),
     ],
 )
 def test_it_answers_only_this_machine_unless_told_otherwise(guard, client, host, status):
@@ -54,7 +57,7 @@ def test_it_is_read_only_and_its_errors_are_plain_text(guard):
     assert [ask(app, "/", method).status_code for method in ("POST", "DELETE", "HEAD")] == [405, 405, 200]
     assert ask(app, "/other").status_code == 404
     assert ask(app, "/?path=%ff").status_code == 400
-    bad = ask(app, "/?path=<b>*")
+    bad = ask(app, "/snapshot.json?path=<b>*")
     assert bad.status_code == 400
     assert "pattern" in bad.text
     assert bad.headers["content-type"].startswith("text/plain")
@@ -73,7 +76,7 @@ def test_wide_locks_and_crowded_places_are_cut_and_it_says_so(guard):
     page = ask(Inspector(guard), "/").text
     assert "first 1,000 of their 2,001 paths" in page
     assert "and 10 others" in page
-    assert ask(Inspector(guard), "/?path=/wide/999").text.count("data-path=") == 1
+    assert ask(Inspector(guard), "/?path=/wide/999").text.count('href="?path=') == 1
 
 
 def test_it_runs_as_a_whole_app_too(guard):

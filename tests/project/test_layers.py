@@ -12,7 +12,7 @@ import writeguard
 from ..support.common import PROJECT, python
 
 PACKAGE = Path(writeguard.__file__).parent
-EDGES = ("_cli", "__main__", "inspector", "testing")
+EDGES = ("_cli", "__main__", "inspector", "otel", "testing")
 LAYERS = {"_values": 1, "patches": 1, "_engine": 2, "_rules": 2, "_runtime": 3, "__init__": 3, "state": 4}
 LAYERS |= dict.fromkeys(EDGES, 5)
 FILES = {

@@ -2,8 +2,11 @@
 
 import gc
 import itertools
+import logging
 import math
+import os
 import pickle
+import platform
 import sys
 import threading
 import time
@@ -20,6 +23,7 @@ from writeguard import (
     LimitExceeded,
     Limits,
     LockLost,
+    Snapshot,
     StateError,
     Unavailable,
     WriteGuard,
@@ -556,3 +560,34 @@ def test_a_description_pickles_and_checks_its_arguments():
         with pytest.raises(error, match=named) as caught:
             SharedTable(location, **options)
         assert "secret" not in str(caught.value)
+
+
+def test_a_snapshot_lists_the_members_and_what_each_holds(process, join, location):
+    other, guard = process(), join()
+    other("tab = guard.connect('alice'); guard.request(tab, '/tab'); guard.request('alice', '/plain', ttl=600)")
+    with guard.exclusive("/held") as lock:
+        for snapshot in (guard.snapshot(), read_state(location)):
+            tokens = {member.pid: member.tokens for member in snapshot.members}
+            assert tokens == {other.pid: (snapshot.locks[0].token,), os.getpid(): (lock.token,)}
+            assert f"process {other.pid} on {platform.node()} holds /tab\n" in str(snapshot)
+            assert Snapshot.from_json(snapshot.to_json()) == snapshot
+
+
+def test_a_death_an_outage_and_its_end_are_each_one_line_in_the_log(process, join, caplog):
+    def count(words):
+        return sum(words in message for message in caplog.messages)
+
+    caplog.set_level(logging.INFO, "writeguard")
+    victim, guard, has_the_turn, goes_on = process(member_ttl=1), join(timeout=1), threading.Event(), threading.Event()
+    victim.kill()
+    until(lambda: patiently(guard.now) and count(f"process {victim.pid} on"))
+    caplog.clear()
+    stalled = in_thread(join, clock=lambda: (has_the_turn.set(), goes_on.wait(), time.time())[-1])
+    assert has_the_turn.wait(PATIENCE)
+    for _ in range(2):
+        with pytest.raises(Unavailable):
+            guard.now()
+    goes_on.set()
+    stalled.result(PATIENCE)
+    until(lambda: patiently(guard.now) and count("answers again"))
+    assert [count(words) for words in ("is unavailable", "answers again", "dead")] == [1, 1, 0]

@@ -428,3 +428,17 @@ def test_a_refused_call_still_writes_the_expiry_that_it_found(clock, wall):
         with pytest.raises(LockLost):
             guard.renew("alice", lock)
         assert read_state() == guard.snapshot()
+
+
+def test_a_steal_that_cannot_be_written_revokes_nothing(path):
+    with start() as guard:
+        guard.request("alice", "/a/1", ttl=9), guard.request(guard.connect("bob"), read="/a/2")
+        queued(Thread, guard, "carol", "/a")
+        guard.subscribe((events := []).append)
+        before = guard.snapshot(), guard.stats()
+        with failing_writes(path), pytest.raises(StateError):
+            guard.request("admin", "/a", steal=True)
+        assert ((guard.snapshot(), guard.stats()), events) == (before, [])
+        assert not guard.request("dave", "/a/2")
+        lock = guard.request("admin", "/a", steal=True)
+        assert read_state().locks == (lock,)

@@ -127,8 +127,8 @@ class AsGuard:
             raise result
         return result
 
-    def request(self, owner, *paths, read, ttl, key):
-        return self._call("request", Claim(_owner(owner), paths, read, "", ttl, key))
+    def request(self, owner, *paths, read, ttl, key=None, steal=False):
+        return self._call("steal" if steal else "request", Claim(_owner(owner), paths, read, "", ttl, key))
 
     def release_under(self, owner, *paths):
         return self._call("release_under", _owner(owner), paths)

@@ -175,6 +175,25 @@ class Machine(RuleBasedStateMachine):
             else:
                 self.check_denial(item, result)
 
+    @rule(who=PICK, wants=WANTS, ttl=TTLS)
+    def steal(self, who, wants, ttl):
+        item = self.wanted(who, wants, ttl=ttl)
+        result = self.call(
+            self.guard.request, self.handles[item.owner], *item.paths, read=item.reads, ttl=ttl, steal=True
+        )
+        in_the_way = {token for _, _, token in naive.conflicts(item, self.locks)}
+        victims = [lock for lock in self.locks if lock.token in in_the_way]
+        if item.owner in self.closed:
+            assert result is Disconnected
+        elif blocks := [lock.token for lock in victims if lock.kind != "lock"]:
+            assert {conflict.lock.token for conflict in result.conflicts} == set(blocks)
+            seen["kept from stealing"] += 1
+        else:
+            self.end(victims, "revoked")
+            self.grant(item)
+            assert result == as_lock(item, self.clock())
+            seen["stolen"] += bool(victims)
+
     def check_denial(self, item, denied):
         conflicts, ahead = naive.conflicts(item, self.locks), naive.ahead(item, self.locks, self.queue)
         listed = sorted((c.path, c.held, c.lock.token) for c in denied.conflicts)
@@ -357,7 +376,7 @@ def run(machine, examples=None):
     run_state_machine_as_test(
         machine, settings=settings(stateful_step_count=60, max_examples=examples or 3 * settings().max_examples)
     )
-    happenings = "granted updated released expired swept revoked queued cancelled adopted pinned"
+    happenings = "granted updated released expired swept revoked queued cancelled adopted pinned stolen"
     refusals = "NotOwner NotLocked LockLost LockConflict Disconnected ValueError"
-    expected = [*happenings.split(), *refusals.split(), "denied by a lock", "denied by the queue"]
+    expected = [*happenings.split(), *refusals.split(), "denied by a lock", "denied by the queue", "kept from stealing"]
     assert {name: seen[name] for name in expected if seen[name] < 3} == {}, "too rare to have been tested"

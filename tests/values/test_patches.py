@@ -175,3 +175,12 @@ def test_footprints_against_jsonpatch(knows_document):
             independent += 1
             assert applied(document, *patches) == applied(document, *reversed(patches))
     assert independent > 100
+
+
+@pytest.mark.parametrize("token", ["01", "0_1", "+1", " 1", "1 ", "-1", "\u0661"])
+def test_whatever_a_library_may_read_as_an_item_stands_for_its_array(token):
+    assert ["first", "second"][int(token)] == "second"
+    for pointer in (f"/todo/{token}", f"/todo/{token}/done"):
+        assert footprint([{"op": "replace", "path": pointer, "value": 1}]).write == ("/todo",)
+        assert footprint([{"op": "test", "path": pointer, "value": 1}]).read == ("/todo",)
+        assert footprint([{"op": "replace", "path": pointer, "value": 1}], {"todo": {token: {}}}).write == (pointer,)

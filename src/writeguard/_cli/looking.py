@@ -7,14 +7,12 @@ import time
 from argparse import Namespace
 from typing import NoReturn
 
-from msgspec.structs import replace
-
-from .. import FilePaths, Lock, Snapshot, StateError, Waiter
+from .. import FilePaths, Snapshot, StateError
 from .._engine.claim import NOBODY, Claim
 from .._engine.denial import denial_in
 from .._values import arguments
 from .._values.file_paths import LiteralName
-from .._values.paths import ancestors, lies_within
+from .._values.snapshot import Filter
 from .._values.style_names import style_named
 from .._values.styles import PathArgument, PathStyle
 from ..inspector._page import saved_page
@@ -34,13 +32,13 @@ _WHY_CHOSEN = {
 
 def show(options: Namespace) -> int:
     source = choose(options)
-    snapshot, paths = load(source.location), None
-    if options.path is not None:
-        style, names = _understand(options, source, snapshot)
-        paths = arguments.places(style, names).paths
-    snapshot = narrowed(snapshot, paths, options.agent)
-    focus = paths[0] if paths is not None and len(paths) == 1 else None
-    print(snapshot.to_json() if options.json else saved_page(snapshot, focus) if options.html else snapshot)
+    snapshot = load(source.location)
+    paths = () if options.path is None else arguments.places(*_understand(options, source, snapshot)).paths
+    only = Filter(paths, options.agent)
+    if options.html:
+        print(saved_page(snapshot, only))
+    else:
+        print(only.narrow(snapshot).to_json() if options.json else only.narrow(snapshot))
     return 0
 
 
@@ -65,7 +63,7 @@ def watch(options: Namespace) -> NoReturn:
     while True:
         started = time.monotonic()
         snapshot = load(source.location)
-        contents = snapshot.locks, snapshot.pins, snapshot.waiters
+        contents = snapshot.locks, snapshot.pins, snapshot.waiters, snapshot.members
         if redraws:
             print(_CLEAR_SCREEN + _one_screen(_frame(snapshot)), flush=True)
         elif contents != last:
@@ -101,23 +99,6 @@ def _understand(options: Namespace, source: Source, snapshot: Snapshot) -> tuple
     here = LiteralName(os.path.join(os.getcwd(), text))
     means_here = text and os.path.lexists(here) and not os.path.lexists(os.path.join(style._root, text))
     return style, (here if means_here and is_in(style, here) else text,)
-
-
-def narrowed(snapshot: Snapshot, paths: tuple[str, ...] | None, agent: str | None) -> Snapshot:
-    asked = set(paths or ())
-    above = {upper for path in asked for upper in ancestors(path)}
-
-    def matches(item: Lock | Waiter) -> bool:
-        places = item.paths + item.reads + item.links
-        near = paths is None or any(place in above or lies_within(place, asked) for place in places)
-        return near and agent in (None, item.agent)
-
-    return replace(
-        snapshot,
-        locks=tuple(filter(matches, snapshot.locks)),
-        pins=tuple(filter(matches, snapshot.pins)),
-        waiters=tuple(filter(matches, snapshot.waiters)),
-    )
 
 
 def _frame(snapshot: Snapshot) -> str:

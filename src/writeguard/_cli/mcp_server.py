@@ -9,14 +9,16 @@ from contextlib import contextmanager, suppress
 from functools import wraps
 from typing import ParamSpec
 
+from msgspec.structs import replace
+
 from .. import Lock, LockConflict, LockLost, StateError, WriteGuard, WriteGuardError
 from .._values.file_paths import LiteralName
+from .._values.snapshot import Filter
 from .._values.text import listing, printable
 from ..state._project import Project
 from . import leases
 from .agents import required_agent
 from .leases import Leases
-from .looking import narrowed
 from .names import Typed, project_for
 from .output import missing_extra
 
@@ -116,7 +118,7 @@ class _Tools:
         With `paths`, which are relative to the project's root, it lists only what overlaps them.
         """
         names, lines = self._understand(paths) if paths else ([], [])
-        snapshot = narrowed(self._guard.snapshot(), self._spelled(names) or None, None)
+        snapshot = replace(Filter(self._spelled(names), None).narrow(self._guard.snapshot()), members=())
         return self._answer([*lines, f"You are {self._agent}.", *str(snapshot).split("\n")])
 
     @contextmanager

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from typing import NoReturn
 
+from .. import __version__
 from .._values import arguments
 from .._values.text import excerpt
 
@@ -18,14 +19,6 @@ _PART = rf"({_NUMBER}) *({'|'.join(_SECONDS_IN)}) *"
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message.rstrip('.')}. See '{self.prog} --help'.")
-
-
-class _Version(argparse.Action):
-    def __call__(self, parser: ArgumentParser, *_: object) -> NoReturn:
-        from importlib.metadata import version
-
-        print(f"writeguard {version('writeguard')}")
-        parser.exit()
 
 
 def parse(argv: list[str]) -> Namespace:
@@ -60,7 +53,7 @@ def _list_the_commands(argv: list[str]) -> NoReturn:
         description="Lock files and folders for scripts and coding agents, and see who holds what.",
         epilog="example: writeguard run src/api -- make generate",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    parser.add_argument("--version", action="version", version=f"writeguard {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (_, summary, _, _) in _COMMANDS.items():
         commands.add_parser(name, help=summary)

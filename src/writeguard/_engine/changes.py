@@ -7,7 +7,7 @@
 from msgspec import Struct
 
 from .._values.errors import WriteGuardError
-from .._values.structs import Lock
+from .._values.structs import EventKind, Lock
 from .claim import ConnectionOwner
 
 
@@ -33,7 +33,7 @@ class Updated(_Change):
 class Ended(_Change):
     seq: int
     at: float
-    kind: str  # released, expired, swept or revoked
+    kind: EventKind
     lock: Lock
     member: int
 

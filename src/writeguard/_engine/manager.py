@@ -20,15 +20,15 @@ from .._values.errors import (
     WriteGuardError,
 )
 from .._values.snapshot import VERSION, Snapshot
-from .._values.structs import Conflict, Denied, Limits, Lock, Stats
+from .._values.structs import Conflict, Denied, EventKind, Limits, Lock, Member, Stats
 from .._values.text import excerpt, listing
 from . import denial
-from .changes import Granted
+from .changes import Ended, Granted
 from .claim import Claim, ConnectionOwner, Owner, split_owner
 from .deadlock import DeadlockDetector
 from .queue import Wait
 from .state import LockState
-from .table import in_token_order
+from .table import ClaimTable, in_token_order
 
 # An error that is returned and not raised. Nothing was changed, and the runtime raises it to its caller.
 Refusal = WriteGuardError
@@ -82,6 +82,22 @@ class LockManager:
         self.totals.granted += 1
         return state.grant(now, wanted)
 
+    def steal(self, now: float, wanted: Claim) -> Lock | Denied | Refusal:
+        """Revoke the locks in the way and grant, ahead of any waiter. A running block can't be made to stop."""
+        if self.state.is_closed(wanted.owner):
+            return _disconnected(wanted.owner)
+        if wanted.key is not None and (wanted.owner, wanted.key) in self.state.by_key:
+            return self._repeat(wanted)
+        rivals = in_token_order(claim for _, _, claim in self._table.rivals(wanted))
+        if blocks := [claim for claim in rivals if claim.scoped]:
+            self.totals.denied += 1
+            return denial.deny(ClaimTable(blocks), wanted, now)
+        if exceeded := self._limit_passed_by(wanted, rivals):
+            return exceeded
+        self._end_all(now, rivals, "revoked")
+        self.totals.granted += 1
+        return self.state.grant(now, wanted)
+
     def release(self, now: float, owner: Owner, token: int) -> bool | Refusal:
         claim = self._table.by_token.get(token)
         if claim is None or claim.pinned:
@@ -100,6 +116,7 @@ class LockManager:
         if (claim := self._table.by_token.get(token)) is None:
             return None
         if claim.pinned:
+            self.state.is_recording = True  # for the log
             self.state.unpin(claim, revoked=True)
         else:
             self._end_all(now, [claim], "revoked")
@@ -133,17 +150,20 @@ class LockManager:
         held = listing(keyed[0].targets + keyed[0].reads)
         return BadArgument(f"key {excerpt(wanted.key)} already names a lock on {held}. Use a new key.")
 
-    def _limit_passed_by(self, wanted: Claim) -> LimitExceeded | None:
+    def _limit_passed_by(self, wanted: Claim, leaving: Sequence[Claim] = ()) -> LimitExceeded | None:
+        freed_of_its_own = sum(claim.size for claim in leaving if claim.agent == wanted.agent)
         for limit, held in (
-            ("held_paths", self.state.held_paths),
-            ("held_paths_per_agent", self.state.paths_by_agent.get(wanted.agent, 0)),
+            ("held_paths", self.state.held_paths - sum(claim.size for claim in leaving)),
+            ("held_paths_per_agent", self.state.paths_by_agent.get(wanted.agent, 0) - freed_of_its_own),
         ):
             if held + wanted.size > _or_infinity(most := getattr(self._limits, limit)):
                 return LimitExceeded(limit, most)
         return None
 
-    def _end_all(self, now: float, claims: Sequence[Claim], kind: str) -> Locks:
+    def _end_all(self, now: float, claims: Sequence[Claim], kind: EventKind) -> Locks:
         setattr(self.totals, kind, getattr(self.totals, kind) + len(claims))
+        if claims and kind in ("expired", "revoked"):
+            self.state.is_recording = True  # for the log, even if nobody else listens
         for claim in claims:
             self.state.end(now, claim, kind)
         return tuple(map(Claim.to_lock, claims))
@@ -362,7 +382,15 @@ class LockManager:
             locks=tuple(claim.to_lock() for claim in ordered if not claim.pinned),
             pins=tuple(claim.to_lock() for claim in ordered if claim.pinned),
             waiters=tuple(denial.as_waiter(self._table, wait.claim, wait.since) for wait in waits),
+            members=self._members_with(ordered) if self.state.members else (),
         )
+
+    def _members_with(self, claims: list[Claim]) -> tuple[Member, ...]:
+        tokens: dict[int, list[int]] = {}
+        for claim in claims:
+            connection = self.state.connections.get(claim.owner)
+            tokens.setdefault(claim.member if connection is None else connection.member, []).append(claim.token)
+        return tuple(Member(n, m.host, m.pid, tuple(tokens.get(n, ()))) for n, m in self.state.members.items())
 
     def stats(self, now: float) -> Stats:
         return Stats(self.state.lock_count, len(self._queue.by_arrival), **vars(self.totals))
@@ -370,8 +398,10 @@ class LockManager:
     # When something has gone wrong, and the end
 
     def undo(self, position: int, error: Refusal) -> None:
-        """Take back the grant or update at this position in the state's changes, which couldn't be stored."""
-        self.totals.granted -= isinstance(self.state.changes[position], Granted)
+        """Take back the grant, steal or update at this position in the state's changes, which couldn't be stored."""
+        for change in self.state.changes[position:]:
+            self.totals.granted -= isinstance(change, Granted)
+            self.totals.revoked -= isinstance(change, Ended)
         self.state.undo(position, error)
 
     def repair(self, now: float) -> None:

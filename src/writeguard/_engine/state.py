@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sortedcontainers import SortedList
 
 from .._values.errors import WriteGuardError
-from .._values.structs import Lock
+from .._values.structs import EventKind, Lock
 from .changes import (
     Change,
     Closed,
@@ -112,7 +112,7 @@ class LockState:
             self.scheduler.lock_came(claim)
         return claim.to_lock()
 
-    def end(self, now: float, claim: Claim, kind: str) -> None:
+    def end(self, now: float, claim: Claim, kind: EventKind) -> None:
         if self.is_recording:
             self.changes += (Ended(self.seq + 1, now, kind, claim.to_lock(), claim.member),)
         del self.table.by_token[claim.token]
@@ -257,19 +257,20 @@ class LockState:
     # When something has gone wrong
 
     def undo(self, position: int, error: WriteGuardError) -> None:
-        """Take back the grant or update at this position in `changes`. A wait that it served gets `error`."""
-        change, *rest = self.changes[position:]
-        rest = [replace(later, lock=None, error=error) for later in rest if isinstance(later, Dequeued)]
-        if isinstance(change, Granted):
-            claims, restored, seq = [self.table.by_token[change.lock.token]], {}, self.seq - 1
+        """Take back the grant, steal or update at this position in `changes`. A wait that it served gets `error`."""
+        undone = self.changes[position:]
+        change, rest = undone[0], [replace(c, lock=None, error=error) for c in undone if isinstance(c, Dequeued)]
+        if claims := [self.table.by_token[c.lock.token] for c in undone if isinstance(c, Granted)]:
+            restored = {c.lock.token: Claim.from_lock(c.lock) for c in undone if isinstance(c, Ended)}
+            token, seq = claims[0].token, self.seq - 1 - len(restored)
             self.changes[position:] = rest
-            del self.table.by_token[change.lock.token]
+            del self.table.by_token[token]
         else:
             assert isinstance(change, Updated)
             restored = {claim.token: claim for claim in self.successors(change.before)}
             claims, seq = [self.table.by_token[token] for token in restored], self.seq - len(restored)
             self.changes[position:] = rest
-            self.table.by_token |= restored
+        self.table.by_token |= restored
         self.seq = seq
 
         for claim in claims:

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from queue import SimpleQueue
 
@@ -25,6 +25,9 @@ class CallbackQueue:
 
     def warn(self, message: str, *args: object) -> None:
         self.pending.append((threading.get_ident(), partial(logger.warning, message, *args)))
+
+    def inform(self, lines: Iterable[str]) -> None:
+        self.pending += [(threading.get_ident(), partial(logger.info, "%s", line)) for line in lines]
 
     def is_delivering_here(self) -> bool:
         return self._deliverer == threading.get_ident()

@@ -3,7 +3,7 @@
 from .._engine.claim import Claim, Owner
 from .._values import arguments
 from .._values.arguments import MAX_NAME, Reads, Seconds
-from .._values.styles import PathArgument, PathStyle
+from .._values.styles import JsonPointers, PathArgument, PathStyle, SlashPaths
 from .connection import Connection
 from .runner import Runner
 
@@ -16,7 +16,7 @@ class ArgumentChecks:
     def __init__(self, runner: Runner, style: PathStyle, default_ttl: float | None) -> None:
         self._runner = runner
         self._style = style
-        self._has_links = style._has_links
+        self._is_simple = type(style) in (SlashPaths, JsonPointers)  # one path is one place
         self._default_ttl = default_ttl
 
     def owner(self, owner: object) -> Owner:
@@ -32,7 +32,7 @@ class ArgumentChecks:
 
     def question(self, owner: object, paths: tuple[PathArgument, ...], read: Reads) -> Claim:
         """A claim to ask about, which may have no paths."""
-        if read is NO_READS and len(paths) == 1 and not self._has_links:
+        if read is NO_READS and len(paths) == 1 and self._is_simple:
             return Claim(self.owner(owner), (self._style.normalize(paths[0]),))
         return Claim.on(self.owner(owner), arguments.places(self._style, paths, read))
 
@@ -45,7 +45,7 @@ class ArgumentChecks:
         note: str,
         key: str | None,
     ) -> Claim:
-        if read is NO_READS and len(paths) == 1 and not self._has_links:  # `question`, without the call
+        if read is NO_READS and len(paths) == 1 and self._is_simple:  # `question`, without the call
             wanted = Claim(self.owner(owner), (self._style.normalize(paths[0]),))
         elif not (wanted := self.question(owner, paths, read)).size:
             raise arguments.no_paths()
@@ -60,3 +60,7 @@ class ArgumentChecks:
         wanted = self.request(owner, paths, read, None, note, None)
         wanted.ttl, wanted.scoped = None, True
         return wanted
+
+    def narrowing(self, path: PathArgument | None, agent: str | None) -> tuple[str | None, str | None]:
+        agent = None if agent is None else arguments.name(agent, "agent")
+        return None if path is None else self._style.normalize(path), agent

@@ -5,6 +5,7 @@ from typing import Self
 
 from .._engine.claim import ConnectionOwner
 from .._values import arguments
+from .._values.arguments import Seconds
 from .._values.structs import Lock
 from .runner import Runner
 
@@ -12,12 +13,13 @@ from .runner import Runner
 class Connection:
     """One connection of an agent, and an owner in its own right. Made by `WriteGuard.connect`."""
 
-    __slots__ = ("__weakref__", "_grace", "_owner", "_runner")
+    __slots__ = ("__weakref__", "_grace", "_is_closing", "_owner", "_runner")
 
     def __init__(self, runner: Runner, owner: ConnectionOwner, grace: float) -> None:
         self._runner = runner
         self._owner = owner
         self._grace = grace
+        self._is_closing = False
 
     @property
     def agent(self) -> str:
@@ -36,9 +38,9 @@ class Connection:
         """`adopt` and `close` as coroutines, which don't block the event loop on a shared table."""
         return AsyncConnection(self)
 
-    def close(self) -> tuple[Lock, ...]:
+    def close(self, grace: Seconds | None = None) -> tuple[Lock, ...]:
         """Fail its waits, sweep its locks and return them. With `grace`, shorten their deadlines instead."""
-        return self._runner.run(self._runner.manager.close_connection, self._owner, self._grace, if_closed=())
+        return self._runner.run(self._runner.manager.close_connection, self._owner, self._settle(grace), if_closed=())
 
     def adopt(self, locks: Iterable[Lock | int] | None = None) -> tuple[Lock, ...]:
         """Take over the locks of this agent's closed connections, or just `locks`, from any of its owners.
@@ -71,8 +73,18 @@ class Connection:
     def __repr__(self) -> str:
         return f"<Connection {self.id} of {self.agent!r}, {'open' if self._is_known_to_be_open() else 'closed'}>"
 
+    def _settle(self, grace: Seconds | None) -> float:
+        """The first close's grace. A later close repeats that one, in case it was interrupted."""
+        seconds = self._grace if grace is None else arguments.seconds(grace, "grace")
+        if not self._is_closing:
+            self._grace, self._is_closing = seconds, True
+        return self._grace
+
     def _is_known_to_be_open(self) -> bool:
         return not self._runner.closed and self._owner in self._runner.manager.state.connections
+
+
+Owner = str | Connection
 
 
 class AsyncConnection:
@@ -83,9 +95,11 @@ class AsyncConnection:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    async def close(self) -> tuple[Lock, ...]:
+    async def close(self, grace: Seconds | None = None) -> tuple[Lock, ...]:
         runner, owner = self._connection._runner, self._connection._owner
-        return await runner.run_async(runner.manager.close_connection, owner, self._connection._grace, if_closed=())
+        return await runner.run_async(
+            runner.manager.close_connection, owner, self._connection._settle(grace), if_closed=()
+        )
 
     async def adopt(self, locks: Iterable[Lock | int] | None = None) -> tuple[Lock, ...]:
         runner = self._connection._runner

@@ -2,12 +2,13 @@
 
 import math
 import time
+from logging import INFO
 
 from .._engine.changes import Dequeued, Granted, Updated
 from .._engine.manager import LockManager
 from .._values.errors import StateError
-from .callbacks import CallbackQueue
-from .events import EventBus
+from .callbacks import CallbackQueue, logger
+from .events import EventBus, log_lines
 from .sleepers import Sleepers
 from .store import Store
 
@@ -99,7 +100,12 @@ class Dispatcher:
     def _record(self, store: Store, now: float, refusable: bool) -> StateError | None:
         """Give the store the changes of the last decision. A grant or renewal stands only once it is written."""
         changes, start, refusal = self._state.changes, self._recorded, None
-        if refusable and start < len(changes) and type(changes[start]) in (Granted, Updated):
+        # A steal has its grant last.
+        if (
+            refusable
+            and start < len(changes)
+            and (type(changes[start]) in (Granted, Updated) or type(changes[-1]) is Granted)
+        ):
             try:
                 store.commit(self._state, now, changes[start:])
                 start = len(changes)
@@ -129,6 +135,8 @@ class Dispatcher:
         for change in state.changes:
             if type(change) is Dequeued:
                 self.sleepers.answer(change.arrival, change.outcome)
+        if logger.isEnabledFor(INFO):
+            self.callbacks.inform(log_lines(state.changes))
         if self.events.listeners:
             self.events.publish(state.changes, state.lock_count)
         else:

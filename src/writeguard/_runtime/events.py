@@ -1,4 +1,4 @@
-"""Events, from the changes that make them to the subscribers and streams that hear of them."""
+"""Events, from the changes that make them to the subscribers, streams and log that hear of them."""
 
 import threading
 from collections import deque
@@ -7,8 +7,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from .._engine.changes import Change, Ended, Granted, Updated
+from .._engine.changes import Change, Dequeued, Ended, Granted, Unpinned, Updated
+from .._values.errors import Deadlock
+from .._values.snapshot import Filter
 from .._values.structs import Event
+from .._values.text import listing, owner_name
 from .callbacks import CallbackQueue, logger
 from .wakers import Waker
 
@@ -22,6 +25,19 @@ def events_of(changes: Iterable[Change]) -> Iterator[Event]:
         elif type(change) is Updated:
             for seq, lock in enumerate(change.locks, change.seq - len(change.locks) + 1):
                 yield Event(seq, "updated", change.at, lock)
+
+
+def log_lines(changes: Iterable[Change]) -> Iterator[str]:
+    """For what happened to an owner against its will."""
+    for change in changes:
+        if type(change) is Ended and change.kind in ("expired", "revoked"):
+            lock, ending = change.lock, "expired" if change.kind == "expired" else "was revoked"
+            owner, places = owner_name(lock.agent, lock.connection), listing(lock.paths + lock.reads)
+            yield f"The lock #{lock.token} of {owner} on {places} {ending}."
+        elif type(change) is Unpinned and change.revoked:
+            yield f"The pin #{change.token} was revoked."
+        elif type(change) is Dequeued and isinstance(change.error, Deadlock):
+            yield str(change.error)
 
 
 def copy_of(event: Event) -> Event:
@@ -45,8 +61,9 @@ class Subscriber:
 class StreamBuffer:
     """The guard's end of a stream. It is filled under the mutex, and its reader empties it without."""
 
-    def __init__(self, size: int, waker: Waker) -> None:
+    def __init__(self, size: int, only: Filter, waker: Waker) -> None:
         self.size = size
+        self._only = only
         self.waker = waker
         self.seq = 0  # the last event that it has had
         self.batches: deque[list[Event]] = deque()  # one for each call
@@ -56,6 +73,8 @@ class StreamBuffer:
         self._event_count = self._most_held = 0  # since it was last empty
 
     def add(self, events: list[Event], held: int) -> None:
+        if self._only:
+            events = [event for event in events if self._only.picks(event.lock)]
         if not (batch := [event for event in events if event.seq > self.seq]):
             return
         if not self.batches:
@@ -75,7 +94,7 @@ class StreamBuffer:
         self.batches = deque()
 
     def wake(self) -> None:
-        if self.asleep and (len(self.batches) <= 1 or self.ended):  # with more, it has been woken already
+        if self.asleep and (len(self.batches) == 1 or self.ended):  # with more, it has been woken already
             self.waker.wake()
 
 

@@ -12,7 +12,7 @@ from .._values.structs import Conflict, Denied, Event, Limits, Lock, Stats
 from .._values.styles import DEFAULT_STYLE, PathArgument, PathStyle
 from .blocks import Exclusive, Hold, Writing
 from .checks import ArgumentChecks
-from .connection import Connection
+from .connection import Connection, Owner
 from .events import Subscriber
 from .local import LocalRunner
 from .runner import Runner, Settings, StateSource
@@ -53,6 +53,11 @@ class WriteGuard:
         self._manager = self._runner.manager
         self._checks = ArgumentChecks(self._runner, style, lease)
 
+    @property
+    def style(self) -> PathStyle:
+        """The style that the guard was made with: `guard.style.join("users", name)` builds a path."""
+        return self._style
+
     @cached_property
     def aio(self) -> "AsyncGuard":
         """The plain calls as coroutines, which don't block the event loop on a shared table."""
@@ -62,23 +67,26 @@ class WriteGuard:
 
     def request(
         self,
-        owner: str | Connection,
+        owner: Owner,
         *paths: PathArgument,
         read: Reads = (),
         ttl: Seconds | None = None,
         note: str = "",
         key: str | None = None,
+        steal: bool = False,
     ) -> Lock | Denied:
         """Lock all of these paths now, or say why not. Repeating a live lock's `key` returns that lock."""
         wanted = self._checks.request(owner, paths, read, ttl, note, key)
+        if steal is not False and arguments.flag(steal, "steal"):
+            return self._run(self._manager.steal, wanted)  # type: ignore[return-value]
         return self._run(self._manager.request, wanted)  # type: ignore[return-value]  # it explains
 
-    def release(self, owner: str | Connection, lock: Lock | int) -> bool:
+    def release(self, owner: Owner, lock: Lock | int) -> bool:
         """End a lock. False if it has ended already; `NotOwner` if it is another's."""
         token = lock.token if type(lock) is Lock and type(lock.token) is int else arguments.token(lock)
         return self._run(self._manager.release, self._checks.owner(owner), token, if_closed=False)
 
-    def release_under(self, owner: str | Connection, *paths: PathArgument) -> tuple[Lock, ...]:
+    def release_under(self, owner: Owner, *paths: PathArgument) -> tuple[Lock, ...]:
         """End the owner's unscoped locks that lie wholly at or under these paths."""
         question = self._checks.question(owner, paths, ())
         return self._run(self._manager.release_under, question.owner, question.targets, if_closed=())
@@ -93,11 +101,11 @@ class WriteGuard:
 
     # Leases
 
-    def renew(self, owner: str | Connection, lock: Lock | int, ttl: Seconds | None = None) -> Lock:
+    def renew(self, owner: Owner, lock: Lock | int, ttl: Seconds | None = None) -> Lock:
         """Restart a lock's own ttl, or give it a new one. `LockLost` if it has ended."""
         return self._run(self._manager.renew, self._checks.owner(owner), arguments.token(lock), arguments.new_ttl(ttl))
 
-    def renew_all(self, owner: str | Connection, ttl: Seconds | None = None) -> tuple[Lock, ...]:
+    def renew_all(self, owner: Owner, ttl: Seconds | None = None) -> tuple[Lock, ...]:
         """The heartbeat: renew and return each of the owner's unscoped locks."""
         return self._run(self._manager.renew_all, self._checks.owner(owner), arguments.new_ttl(ttl))
 
@@ -107,13 +115,13 @@ class WriteGuard:
 
     # The write gate
 
-    def conflicts(self, owner: str | Connection, *paths: PathArgument, read: Reads = ()) -> tuple[Conflict, ...]:
+    def conflicts(self, owner: Owner, *paths: PathArgument, read: Reads = ()) -> tuple[Conflict, ...]:
         """Every lock and pin in the way of such a request. Takes nothing."""
         return self._run(self._manager.conflicts, self._checks.question(owner, paths, read))
 
     def authorize(
         self,
-        owner: str | Connection,
+        owner: Owner,
         *paths: PathArgument,
         read: Reads = (),
         token: Lock | int | None = None,
@@ -132,7 +140,7 @@ class WriteGuard:
 
     def writing(
         self,
-        owner: str | Connection,
+        owner: Owner,
         *paths: PathArgument,
         read: Reads = (),
         token: Lock | int | None = None,
@@ -149,7 +157,7 @@ class WriteGuard:
 
     def acquire(
         self,
-        owner: str | Connection,
+        owner: Owner,
         *paths: PathArgument,
         read: Reads = (),
         ttl: Seconds | None = None,
@@ -163,7 +171,7 @@ class WriteGuard:
 
     async def acquire_async(
         self,
-        owner: str | Connection,
+        owner: Owner,
         *paths: PathArgument,
         read: Reads = (),
         ttl: Seconds | None = None,
@@ -177,7 +185,7 @@ class WriteGuard:
 
     def hold(
         self,
-        owner: str | Connection,
+        owner: Owner,
         *paths: PathArgument,
         read: Reads = (),
         note: str = "",
@@ -201,9 +209,7 @@ class WriteGuard:
 
     def snapshot(self, path: PathArgument | None = None, *, agent: str | None = None) -> Snapshot:
         """Copies of the locks, pins and waiters: all, or those that overlap `path` and are the agent's."""
-        path = None if path is None else self._style.normalize(path)
-        agent = None if agent is None else arguments.name(agent, "agent")
-        return self._run(self._manager.snapshot, self._style._name, path, agent)
+        return self._run(self._manager.snapshot, self._style.name, *self._checks.narrowing(path, agent))
 
     def stats(self) -> Stats:
         return self._run(self._manager.stats)
@@ -226,9 +232,10 @@ class WriteGuard:
 
         return unsubscribe
 
-    def events(self, buffer: int = 1024) -> EventStream:
+    def events(self, buffer: int = 1024, *, path: PathArgument | None = None, agent: str | None = None) -> EventStream:
         """For `async with`: a `.snapshot`, then each later event. `Lagged` if `buffer` calls behind."""
-        return EventStream(self._runner, self._style._name, arguments.integer(buffer, "buffer", 1))
+        size = arguments.integer(buffer, "buffer", 1)
+        return EventStream(self._runner, self._style.name, size, *self._checks.narrowing(path, agent))
 
     def now(self) -> float:
         """The guard's clock, in seconds."""
@@ -291,7 +298,7 @@ class AsyncGuard:
 
     async def acquire(
         self,
-        owner: str | Connection,
+        owner: Owner,
         *paths: PathArgument,
         read: Reads = (),
         ttl: Seconds | None = None,

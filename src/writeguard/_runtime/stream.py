@@ -4,7 +4,7 @@ from collections import deque
 from typing import Self
 
 from .._values.errors import GuardClosed, Lagged
-from .._values.snapshot import Snapshot
+from .._values.snapshot import Filter, Snapshot
 from .._values.structs import Event
 from .events import StreamBuffer, copy_of
 from .runner import Runner
@@ -14,7 +14,10 @@ _ENTER_FIRST = "Enter the stream first: `async with guard.events() as stream`."
 
 
 class EventStream:
-    def __init__(self, runner: Runner, style_name: str, size: int) -> None:
+    """What `WriteGuard.events` returns. Enter it with `async with`, read `snapshot`, and go on with `async for`."""
+
+    def __init__(self, runner: Runner, style_name: str, size: int, path: str | None, agent: str | None) -> None:
+        self._path, self._agent = path, agent
         self._runner = runner
         self._style_name = style_name
         self._size = size
@@ -33,7 +36,8 @@ class EventStream:
         if self._buffer is not None:
             raise RuntimeError("A stream can be entered once. Call events() again for a new one.")
         self._waker = task_waker()
-        self._buffer = StreamBuffer(self._size, self._waker)
+        only = Filter(() if self._path is None else (self._path,), self._agent)
+        self._buffer = StreamBuffer(self._size, only, self._waker)
         try:
             self._snapshot = await self._runner.run_async(self._open, self._buffer)
         except BaseException:
@@ -83,4 +87,4 @@ class EventStream:
 
     def _open(self, now: float, buffer: StreamBuffer) -> Snapshot:
         self._runner.listen(now, buffer)
-        return self._runner.manager.snapshot(now, self._style_name)
+        return self._runner.manager.snapshot(now, self._style_name, self._path, self._agent)

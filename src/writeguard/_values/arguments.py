@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from .errors import InvalidPath, LimitExceeded
 from .structs import Limits, Lock
+from .style_names import is_built_in
 from .styles import PathArgument, PathStyle, Places
 from .text import excerpt
 
@@ -145,7 +146,11 @@ def clock(value: object) -> Callable[[], float]:
 
 def style(value: object) -> PathStyle:
     if not isinstance(value, PathStyle):
-        raise wrong_type("style", "SlashPaths(), JsonPointers() or FilePaths(root)", value)
+        raise wrong_type("style", "SlashPaths(), JsonPointers(), FilePaths(root) or a PathStyle of your own", value)
+    if not (isinstance(value.name, str) and value.name):
+        raise TypeError(f"The style {type(value).__name__} needs a `name`: a string that its tables are saved under.")
+    if not value._is_built_in and is_built_in(value.name):
+        raise ValueError(f"{type(value).__name__}.name is that of a built-in style. Choose another.")
     return value
 
 

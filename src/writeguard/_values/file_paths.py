@@ -43,9 +43,6 @@ class FilePaths(PathStyle):
     `case_sensitive=None` does as the root's file system does.
     """
 
-    __slots__ = ("_case_sensitive", "_follow_symlinks", "_hides_case", "_prefixes", "_root")
-    _has_links = True
-
     def __init__(self, root: PathArgument, *, case_sensitive: bool | None = None, follow_symlinks: bool = True) -> None:
         if not isinstance(case_sensitive, bool | None):
             raise TypeError("case_sensitive must be True, False or None.")
@@ -92,7 +89,7 @@ class FilePaths(PathStyle):
         return f"FilePaths({self._root!r}, {options})"
 
     @property
-    def _name(self) -> str:
+    def _name(self) -> str:  # type: ignore[override]
         case = "case-sensitive" if self._case_sensitive else "case-insensitive"
         return f"file:{case}:{'follow' if self._follow_symlinks else 'no-follow'}:{self._root}"
 

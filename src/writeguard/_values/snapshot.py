@@ -2,22 +2,24 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .errors import StateError
-from .paths import covers, segments
-from .structs import Lock, Waiter
-from .text import counted, duration, in_ascii, owner_name, printable, quoted
+from .paths import ancestors, covers, lies_within, segments
+from .structs import Lock, Member, Waiter
+from .text import counted, duration, in_ascii, listing, owner_name, printable, quoted
 
 VERSION = 1
 
 T = TypeVar("T")
 
 
-class Snapshot(Struct, frozen=True):
+class Snapshot(Struct, frozen=True, omit_defaults=True):
     """Who held and wanted what just after event `seq`. `str()` prints it as a tree."""
 
     version: int
@@ -27,6 +29,7 @@ class Snapshot(Struct, frozen=True):
     locks: tuple[Lock, ...]
     pins: tuple[Lock, ...]
     waiters: tuple[Waiter, ...]
+    members: tuple[Member, ...] = ()  # of a shared table
 
     def __str__(self) -> str:
         return _tree_text(self)
@@ -73,6 +76,33 @@ def _unreadable(cause: str) -> StateError:
     return StateError(f"Can't read the snapshot: {printable(cause)}. Save one with snapshot.to_json().")
 
 
+class Filter:
+    """Picks what overlaps one of some canonical paths, and is an agent's. Without either, it picks all."""
+
+    def __init__(self, paths: Collection[str], agent: str | None) -> None:
+        self.paths, self.agent = tuple(paths), agent
+        self._uppers = set(paths)
+        self._above = {upper for path in paths for upper in ancestors(path)}
+
+    def __bool__(self) -> bool:
+        return bool(self.paths) or self.agent is not None
+
+    def is_near(self, path: str) -> bool:
+        return not self.paths or path in self._above or lies_within(path, self._uppers)
+
+    def picks(self, item: Lock | Waiter) -> bool:
+        return self.agent in (None, item.agent) and any(map(self.is_near, item.paths + item.reads + item.links))
+
+    def narrow(self, snapshot: Snapshot) -> Snapshot:
+        if not self:
+            return snapshot
+        locks, pins = tuple(filter(self.picks, snapshot.locks)), tuple(filter(self.picks, snapshot.pins))
+        kept = {lock.token for lock in locks + pins}
+        members = tuple(replace(m, tokens=tuple(filter(kept.__contains__, m.tokens))) for m in snapshot.members)
+        waiters = tuple(filter(self.picks, snapshot.waiters))
+        return replace(snapshot, locks=locks, pins=pins, waiters=waiters, members=members)
+
+
 class Place(NamedTuple):
     """A path that someone holds or wants. Each comes with a verb for what they do there."""
 
@@ -106,11 +136,14 @@ def places(snapshot: Snapshot) -> list[Place]:
     return found
 
 
-def agents_by_token(snapshot: Snapshot) -> dict[int, str]:
-    return {lock.token: lock.agent for lock in (*snapshot.locks, *snapshot.pins)}
+def holdings(snapshot: Snapshot) -> list[tuple[Member, list[str]]]:
+    """Each member, with the paths that it holds."""
+    locks = {lock.token: lock for lock in snapshot.locks + snapshot.pins} if snapshot.members else {}
+    owned = ((member, filter(None, map(locks.get, member.tokens))) for member in snapshot.members)
+    return [(member, [*{path: None for lock in own for path in lock.paths + lock.reads}]) for member, own in owned]
 
 
-def blockers(waiter: Waiter, agents: dict[int, str]) -> str:
+def _blockers(waiter: Waiter, agents: dict[int, str]) -> str:
     """Whom a waiter waits for. A filtered snapshot may lack their locks, which leaves the tokens."""
     names = dict.fromkeys(agents.get(token, f"lock #{token}") for token in waiter.blocked_by)
     return printable(", ".join(names)) or "earlier waiters"
@@ -122,7 +155,7 @@ def totals(snapshot: Snapshot) -> str:
 
 
 def _tree_text(snapshot: Snapshot) -> str:
-    agents = agents_by_token(snapshot)
+    agents = {lock.token: lock.agent for lock in snapshot.locks + snapshot.pins}
     lines = [totals(snapshot)]
     for place in places(snapshot):
         indent = "  " * place.depth
@@ -132,8 +165,11 @@ def _tree_text(snapshot: Snapshot) -> str:
             facts = f"#{lock.token}, for {duration(snapshot.now - lock.acquired_at)}, {_end(lock, snapshot)}"
             lines.append(_line(indent, lock, verb, facts))
         for verb, waiter in place.waiters:
-            facts = f"for {duration(snapshot.now - waiter.since)}, behind {blockers(waiter, agents)}"
+            facts = f"for {duration(snapshot.now - waiter.since)}, behind {_blockers(waiter, agents)}"
             lines.append(_line(indent, waiter, verb, facts))
+    lines += [counted(len(snapshot.members), "member")] if snapshot.members else []
+    for member, paths in holdings(snapshot):
+        lines.append(f"  - process {member.pid} on {printable(member.host)} holds {listing(paths) or 'nothing'}")
     return "\n".join(lines)
 
 

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from .text import duration, listing, printable, quoted
 
+EventKind = Literal["granted", "updated", "released", "expired", "swept", "revoked"]
+
 
 class Lock(Struct, frozen=True):
     """A grant of `paths` to write and `reads` to share, with all that lies beneath them. Truthy."""
@@ -71,9 +73,18 @@ class Event(Struct, frozen=True):
     """One change of a lock: granted, updated, released, expired, swept or revoked."""
 
     seq: int
-    kind: str
+    kind: EventKind
     at: float
     lock: Lock
+
+
+class Member(Struct, frozen=True):
+    """A process in a shared table. `tokens` are its holds and pins, and the locks of its open connections."""
+
+    id: int
+    host: str
+    pid: int
+    tokens: tuple[int, ...]
 
 
 class Stats(Struct, frozen=True):

@@ -8,14 +8,26 @@ from .styles import JsonPointers, PathArgument, PathStyle, SlashPaths, path_text
 from .text import excerpt
 
 _FILE_STYLE = re.compile(r"file:case-(sensitive|insensitive):(follow|no-follow):(.+)", re.DOTALL)
+_SIMPLE_STYLES = {style.name: style for style in (SlashPaths(), JsonPointers())}
+
+
+def is_built_in(name: str) -> bool:
+    return name in _SIMPLE_STYLES or _FILE_STYLE.fullmatch(name) is not None
+
+
+def is_same_style(first: str, second: str) -> bool:
+    """The root of `FilePaths` may differ: a folder can be mounted or checked out in several places."""
+    return _FILE_STYLE.sub(r"file:\1:\2", first) == _FILE_STYLE.sub(r"file:\1:\2", second)
 
 
 def style_named(name: str) -> PathStyle:
-    for style in (SlashPaths(), JsonPointers()):
-        if style._name == name:
-            return style
+    if name in _SIMPLE_STYLES:
+        return _SIMPLE_STYLES[name]
     if not (match := _FILE_STYLE.fullmatch(name)):
-        raise StateError(f"The path style {excerpt(name)} is unknown to this release. Upgrade writeguard.")
+        raise StateError(
+            f"The path style {excerpt(name)} is unknown here, so no path can be spelled in it. "
+            "It is a program's own, or a later release's. Look without a path, or in that program's inspector."
+        )
     case, links, root = match.groups()
     try:
         return FilePaths(root, case_sensitive=case == "sensitive", follow_symlinks=links == "follow")
@@ -32,18 +44,13 @@ def style_or_stand_in(name: str) -> PathStyle:
 
 
 class _StandIn(PathStyle):
-    def __init__(self, name: str) -> None:
-        self._given_name = name
+    _name = ""  # which lets it go by a built-in style's name too
 
-    @property
-    def _name(self) -> str:
-        return self._given_name
+    def __init__(self, name: str) -> None:
+        self.name = name
 
     def normalize(self, path: PathArgument) -> str:
-        raise InvalidPath(path_text(path), f"can't be spelled here, since the style {excerpt(self._name)} is unknown.")
+        raise InvalidPath(path_text(path), f"can't be spelled here, since the style {excerpt(self.name)} is unknown.")
 
     def join(self, *segments: str | int) -> str:
         return self.normalize("/".join(map(str, segments)))
-
-    def _normalize_without_disk(self, path: PathArgument) -> str:
-        return path_text(path)

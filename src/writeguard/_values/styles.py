@@ -5,6 +5,7 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from .errors import InvalidPath
@@ -31,29 +32,56 @@ class Places(NamedTuple):
 
 
 class PathStyle(ABC):
-    __slots__ = ()
-    _has_links = False
+    """How a guard spells paths. For a style of your own, define `name`, `normalize` and `join`.
+
+    A canonical path has `/` between its segments, and `/` alone is the root. It covers the paths that continue it.
+
+    Example:
+        class Dotted(PathStyle):
+            name = "dotted"
+
+            def normalize(self, path):
+                return SlashPaths().normalize(str(path).replace(".", "/"))
+
+            def join(self, *segments):
+                return self.normalize(".".join(map(str, segments)))
+    """
+
+    _name = ""  # of the built-in style that this is or extends
+
+    @cached_property
+    def name(self) -> str:
+        """What snapshots and tables call this style. A subclass of a built-in style has its class's name in front."""
+        return self._name if self._is_built_in or not self._name else f"{type(self).__name__}:{self._name}"
 
     @abstractmethod
     def normalize(self, path: PathArgument) -> str:
-        """The one spelling of this place, or `InvalidPath`."""
+        """The one spelling of this place, or `InvalidPath`. A path that is canonical already stays as it is."""
 
     @abstractmethod
     def join(self, *segments: str | int) -> str:
-        """The path made of these raw keys, one segment each."""
+        """The canonical path made of these raw keys, one segment each, or `InvalidPath`."""
 
     @property
-    @abstractmethod
-    def _name(self) -> str:
-        """What snapshots and state files call this style; `style_named` reads it back."""
+    def _is_built_in(self) -> bool:
+        return "_name" in vars(type(self))
 
     def _places(self, paths: Sequence[PathArgument], read: Sequence[PathArgument]) -> Places:
-        writes = dict.fromkeys(map(self.normalize, paths))
-        reads = dict.fromkeys(path for path in map(self.normalize, read) if path not in writes)
+        normalize = self.normalize if self._name else self._normalize_and_check
+        writes = dict.fromkeys(map(normalize, paths))
+        reads = dict.fromkeys(path for path in map(normalize, read) if path not in writes)
         return Places(tuple(writes), tuple(reads), ())
 
+    def _normalize_and_check(self, path: PathArgument) -> str:
+        """What a user's style returns goes into the table, where `/a/` wouldn't cover `/a/b`."""
+        canonical: object = self.normalize(path)
+        if type(canonical) is not str or not canonical or (canonical.endswith("/") and canonical != "/"):
+            raise ValueError(f"{type(self).__name__}.normalize returned {canonical!a:.80}, and not a path like '/a/b'.")
+        return within_limits(canonical)
+
     def _normalize_without_disk(self, path: PathArgument) -> str:
-        return self.normalize(path)
+        """For stored names. Those of a user's style are taken on trust, since its code may do anything."""
+        return self.normalize(path) if self._name else path_text(path)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -62,7 +90,6 @@ class PathStyle(ABC):
 class SlashPaths(PathStyle):
     """Keys like `/a/b`. Extra slashes, a last `/**` and the Unicode form make no difference."""
 
-    __slots__ = ()
     _name = "slash"
 
     def normalize(self, path: PathArgument) -> str:
@@ -90,7 +117,6 @@ class SlashPaths(PathStyle):
 class JsonPointers(PathStyle):
     """RFC 6901 pointers. Both `""` and `/` are the whole document."""
 
-    __slots__ = ()
     _name = "json-pointer"
 
     def normalize(self, path: PathArgument) -> str:

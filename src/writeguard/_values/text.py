@@ -36,9 +36,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
+    for unit, part, parts, size in (("d", "h", 24, 3600), ("h", "min", 60, 60), ("min", "s", 60, 1)):
+        whole, rest = divmod(round(seconds / size, 0), parts)
+        if whole >= 2:
+            return f"{whole:.0f} {unit}" + (f" {rest:.0f} {part}" if rest else "")
     if seconds >= 10:
         return f"{seconds:.0f} s"
     return f"{round(max(0.0, seconds), 1 if seconds >= 1 else 2):g} s"

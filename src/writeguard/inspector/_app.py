@@ -3,21 +3,29 @@
 import ipaddress
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 import anyio.to_thread
+from anyio import CapacityLimiter
+from anyio.lowlevel import RunVar
 
 from .. import GuardClosed, StateError, WriteGuard
 from .._values import arguments
-from .._values.style_names import style_named
+from .._values.snapshot import Filter
 from ._page import content_policy, live_page
+from ._tables import bad_filter, tables
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d*)?")
+_HTML = "text/html; charset=utf-8"
+
+# Threads of its own. When it is needed most, the host's pool is full of threads that wait for a lock.
+_threads = RunVar[CapacityLimiter]("writeguard inspector")
 
 
 class _Reply(NamedTuple):
@@ -41,7 +49,9 @@ class Inspector:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             # In a thread, since a large snapshot would stall the host's event loop.
-            await _send(await anyio.to_thread.run_sync(self._answer, scope), scope, send)
+            if _threads.get(None) is None:
+                _threads.set(CapacityLimiter(4))
+            await _send(await anyio.to_thread.run_sync(self._answer, scope, limiter=_threads.get()), scope, send)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
         elif scope["type"] == "lifespan":
@@ -57,18 +67,33 @@ class Inspector:
         if scope["method"] not in ("GET", "HEAD"):
             return _Reply(405, "The inspector is read-only.")
         try:
-            query = dict(parse_qsl(scope.get("query_string", b"").decode(), errors="strict"))
-            path, agent = query.get("path"), query.get("agent")
-            snapshot = self._guard.snapshot(path, agent=agent)
-            if route == "/snapshot.json":
-                return _Reply(200, snapshot.to_json(), "application/json")
-            focus = None if path is None else style_named(snapshot.style).normalize(path)
-            page = live_page(snapshot, self._guard.stats(), focus, path or "", agent or "")
-            return _Reply(200, page, "text/html; charset=utf-8")
+            if route != "/snapshot.json":
+                return self._page(scope)
+            path, agent = _filters(scope)
+            return _Reply(200, self._guard.snapshot(path, agent=agent).to_json(), "application/json")
         except ValueError as error:
             return _Reply(400, str(error))
         except (GuardClosed, StateError) as error:
             return _Reply(503, str(error))
+
+    def _page(self, scope: Message) -> _Reply:
+        guard, status, path, agent = self._guard, 200, None, None
+        stats = guard.stats()
+        try:
+            path, agent = _filters(scope)
+            snapshot = guard.snapshot(path, agent=agent)
+            only = Filter(() if path is None else [guard.style.normalize(path)], agent)
+        except ValueError as error:
+            status, contents = 400, bad_filter(str(error))
+        else:
+            # Those whom a waiter waits for may lie outside the filter.
+            contents = tables(guard.snapshot() if only and snapshot.waiters else snapshot, only, stats, has_links=True)
+        return _Reply(status, live_page(guard.style.name, stats, contents, path or "", agent or ""), _HTML)
+
+
+def _filters(scope: Message) -> tuple[str | None, str | None]:
+    query = dict(parse_qsl(scope.get("query_string", b"").decode(), errors="strict"))
+    return query.get("path"), query.get("agent")
 
 
 def _route(scope: Message) -> str:
@@ -80,10 +105,19 @@ def _is_local(scope: Message) -> bool:
     """The client alone isn't enough: another site can point its own name at 127.0.0.1 and use your browser."""
     hosts = [value.decode("latin-1").lower() for name, value in scope["headers"] if name == b"host"]
     match = _HOST.fullmatch(hosts[0]) if len(hosts) == 1 else None
-    if match is None or not scope.get("client"):
+    if match is None:
         return False
-    host = match[1] or match[2]
-    return _is_loopback(scope["client"][0]) and (host == "localhost" or _is_loopback(host))
+    host = (match[1] or match[2]).removesuffix(".")
+    # Browsers never ask the DNS for a name under localhost.
+    return _is_client_here(scope) and (f".{host}".endswith(".localhost") or _is_loopback(host))
+
+
+def _is_client_here(scope: Message) -> bool:
+    client, server = scope.get("client"), scope.get("server")
+    if client and client[0]:
+        return _is_loopback(client[0])
+    # On a Unix socket, the client has no address, and the server has a file's name or none.
+    return not server or (server[1] is None and Path(server[0]).is_socket())
 
 
 def _is_loopback(text: str) -> bool:

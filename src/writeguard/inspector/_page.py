@@ -3,45 +3,46 @@
 import base64
 import hashlib
 import html
+from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
 
+from msgspec.structs import asdict
+
 from .. import Snapshot, Stats
-from .._values.snapshot import totals
+from .._values.snapshot import Filter, totals
 from .._values.text import duration
-from ._tables import tables, text
-
-_COUNTERS = (
-    "locks",
-    "waiters",
-    "granted",
-    "denied",
-    "released",
-    "expired",
-    "swept",
-    "revoked",
-    "timeouts",
-    "deadlocks",
-)
+from ._markup import text
+from ._tables import description, tables
 
 
-def live_page(snapshot: Snapshot, stats: Stats, focus: str | None, path: str, agent: str) -> str:
-    """`path` and `agent` are the filters as typed, and `focus` is that path, canonical."""
-    counters = [(name, f"{getattr(stats, name):,}") for name in _COUNTERS] + [("waited", duration(stats.wait_seconds))]
+def live_page(style: str, stats: Stats, contents: str, path: str, agent: str) -> str:
+    """`path` and `agent` are the filters as typed."""
+    counters = [(name, f"{count:,}") for name, count in asdict(stats).items() if name != "wait_seconds"]
+    counters.append(("waited", duration(stats.wait_seconds)))
     cells = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in counters)
-    controls = f"""<dl id="counters">{cells}</dl>
+    body = f"""<dl id="counters">{cells}</dl>
 <form id="filters">
 <label>Path <input name="path" value="{html.escape(path)}" placeholder="anywhere" spellcheck="false"></label>
 <label>Agent <input name="agent" value="{html.escape(agent)}" placeholder="anyone" spellcheck="false"></label>
 <button type="button" id="clear">Clear</button> <a id="json" href="snapshot.json">JSON</a>
 </form>
-<p id="problem" role="alert" hidden></p>"""
-    status = '<span id="status" class="live">live</span>'
-    return _page(snapshot, focus, status, controls, f"<script>{_asset('page.js')}</script>")
+<p id="problem" role="alert" hidden></p>
+{contents}
+<script>{_asset("page.js")}</script>"""
+    return _page(style, '<span id="status" class="live">live</span>', body)
 
 
-def saved_page(snapshot: Snapshot, focus: str | None) -> str:
-    return _page(snapshot, focus, f'<span id="status">{totals(snapshot)}</span>', "", "")
+def saved_page(snapshot: Snapshot, only: Filter) -> str:
+    status = f'<span id="status">{totals(only.narrow(snapshot))}, taken {_moment(snapshot.now)}</span>'
+    notice = f'<p class="notice">Filtered to {description(only)}, out of {totals(snapshot)}.</p>' if only else ""
+    return _page(snapshot.style, status, notice + tables(snapshot, only, None, has_links=False))
+
+
+def _moment(now: float) -> str:
+    if not 1e9 < now < 1e10:  # no Unix time of these centuries, so the guard has a clock of its own
+        return f"at {now:,.0f} s on the guard's clock"
+    return f"{datetime.fromtimestamp(now, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 @cache
@@ -59,7 +60,7 @@ def _asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _page(snapshot: Snapshot, focus: str | None, status: str, controls: str, script: str) -> str:
+def _page(style: str, status: str, body: str) -> str:
     page = f"""<!doctype html>
 <html lang="en">
 <head>
@@ -71,10 +72,8 @@ def _page(snapshot: Snapshot, focus: str | None, status: str, controls: str, scr
 <style>{_asset("page.css")}</style>
 </head>
 <body>
-<header><h1>writeguard</h1> <span class="dim">{text(snapshot.style)} paths</span> {status}</header>
-{controls}
-<main data-now="{snapshot.now}">{tables(snapshot, focus)}</main>
-{script}
+<header><h1>writeguard</h1> <span class="dim">{text(style)} paths</span> {status}</header>
+{body}
 </body>
 </html>"""
     # In ASCII it survives any terminal and any redirect.

@@ -1,13 +1,14 @@
-"""A snapshot as HTML tables, cut to what a browser shows smoothly. Users' text goes through `text`."""
+"""A snapshot as HTML tables, cut to what a browser shows smoothly."""
 
-import html
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from .. import Lock, Snapshot, Waiter
-from .._values.paths import overlap
-from .._values.snapshot import Place, agents_by_token, blockers, places, totals
-from .._values.text import counted, duration, listing, printable
+from .. import Lock, Snapshot, Stats, Waiter
+from .._engine.obstacles import ObstacleFinder, Obstacles
+from .._values.snapshot import Filter, Place, holdings, places, totals
+from .._values.text import counted
+from ._markup import Cells, dim, row, table, text
 
 _MOST_OF_EACH = 300
 _MOST_PLACES = 1000
@@ -15,28 +16,50 @@ _MOST_ROWS_IN_A_PLACE = 20
 _DEEPEST_INDENT = 8
 
 
-def text(value: str) -> str:
-    return html.escape(printable(value))
+def tables(snapshot: Snapshot, only: Filter, stats: Stats | None, *, has_links: bool) -> str:
+    """`stats` is for a snapshot that has been narrowed already, and says how much there is in all."""
+    cells, picked = Cells(snapshot.now, has_links), only.narrow(snapshot)
+    if picked.locks or picked.pins or picked.waiters:
+        contents = _locks_and_waits(snapshot, picked, only, cells)
+    elif only:
+        locks, waiters = (len(snapshot.locks), len(snapshot.waiters)) if stats is None else (stats.locks, stats.waiters)
+        in_all = f"{counted(locks, 'lock')} and {counted(waiters, 'waiter')}"
+        contents = f'<p class="empty">Nothing matches {description(only)}, of {in_all}.</p>'
+    else:
+        contents = '<p class="empty">Nothing is held here, and nobody waits.</p>'
+    members = (
+        row(member.id, text(member.host), str(member.pid), cells.paths(paths) or dim("nothing"))
+        for member, paths in holdings(picked)
+    )
+    contents += table("members", "Members", ("Host", "Process", "Holds"), members)
+    return f'<main data-now="{snapshot.now}">{contents}</main>'
 
 
-def tables(snapshot: Snapshot, focus: str | None) -> str:
-    if not (snapshot.locks or snapshot.pins or snapshot.waiters):
-        return '<p class="empty">Nothing is held here, and nobody waits.</p>'
-    shown = _most_telling(snapshot)
-    near = [place for place in places(shown) if focus is None or overlap(focus, place.path)]
+def bad_filter(message: str) -> str:
+    return f'<main><p class="problem" role="alert">This filter can&#39;t be used: {text(message)}</p></main>'
+
+
+def description(only: Filter) -> str:
+    paths = [f"the path {Cells(0, has_links=False).paths(only.paths)}"] if only.paths else []
+    return " and ".join(paths + ([] if only.agent is None else [f"the agent <b>{text(only.agent)}</b>"]))
+
+
+def _locks_and_waits(whole: Snapshot, picked: Snapshot, only: Filter, cells: Cells) -> str:
+    shown = _most_telling(picked)
+    near = [place for place in places(shown) if only.is_near(place.path)]
     notices = []
-    if totals(shown) != totals(snapshot):
-        notices.append(f"Showing {totals(shown)} of {totals(snapshot)}: those that block a waiter, then the oldest.")
+    if totals(shown) != totals(picked):
+        notices.append(f"Showing {totals(shown)} of {totals(picked)}: those that block a waiter, then the oldest.")
     if len(near) > _MOST_PLACES:
         notices.append(f"Showing the first {_MOST_PLACES:,} of their {len(near):,} paths.")
     notice = f'<p class="notice">{" ".join(notices)} Filter by path or agent to see the rest.</p>' if notices else ""
-    agents = agents_by_token(snapshot) if shown.waiters else {}
-    waits = "".join(_wait_row(waiter, agents, snapshot.now) for waiter in shown.waiters)
-    tree = "".join(_place_rows(place, snapshot.now) for place in near[:_MOST_PLACES])
+    finder = ObstacleFinder(whole)
+    waits = (_wait_row(waiter, finder.obstacles_of(waiter), cells) for waiter in shown.waiters)
+    tree = (line for place in near[:_MOST_PLACES] for line in _place_rows(place, cells))
     return (
         notice
-        + _table("waiting", "Who waits for whom", ("Agent", "Wants", "Behind", "For", "Note"), waits)
-        + _table("tree", "The tree", ("Path", "Agent", "Does", "For", "Lease", "Note", "Token"), tree)
+        + table("waiting", "Who waits for whom", ("Agent", "Wants", "Behind", "For", "Note"), waits)
+        + table("tree", "The tree", ("Path", "Agent", "Does", "For", "Lease", "Note", "Token"), tree)
     )
 
 
@@ -45,73 +68,53 @@ def _most_telling(snapshot: Snapshot) -> Snapshot:
     blocking = {token for waiter in waiters for token in waiter.blocked_by}
 
     def choose(locks: tuple[Lock, ...]) -> tuple[Lock, ...]:
-        return tuple(sorted(locks, key=lambda lock: lock.token not in blocking)[:_MOST_OF_EACH])
+        chosen = sorted(locks, key=lambda lock: lock.token not in blocking)[:_MOST_OF_EACH]
+        return tuple(sorted(chosen, key=lambda lock: lock.token))  # so that rows don't swap as waiters come and go
 
     return replace(snapshot, locks=choose(snapshot.locks), pins=choose(snapshot.pins), waiters=waiters)
 
 
-def _table(name: str, title: str, columns: tuple[str, ...], rows: str) -> str:
-    head = "".join(f"<th>{column}</th>" for column in columns)
-    table = f'<table id="{name}"><thead><tr>{head}</tr></thead><tbody>{rows}</tbody></table>'
-    return f"<h2>{title}</h2><section>{table}</section>" if rows else ""
+def _wait_row(waiter: Waiter, obstacles: Obstacles, cells: Cells) -> str:
+    def holder(lock: Lock, words: str = "") -> str:
+        held = f"{cells.agent(lock)} {'holds' if lock.paths else 'reads'} {cells.paths(lock.paths or lock.reads)}"
+        return f'<div data-key="{lock.token}">{words}{held} {cells.note(lock)} {cells.lease(lock)} {_token(lock)}</div>'
+
+    lines = list(map(holder, obstacles.locks))
+    if more := obstacles.lock_count - len(obstacles.locks):
+        lines.append(f"<div>{dim('and ' + counted(more, 'more lock'))}</div>")
+    if obstacles.waiters:
+        names = ", ".join(map(cells.agent, obstacles.waiters)) + " and others" * obstacles.has_more_waiters
+        lines.append(f"<div>{names}, who asked first</div>")
+    if obstacles.head is not None:
+        lines.append(holder(obstacles.head, "At the head of the chain, "))
+    wants = cells.paths(waiter.paths + waiter.links + waiter.reads)
+    return row(_key(waiter), cells.agent(waiter), wants, "".join(lines), cells.age(waiter.since), cells.note(waiter))
 
 
-def _wait_row(waiter: Waiter, agents: dict[int, str], now: float) -> str:
-    wants = f"<code>{text(listing(waiter.paths + waiter.links + waiter.reads))}</code>"
-    behind = text(blockers(waiter, agents))
-    return _row(_agent(waiter), wants, behind, _age(waiter.since, now), _note(waiter))
-
-
-def _place_rows(place: Place, now: float) -> str:
-    rows = [
-        (_agent(lock), _badge(verb), _age(lock.acquired_at, now), _lease(lock, now), _note(lock), _token(lock))
-        for verb, lock in place.holders[:_MOST_ROWS_IN_A_PLACE]
+def _place_rows(place: Place, cells: Cells) -> Iterator[str]:
+    path = '<span class="indent"></span>' * min(place.depth, _DEEPEST_INDENT) + cells.path(place.path)
+    users: list[tuple[str, Lock | Waiter]] = [
+        *place.holders[:_MOST_ROWS_IN_A_PLACE],
+        *place.waiters[:_MOST_ROWS_IN_A_PLACE],
     ]
-    rows += [
-        (_agent(waiter), _badge(verb), _age(waiter.since, now), "", _note(waiter), "")
-        for verb, waiter in place.waiters[:_MOST_ROWS_IN_A_PLACE]
-    ]
-    if left_out := len(place.holders) + len(place.waiters) - len(rows):
-        rows.append((f'<span class="dim">and {counted(left_out, "other")}</span>', "", "", "", "", ""))
-    indent = '<span class="indent"></span>' * min(place.depth, _DEEPEST_INDENT)
-    path = f"{indent}<code {_filter('path', place.path)}>{text(place.path)}</code>"
-    return "".join(_row("" if number else path, *cells) for number, cells in enumerate(rows))
+    for number, (verb, user) in enumerate(users):
+        yield row(
+            (place.path, _key(user)),
+            "" if number else path,
+            cells.agent(user),
+            f'<span class="badge {verb.split()[0]}">{verb}</span>',
+            cells.age(user.acquired_at if isinstance(user, Lock) else user.since),
+            cells.lease(user) if isinstance(user, Lock) else "",
+            cells.note(user),
+            _token(user) if isinstance(user, Lock) else "",
+        )
+    if left_out := len(place.holders) + len(place.waiters) - len(users):
+        yield row(place.path, "", dim(f"and {counted(left_out, 'other')}"), "", "", "", "", "")
 
 
-def _row(*cells: str) -> str:
-    return "<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>"
-
-
-def _filter(field: str, value: str) -> str:
-    return f'data-{field}="{html.escape(value)}"' if value.isprintable() else ""
-
-
-def _agent(user: Lock | Waiter) -> str:
-    name = f"<b {_filter('agent', user.agent)}>{text(user.agent)}</b>"
-    if user.connection is None:
-        return name
-    return f'{name} <span class="dim" title="connection {user.connection}">conn. {user.connection % 10_000}</span>'
-
-
-def _badge(verb: str) -> str:
-    return f'<span class="badge {verb.split()[0]}">{verb}</span>'
-
-
-def _age(since: float, now: float) -> str:
-    return f'<time data-since="{since}">{duration(now - since)}</time>'
-
-
-def _lease(lock: Lock, now: float) -> str:
-    if lock.expires_at is None:
-        return f'<span class="dim">{"until its block ends" if lock.scoped else "none"}</span>'
-    left = lock.expires_at - now
-    bar = f'<progress max="{lock.ttl}" value="{left}"></progress> ' if lock.ttl else ""
-    return f'{bar}<time data-until="{lock.expires_at}">{duration(left)}</time>'
-
-
-def _note(user: Lock | Waiter) -> str:
-    return f"<q>{text(user.note)}</q>" if user.note else ""
+def _key(user: Lock | Waiter) -> object:
+    return user.token if isinstance(user, Lock) else (user.agent, user.since)
 
 
 def _token(lock: Lock) -> str:
-    return f'<span class="dim">#{lock.token}</span>'
+    return f'<span class="dim token">#{lock.token}</span>'

@@ -1,111 +1,158 @@
 "use strict";
-// The server renders and escapes everything. This fetches the page again, swaps in what changed, and ticks the times.
+// The server renders and escapes everything. This fetches the page again, mends what differs, and ticks the times.
 
 const form = document.getElementById("filters");
 const problem = document.getElementById("problem");
 const status = document.getElementById("status");
 const main = document.querySelector("main");
 
-let guardTime = Number(main.dataset.now);
+let updatedAt = new Date();
 let fetchedAt = performance.now();
-let shown = withoutTimes(main);
+let lastWait = 0; // milliseconds that the last answer took
+let request; // the one under way
 let timer;
-let latest = 0;
+let isTyping = false;
 
-// Swapping drops the reader's selection, so the tables stay put while only their times have moved.
-function withoutTimes(element) {
-  const copy = element.cloneNode(true);
-  copy.querySelectorAll("time").forEach((time) => time.replaceChildren());
-  copy.querySelectorAll("progress").forEach((bar) => bar.remove());
-  return copy.innerHTML;
+// Redrawing. A node that stays in its place keeps the reader's selection, focus and scroll.
+
+function keyed(parent) {
+  const nodes = new Map();
+  const counts = new Map();
+  for (const node of parent.childNodes) {
+    const kind = `${node.nodeName} ${node.dataset?.key ?? ""}`;
+    counts.set(kind, (counts.get(kind) ?? 0) + 1);
+    nodes.set(`${counts.get(kind)} ${kind}`, node);
+  }
+  return nodes;
 }
 
+function mend(old, fresh) {
+  if (old.nodeType === Node.TEXT_NODE) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  if (old.nodeName === "TIME") return; // `tick` writes these
+  const [have, wanted] = [keyed(old), keyed(fresh)];
+  for (const [key, node] of have) if (!wanted.has(key)) node.remove();
+  let next = old.firstChild;
+  for (const [key, node] of wanted) {
+    const kept = have.get(key);
+    if (kept) mend(kept, node);
+    if (kept === next) next = next.nextSibling;
+    else old.insertBefore(kept ?? node, next);
+  }
+}
+
+function show(page) {
+  const link = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  mend(document.getElementById("counters"), page.getElementById("counters"));
+  mend(main, page.querySelector("main"));
+  if (link && !main.contains(document.activeElement)) {
+    // Its row has gone, and another may lead to the same place.
+    [...main.querySelectorAll("a")].find((other) => other.getAttribute("href") === link)?.focus({ preventScroll: true });
+  }
+  [updatedAt, fetchedAt] = [new Date(), performance.now()];
+  report("");
+  tick();
+}
+
+// Times
+
 function duration(seconds) {
-  for (const [unit, size] of [["d", 86400], ["h", 3600], ["min", 60]]) {
-    if (seconds >= 2 * size) return `${Math.round(seconds / size)} ${unit}`;
+  for (const [unit, part, parts, size] of [["d", "h", 24, 3600], ["h", "min", 60, 60], ["min", "s", 60, 1]]) {
+    const count = Math.round(seconds / size);
+    if (count >= 2 * parts) return `${Math.floor(count / parts)} ${unit}${count % parts ? ` ${count % parts} ${part}` : ""}`;
   }
   return `${Math.max(0, Math.round(seconds))} s`;
 }
 
 function tick() {
-  const now = guardTime + (performance.now() - fetchedAt) / 1000;
+  if (!problem.hidden) return; // a countdown would pass for news
+  const now = Number(main.dataset.now) + (performance.now() - fetchedAt) / 1000;
   for (const time of main.querySelectorAll("time")) {
     const seconds = time.dataset.until ? time.dataset.until - now : now - time.dataset.since;
-    const text = duration(seconds);
-    if (time.textContent !== text) time.textContent = text;
-    if (time.previousElementSibling) time.previousElementSibling.value = seconds;
+    if (time.textContent !== duration(seconds)) time.textContent = duration(seconds);
+    if (time.previousElementSibling?.nodeName === "PROGRESS") time.previousElementSibling.value = seconds;
   }
 }
 
-function query() {
-  const text = new URLSearchParams([...new FormData(form)].filter(([, value]) => value)).toString();
-  return text && `?${text}`;
-}
-
-function show(page) {
-  const fresh = page.querySelector("main");
-  guardTime = Number(fresh.dataset.now);
-  fetchedAt = performance.now();
-  document.getElementById("counters").replaceWith(page.getElementById("counters"));
-  const contents = withoutTimes(fresh);
-  if (contents !== shown) main.replaceChildren(...fresh.childNodes);
-  shown = contents;
-  tick();
-}
+// Asking the server
 
 function report(message) {
   problem.textContent = message;
   problem.hidden = !message;
-  status.textContent = message ? "not updating" : "live";
-  status.className = message ? "" : "live";
+  status.textContent = message ? `stale, last updated at ${updatedAt.toLocaleTimeString()}` : "live";
+  status.className = message ? "stale" : "live";
 }
 
 async function refresh() {
-  const turn = ++latest;
+  if (document.hidden) return;
+  const own = (request = new AbortController());
   const started = performance.now();
-  if (!document.hidden) {
-    let ok = false;
-    let body = "The server doesn't answer. Trying again.";
-    try {
-      const response = await fetch(location.pathname + query());
-      body = await response.text();
-      ok = response.ok;
-    } catch {
-      // `body` says so.
-    }
-    if (turn !== latest) return; // the filters changed meanwhile
-    if (ok) show(new DOMParser().parseFromString(body, "text/html"));
-    report(ok ? "" : body);
+  // A host that is frozen accepts the connection, and then says nothing.
+  const silence = setTimeout(report, 3000 + 2 * Math.min(lastWait, 2000), "The server is slow to answer.");
+  const patience = setTimeout(() => own.abort(), 60000);
+  try {
+    const response = await fetch(location.href, { signal: own.signal });
+    const body = await response.text();
+    const page = new DOMParser().parseFromString(body, "text/html");
+    const isText = response.headers.get("content-type")?.startsWith("text/plain");
+    if (!isText && page.getElementById("counters")) show(page);
+    else report(isText ? body : `The server answered with another page (${response.status}).`);
+  } catch {
+    if (own === request) report("The server doesn't answer. Trying again.");
   }
-  // A large table costs the guard time to copy, so ask less often.
-  refreshIn(Math.max(1000, 20 * (performance.now() - started)));
+  [silence, patience].forEach(clearTimeout);
+  if (own !== request) return;
+  // A large table costs the guard time to copy, so ask less often. One slow answer doesn't show that it is large.
+  const wait = performance.now() - started;
+  refreshIn(Math.max(1000, 20 * Math.min(wait, lastWait, 750)));
+  lastWait = wait;
 }
 
 function refreshIn(milliseconds) {
+  request?.abort();
+  request = undefined;
   clearTimeout(timer);
-  timer = setTimeout(refresh, Math.min(milliseconds, 15000));
+  timer = setTimeout(refresh, milliseconds);
 }
 
-function filtersChanged() {
-  latest++;
-  history.replaceState(null, "", location.pathname + query());
-  document.getElementById("json").search = query();
-  refreshIn(150);
+// Filters. They live in the address, so Back and a copied link both work.
+
+function filterBy(changes, { typed = false } = {}) {
+  const filters = new URLSearchParams(location.search);
+  for (const [field, value] of changes) value ? filters.set(field, value) : filters.delete(field);
+  const address = new URL(location.href);
+  address.search = filters;
+  if (address.href === location.href) return;
+  history[typed && isTyping ? "replaceState" : "pushState"](null, "", address);
+  followAddress(typed);
 }
 
-form.addEventListener("input", filtersChanged);
+function followAddress(typed) {
+  isTyping = typed;
+  for (const input of typed ? [] : form.querySelectorAll("input")) {
+    input.value = new URLSearchParams(location.search).get(input.name) ?? "";
+  }
+  document.getElementById("json").search = location.search;
+  refreshIn(typed ? 150 : 0);
+}
+
+form.addEventListener("input", ({ target }) => filterBy([[target.name, target.value]], { typed: true }));
+form.addEventListener("change", () => (isTyping = false));
 form.addEventListener("submit", (event) => event.preventDefault());
-document.getElementById("clear").addEventListener("click", () => {
-  form.elements.path.value = form.elements.agent.value = "";
-  filtersChanged();
+document.getElementById("clear").addEventListener("click", () => filterBy([["path", ""], ["agent", ""]]));
+main.addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  filterBy(new URLSearchParams(link.search));
 });
-main.addEventListener("click", ({ target }) => {
-  const field = ["path", "agent"].find((name) => target.dataset[name]);
-  if (!field) return;
-  form.elements[field].value = target.dataset[field];
-  filtersChanged();
-});
+addEventListener("popstate", () => followAddress(false));
+document.addEventListener("visibilitychange", () => refreshIn(0));
 
-document.getElementById("json").search = query();
+document.getElementById("json").search = location.search;
 setInterval(tick, 250);
 refreshIn(1000);

@@ -20,6 +20,7 @@ from .._values.errors import (
     WriteGuardError,
 )
 from .._values.structs import Denied
+from .._values.style_names import is_same_style
 from .._values.styles import PathStyle
 from ._database import Row
 
@@ -93,14 +94,9 @@ def read_entry(row: Row, style: PathStyle | None) -> Entry:
 
 def read_checkpoint(row: Row, style: PathStyle | None) -> Checkpoint:
     checkpoint = _decode_checkpoint(_checked(row))
-    if style is not None and not row.body.isascii() and is_same_style(checkpoint.style, style._name):
+    if style is not None and not row.body.isascii() and is_same_style(checkpoint.style, style.name):
         _respell(checkpoint.image.changes, style)
     return checkpoint
-
-
-def is_same_style(first: str, second: str) -> bool:
-    """The root of `FilePaths` may differ: a folder can be mounted or checked out in several places."""
-    return first.split(":")[:3] == second.split(":")[:3]
 
 
 def _row(position: int, value: Struct) -> Row:

@@ -11,17 +11,19 @@ import platform
 import signal
 import threading
 import time
+from logging import INFO
 from typing import NamedTuple
 
 from .._engine.changes import Dequeued, Ended, Joined, Left, Unpinned, Updated
 from .._engine.claim import Claim
 from .._engine.manager import LockManager
-from .._runtime.callbacks import CallbackThread
-from .._runtime.events import EventBus
+from .._runtime.callbacks import CallbackThread, logger
+from .._runtime.events import EventBus, log_lines
 from .._runtime.runner import RAISE, Settings, first_token
 from .._runtime.wakers import wake_all
 from .._values.errors import GuardClosed, StateError, Unavailable
 from .._values.structs import Lock
+from .._values.text import printable
 from ._calls import PENDING, Call, Close, Membership, Take
 from ._database import Database, Removed
 from ._identity import Corrupt
@@ -40,6 +42,7 @@ class _Turn(NamedTuple):
     results: list[tuple[Call, object]]
     outcomes: list[Dequeued]  # of this member's waits
     totals_before: dict[str, float]
+    log_lines: list[str]
 
 
 class Member:
@@ -61,7 +64,7 @@ class Member:
         self._real_ahead = 0.0  # how far the database's clock is ahead of this process's monotonic one
         self._failure: StateError | None = None
         self._retry_after = 0.0
-        self._has_warned = self._is_closing = self._is_crowded = False
+        self._has_warned = self._is_closing = self._is_crowded = self._is_in_outage = False
         self.thread = threading.Thread(target=self._run, name="writeguard member", daemon=True)
 
     # For the callers' threads
@@ -69,6 +72,8 @@ class Member:
     def unavailable(self, seconds: float) -> Unavailable:
         place = self._database.place
         cause = str(self._failure or self._database.why_stuck())
+        for line in self._note_outage(cause):
+            logger.info("%s", line)
         return Unavailable(f"The shared table {place} didn't answer within {seconds:g} s. {cause}", place)
 
     def is_surely_alive(self) -> bool:
@@ -118,10 +123,10 @@ class Member:
     def _take_turn(self) -> None:
         at = self._begin()
         now, state = at.now, self._state
-        turn = self._turn = _Turn([], [], dict(vars(self._manager.totals)))
+        turn = self._turn = _Turn([], [], dict(vars(self._manager.totals)), [])
         state.is_recording = True
         state.next_token = max(state.next_token, first_token(now))
-        self._see_to_the_members(now)
+        self._see_to_the_members(now, turn)
         self._perform_calls(now, turn)
         while self._manager.break_deadlocks(now, time.monotonic()):
             self._serve(now)
@@ -130,6 +135,7 @@ class Member:
             state.confirm(outcome.arrival, self.me.id)
         self._update_own_record(now)
         changes, state.changes = state.changes, []
+        turn.log_lines.extend(log_lines(changes))
         if changes or at.offset != self._replica.time.offset:
             entry, write = self._replica.prepare(self.me.id, at, changes)
             self._doubt = write.entry.checksum
@@ -139,6 +145,9 @@ class Member:
         else:
             self._database.commit(None, (), ())
         self._turn, self._doubt, self._former_ids = None, None, []
+        if self._is_in_outage:
+            self._is_in_outage = False
+            self._inform(f"The shared table {printable(self._database.place)} answers again.")
         self._tell(turn)
 
     # The start of a turn
@@ -238,7 +247,7 @@ class Member:
 
     # Deciding
 
-    def _see_to_the_members(self, now: float) -> None:
+    def _see_to_the_members(self, now: float, turn: _Turn) -> None:
         members = self._state.members
         if not self.me.id:
             self.me.id = int.from_bytes(os.urandom(6)) + 1
@@ -246,6 +255,8 @@ class Member:
             self._state.join(Joined(self.me.id, platform.node(), os.getpid(), False))
         former = [member for member in self._former_ids if member in members]
         for member in former + self._database.dead(members.keys() - {self.me.id, *former}):
+            host, pid = printable(members[member].host), members[member].pid
+            turn.log_lines.append(f"The member in process {pid} on {host} counts as dead, and was removed.")
             self._manager.remove_member(now, member)
 
     def _perform_calls(self, now: float, turn: _Turn) -> None:
@@ -299,6 +310,8 @@ class Member:
     def _tell(self, turn: _Turn | None) -> None:
         me = self.me
         answers = [] if turn is None else me.commit(turn.results, turn.outcomes)
+        if turn is not None:
+            self._inform(*turn.log_lines)
         news, self._news = self._news, []
         for entry in news:
             if me.blocks:
@@ -318,6 +331,11 @@ class Member:
                 answers = [(call, result) for call, result in answers if not isinstance(call, Close)]
         self.callbacks.deliver_soon()
         wake_all([waker for call, result in answers if call.set_result(result) and (waker := call.waker) is not None])
+
+    def _inform(self, *lines: str) -> None:
+        if lines and logger.isEnabledFor(INFO):
+            self.callbacks.inform(lines)
+            self.callbacks.deliver_soon()
 
     def _check_grant(self, call: Take, result: object) -> None:
         self.me.check_block(call.token)  # it may have ended before this member heard of it
@@ -349,11 +367,17 @@ class Member:
 
     def _wait_out(self, outage: Unavailable, unanswered: list[Call]) -> None:
         self._failure = outage
+        self._inform(*self._note_outage(str(outage)))
         for call in unanswered:
             call.is_late = True
             call.answer(Unavailable(str(outage), outage.path))
         if self._doubt is None:
             self._settle_doubt()
+
+    def _note_outage(self, cause: str) -> list[str]:
+        """The line to log, if this is its start."""
+        was_known, self._is_in_outage = self._is_in_outage, True
+        return [] if was_known else [printable(f"The shared table {self._database.place} is unavailable. {cause}")]
 
     def _start_over(self, error: Exception, unanswered: list[Call]) -> None:
         self._doubt = None

@@ -8,6 +8,7 @@ import msgspec
 from .._engine import replication
 from .._engine.changes import Change
 from .._engine.state import LockState
+from .._values.style_names import is_same_style
 from .._values.styles import PathStyle
 from . import _log
 from ._database import Explaining, Row, Saved, Write
@@ -28,7 +29,7 @@ class Replica:
         self._place = place
         self._finding_damage = Explaining(self._as_damage)
         self._style = style
-        self.style_name = "" if style is None else style._name
+        self.style_name = "" if style is None else style.name
         self.is_stale = True
         self.position = self._checksum = 0  # of the last entry
         self.time = Time(-math.inf, 0.0, 0.0)
@@ -89,8 +90,8 @@ class Replica:
 
     def _load(self, row: Row, log: list[Row]) -> None:
         checkpoint = _log.read_checkpoint(row, self._style)
-        if self._style is not None and not _log.is_same_style(checkpoint.style, self._style._name):
-            raise another_style(self._place, checkpoint.style, self._style._name)
+        if self._style is not None and not is_same_style(checkpoint.style, self._style.name):
+            raise another_style(self._place, checkpoint.style, self._style.name)
         replication.load(self.state, checkpoint.image)
         [self._checksum] = (entry.checksum for entry in log if entry.position == row.position)
         self.style_name, self.position, self.time = checkpoint.style, row.position, checkpoint.time

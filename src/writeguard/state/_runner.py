@@ -117,7 +117,7 @@ class SharedRunner:
             return None if member is None else member.close_call()
         if self.closed and if_closed is not RAISE:
             return None
-        if step in (manager.request, manager.authorize):
+        if step in (manager.request, manager.steal, manager.authorize):
             return Take(step, args)
         if step in (manager.close_connection, manager.drop_connection, self.stop_listening):
             return Retried(step, args, if_closed)

@@ -59,6 +59,7 @@ class SqliteStore:
                 file = SqliteFile(path, self._create, busy_timeout=1.0)
                 held.callback(file.close)
                 file.connection.execute(MARK_OPEN)
+                file.connection.execute("UPDATE guard SET style = ?", (self._style.name,))
                 file.checkpoint()
                 self._file, self._held, self._rewrite = file, held.pop_all(), True
         except (OSError, sqlite3.Error) as error:
@@ -175,15 +176,16 @@ class SqliteStore:
             return None
         had_log = _sqlite.has_log(path)
         saved = _sqlite.peek(path, partial(read_contents, path))
-        if saved.progress.style != self._style._name:
-            raise another_style(path, saved.progress.style, self._style._name)
+        # Earlier releases saved a subclass of a built-in style under the built-in name.
+        if saved.progress.style not in (self._style.name, self._style._name):
+            raise another_style(path, saved.progress.style, self._style.name)
         if saved.is_open and not had_log:
             logger.warning("%s Its last changes may be lost.", printable(_sqlite.missing_log(path)))
         return checked(saved, self._style, path)
 
     def _create(self, database: sqlite3.Connection) -> None:
         database.executescript(SCHEMA)
-        database.execute("INSERT INTO guard VALUES (?, 0, 0, 0, 1)", (self._style._name,))
+        database.execute("INSERT INTO guard VALUES (?, 0, 0, 0, 1)", (self._style.name,))
 
 
 def _rows(state: LockState, changes: Iterable[Change]) -> Rows:
