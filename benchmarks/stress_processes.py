@@ -324,7 +324,8 @@ def main() -> int:
         faults = run(
             CrowdOnPostgres(folder, options, stack) if options.postgres else Crowd(folder, options), folder, options
         )
-    print(*(fault[:2000] for fault in faults[:10]), f"{len(faults)} faults", sep="\n")
+    one_of_each_kind = {fault.partition(":")[0]: fault for fault in reversed(faults)}
+    print(*(fault[:2000] for fault in one_of_each_kind.values()), f"{len(faults)} faults", sep="\n")
     return 1 if faults else 0
 
 

@@ -237,14 +237,17 @@ def main() -> None:
     rows = []
     for section in (core, as_hosts_use_it, waiting, state):
         for name, figure, unit, goal in section():
+            rows.append([name, f"{figure:.{0 if unit == 'bytes' else 1}f} {unit}"])
             bound = float(goal[2:] or "inf")
-            missed = figure < bound if goal.startswith("≥") else figure > bound
-            rows.append(
-                [name, f"{figure:.{0 if unit == 'bytes' else 1}f} {unit}", goal + (", missed" if missed else "")]
-            )
-            progress("  ".join(rows[-1]))
-    footer = f"{machine()}. One floor was {min(FLOOR() for _ in range(200)) * 1e6:.2f} µs at its best."
-    publish("performance.md", "targets", f"{table(['Measure', 'Result', 'Goal'], rows)}\n\n{footer}")
+            is_missed = figure < bound if goal.startswith("≥") else figure > bound
+            progress("  ".join([*rows[-1], goal, "missed" * is_missed]))
+    trials = FLOOR, request_and_release(filled(1000), PATHS), AsyncGuard().cycle(PATHS), TreeLock().cycle(PATHS)
+    best = [min(times) * 1e6 for times in zip(*([trial() for trial in trials] for _ in range(50)), strict=True)]
+    footer = (
+        "{}. At their best, one floor took {:.2f} µs, a `request` and its `release` {:.1f} µs, "
+        "an `async with hold` {:.0f} µs, and the same with `treelock` {:.0f} µs."
+    ).format(machine(), *best)
+    publish("performance.md", "targets", f"{table(['Measure', 'Result'], rows)}\n\n{footer}")
 
 
 if __name__ == "__main__":

@@ -28,10 +28,21 @@ class Footprint(Struct, frozen=True):
 
 
 def footprint(patch: Iterable[Mapping[str, object]], document: object = ..., *, base: str = "") -> Footprint:
-    """What applying `patch` to `document` writes and reads, under the pointer `base`.
+    """Work out what a JSON Patch writes and reads. The result may be too wide, but is never too narrow.
 
-    Adding to or removing from an array shifts its items, so it writes the array. Without the document, a token
-    that could be an index is taken for one. The result may be too wide, but is never too narrow.
+    Adding to an array or removing from it shifts its items, so that writes the whole array.
+
+    Args:
+        patch: A list of RFC 6902 operations.
+        document: What it is applied to. Without that, a token that could be an index is taken for one.
+        base: The pointer to the document, if it is one of many under a guard.
+
+    Raises:
+        ValueError: The patch is malformed. The message names the operation.
+
+    Example:
+        needs = footprint([{"op": "remove", "path": "/todo/0"}], {"todo": ["a", "b"]})
+        assert needs.write == ("/todo",)
     """
     root = _POINTERS.normalize(base)
     if isinstance(patch, str | bytes | Mapping) or not isinstance(patch, Iterable):

@@ -19,7 +19,7 @@ pause = []  # with something in it, the process stops itself in the middle of it
 def clock():
     while pause:
         pause.pop()
-        os.kill(os.getpid(), signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)  # to this very thread, which would otherwise run on for a moment
     return time.time()
 
 

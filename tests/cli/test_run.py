@@ -7,7 +7,6 @@ from contextlib import contextmanager
 import pytest
 
 from ..support.checkout import is_running
-from ..support.common import until
 
 pytestmark = pytest.mark.posix
 
@@ -161,11 +160,15 @@ def test_if_the_process_that_holds_the_lock_is_killed_the_command_is_too(checkou
 def test_the_command_has_the_terminal_and_hears_ctrl_c_once(checkout):
     script = """
 import signal
-heard = []
-signal.signal(signal.SIGINT, lambda *_: (heard.append(1), print("heard", flush=True)))
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
 with open("/dev/tty") as terminal:
     print("ready", flush=True)
-    print(terminal.readline().strip(), len(heard))
+    signal.sigwait([signal.SIGINT])
+    print("heard", flush=True)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    print(terminal.readline().strip(), flush=True)
+    signal.sigwait([signal.SIGUSR1])
+    print(len(signal.sigpending()))
 """
 
     def take_the_terminal():
@@ -181,6 +184,7 @@ with open("/dev/tty") as terminal:
         assert run.stdout.readline() == "ready\n"
         keyboard.write(b"\x03")
         assert run.stdout.readline() == "heard\n"
-        until(checkout.held)
         keyboard.write(b"typed\n")
-        assert (run.stdout.readline(), run.wait()) == ("typed 1\n", 0)
+        assert run.stdout.readline() == "typed\n"
+        run.send_signal(signal.SIGUSR1)  # which is passed on after a second Ctrl-C would have been
+        assert (run.stdout.readline(), run.wait()) == ("0\n", 0)

@@ -82,7 +82,7 @@ def test_the_page_is_live_filters_and_keeps_text_as_text(page):
             assert page.locator("#tree").inner_text().count(markup) == 3
             assert page.locator("img").count() == 0
             assert page.locator("#counters div", has_text="granted").locator("dd").inner_text() == "2"
-            countdown = page.locator("time[data-until]")
+            countdown = page.locator("#tree time[data-until]")
             first = int(countdown.inner_text().split()[0])
             until(lambda: int(countdown.inner_text().split()[0]) < first)
 

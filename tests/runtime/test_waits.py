@@ -79,12 +79,14 @@ def test_a_release_by_a_signal_handler_wakes_a_task_on_the_idle_loop(guard, back
     def signal_when_idle():
         main = threading.main_thread().ident
         until(lambda: guard.stats().waiters and sys._current_frames()[main].f_code.co_name in ("select", "get_events"))
-        signal.pthread_kill(main, signal.SIGUSR1)
+        # Python misses a signal that comes just before the system call, until that returns.
+        until(lambda: signal.pthread_kill(main, signal.SIGUSR1) or not guard.stats().waiters)
 
     previous = signal.signal(signal.SIGUSR1, lambda *_: guard.release("alice", lock))
     try:
-        in_thread(signal_when_idle)
+        signalling = in_thread(signal_when_idle)
         assert anyio.run(guard.acquire_async, "bob", "/a", backend=backend).agent == "bob"
+        signalling.result()
     finally:
         signal.signal(signal.SIGUSR1, previous)
 

@@ -29,7 +29,7 @@ def op(kind, path, source=None):
         (op("remove", "/map/0"), "/map/0", "/map"),
         (op("remove", "/map/x"), "/map/x", "/map/x"),
         (op("add", "/a~1b~0/1"), "/a~1b~0/1", "/a~1b~0"),
-        (op("replace", "/todo/01/0"), "/todo", "/todo/01/0"),
+        (op("replace", "/todo/01/0"), "/todo", "/todo"),
         (op("add", ""), "/", "/"),
     ],
 )

@@ -49,7 +49,7 @@ def test_a_denial_names_waiters_and_what_it_leaves_out():
 
 @pytest.mark.parametrize(
     ("seconds", "text"),
-    [(-1, "0 s"), (0.054, "0.05 s"), (2.46, "2.5 s"), (119, "119 s"), (120, "2 min"), (7200, "2 h"), (6e5, "7 d")],
+    [(-1, "0 s"), (0.054, "0.05 s"), (2.46, "2.5 s"), (119, "119 s"), (120, "2 min"), (7200, "2 h"), (6e5, "6 d 23 h")],
 )
 def test_durations_are_rounded_for_people(seconds, text):
     assert duration(seconds) == text

@@ -14,7 +14,16 @@ from .table import ClaimTable
 
 
 class LockTable:
-    """An indexed set of locks. It doesn't judge conflicts, and it isn't thread-safe."""
+    """An indexed set of locks. It doesn't judge conflicts, and it isn't thread-safe.
+
+    Args:
+        locks: What it starts with, as for `add`.
+        style: How their paths are spelled.
+
+    Example:
+        table = LockTable([Lock(1, "alice", ("/doc",))])
+        print(len(table), list(table))
+    """
 
     def __init__(self, locks: Iterable[Lock] = (), *, style: PathStyle = DEFAULT_STYLE) -> None:
         self._style = arguments.style(style)
@@ -23,14 +32,28 @@ class LockTable:
             self.add(lock)
 
     def add(self, lock: Lock) -> None:
-        """Add a lock whose token is new and whose paths are canonical."""
+        """Add a lock.
+
+        Args:
+            lock: Usually one that `LockRegistry.decide` has returned.
+
+        Raises:
+            ValueError: Its token is in the table already, or one of its paths isn't canonical.
+
+        Example:
+            LockTable().add(Lock(1, "alice", ("/doc",)))
+        """
         arguments.check_lock(lock, self._style)
         if lock.token in self._claims.by_token:
             raise ValueError(f"lock has the token {lock.token}, which is already in the table.")
         self._claims.add(Claim.from_lock(lock))
 
     def remove(self, token: int) -> Lock | None:
-        """Take a lock out and return it, or `None` if it isn't there."""
+        """Take out the lock with this `token`, and return it, or `None` if it isn't there.
+
+        Example:
+            assert LockTable().remove(1) is None
+        """
         claim = self._claims.by_token.get(arguments.token(token, "token"))
         if claim is None:
             return None
@@ -38,10 +61,20 @@ class LockTable:
         return claim.to_lock()
 
     def get(self, token: int) -> Lock | None:
+        """Return the lock with this `token`, or `None`.
+
+        Example:
+            assert LockTable().get(1) is None
+        """
         claim = self._claims.by_token.get(arguments.token(token, "token"))
         return None if claim is None else claim.to_lock()
 
     def copy(self) -> "LockTable":
+        """Return a table with the same locks, which changes apart from this one.
+
+        Example:
+            draft = LockTable().copy()
+        """
         twin = LockTable(style=self._style)
         twin._claims = ClaimTable(self._claims.by_token.values())
         return twin
@@ -85,7 +118,23 @@ class LockRegistry:
         now: float | None = None,
         limit: int | None = None,
     ) -> tuple[Conflict, ...]:
-        """What stands in the way of this request: all of it, or the first `limit`."""
+        """List what is in the way of a request.
+
+        Args:
+            table: The locks that are held.
+            agent: Who asks.
+            paths: What to write. Each covers all that lies beneath it.
+            read: A path, or several, to share with other readers.
+            connection: The id of that agent's connection, if one asks.
+            now: The time. Locks that have ended by then don't count.
+            limit: The most to list.
+
+        Raises:
+            InvalidPath: The table's style refuses a path.
+
+        Example:
+            assert LockRegistry.conflicts([Lock(1, "alice", ("/doc",))], "bob", "/doc/title")
+        """
         claims, wanted, now = _question(table, agent, paths, read, connection, now)
         most = None if limit is None else arguments.integer(limit, "limit", 0)
         return tuple(islice(denial.conflicts(claims, wanted, now), most))
@@ -102,7 +151,27 @@ class LockRegistry:
         ttl: Seconds | None = None,
         note: str = "",
     ) -> Lock | Denied:
-        """The lock that the caller should now add to its table, or why not."""
+        """Return the `Lock` that the caller should now add to its table, or a `Denied`.
+
+        Args:
+            table: The locks that are held.
+            agent: Who asks.
+            paths: What to write. Each covers all that lies beneath it.
+            token: A number for the new lock, which no other has.
+            read: A path, or several, to share with other readers.
+            connection: The id of that agent's connection, if one asks.
+            now: The time. Locks that have ended by then don't count.
+            ttl: The lease in seconds, which needs `now`.
+            note: What the lock is for. Those who are refused see it.
+
+        Raises:
+            InvalidPath: The table's style refuses a path.
+
+        Example:
+            table = LockTable()
+            if lock := LockRegistry.decide(table, "alice", "/doc", token=1):
+                table.add(lock)
+        """
         claims, wanted, now = _question(table, agent, paths, read, connection, now)
         token = arguments.bare_token(token, "token")
         wanted.note = arguments.note(note)
@@ -127,7 +196,21 @@ class LockRegistry:
         connection: int | None = None,
         now: float | None = None,
     ) -> tuple[str, ...]:
-        """Those of `paths` that don't lie at or under a write lock of this owner."""
+        """Return those paths that don't lie at or under a write lock of this owner.
+
+        Args:
+            table: The locks that are held.
+            agent: Who asks.
+            paths: What is about to be written.
+            connection: The id of that agent's connection, if one asks.
+            now: The time. Locks that have ended by then don't count.
+
+        Raises:
+            InvalidPath: The table's style refuses a path.
+
+        Example:
+            assert LockRegistry.uncovered([Lock(1, "alice", ("/doc",))], "alice", "/doc/a", "/b") == ("/b",)
+        """
         claims, wanted, now = _question(table, agent, paths, (), connection, now)
         return claims.uncovered(wanted.owner, wanted.targets, now=now)
 

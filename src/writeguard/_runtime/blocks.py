@@ -88,6 +88,16 @@ class Writing(_Block):
 
 
 class Hold(_Block):
+    """What `WriteGuard.hold` and `exclusive` return. It serves one `with` or `async with` block.
+
+    Example:
+        hold = guard.hold("importer", "/catalogue")
+        with hold:
+            for chapter in range(3):
+                if hold.lost:
+                    break
+    """
+
     __slots__ = ("_timeout",)
 
     def __init__(self, runner: Runner, owner: object, claim: Claim, timeout: float) -> None:

@@ -39,14 +39,37 @@ class Connection:
         return AsyncConnection(self)
 
     def close(self, grace: Seconds | None = None) -> tuple[Lock, ...]:
-        """Fail its waits, sweep its locks and return them. With `grace`, shorten their deadlines instead."""
+        """Fail this connection's waits, and sweep its locks. The first close decides, and a later one changes nothing.
+
+        Args:
+            grace: How many seconds its locks may outlast it, to be adopted. The default is the connection's own. With
+                `math.inf`, their leases just run on.
+
+        Returns:
+            The locks that were swept, which with a grace is none.
+
+        Example:
+            with guard.connect("alice") as tab:
+                guard.request(tab, "/doc")
+                tab.close(grace=30)
+        """
         return self._runner.run(self._runner.manager.close_connection, self._owner, self._settle(grace), if_closed=())
 
     def adopt(self, locks: Iterable[Lock | int] | None = None) -> tuple[Lock, ...]:
-        """Take over the locks of this agent's closed connections, or just `locks`, from any of its owners.
+        """Take over locks of this agent after a reconnect, and return them. Their tokens stay, and their leases
+        restart.
 
-        Their leases restart and their tokens stay. Ended and scoped locks are left, and so is any that would
-        conflict with what stays behind.
+        It leaves out ended locks, holds, and any lock that would conflict with what stays behind.
+
+        Args:
+            locks: Locks or tokens, of any owner of this agent. The default is all those of its closed connections.
+
+        Raises:
+            NotOwner: One of them is another agent's.
+            Disconnected: This connection is closed.
+
+        Example:
+            kept = guard.connect("alice").adopt()
         """
         return self._runner.run(self._runner.manager.adopt, self._owner, _tokens(locks))
 

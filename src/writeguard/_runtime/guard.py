@@ -27,7 +27,25 @@ _DEFAULT_LIMITS = Limits()
 class WriteGuard:
     """Decides who may write where in one tree. Any thread and any event loop may call it at once.
 
-    An owner is an agent's plain name or one `Connection` of it. A lock covers its paths and all beneath them.
+    An owner is an agent's plain name, or one `Connection` of that agent. A lock covers its paths and all beneath them.
+
+    Any call raises `TypeError` or `ValueError` for a bad argument, and `StateError` if `state` can't be reached or
+    written. After `close`, calls that take or ask something raise `GuardClosed`.
+
+    Args:
+        style: How paths are spelled: `SlashPaths()`, `JsonPointers()`, `FilePaths(root)` or your own `PathStyle`.
+        default_ttl: The lease of a request that names none, in seconds.
+        deadlock_after: How many seconds a cycle of waits may last before it is broken. `None` is for ever.
+        limits: The most that the guard takes on.
+        clock: A function that returns seconds, such as a `ManualClock` in tests.
+        state: A `SharedTable`, to share the locks between processes, or a `StateFile`, to keep them over a restart.
+
+    Example:
+        guard = WriteGuard(default_ttl=60)
+        if lock := guard.request("alice", "/doc/intro"):
+            with guard.writing("alice", "/doc/intro/title"):
+                title = "A better title"
+            guard.release("alice", lock)
     """
 
     def __init__(
@@ -75,48 +93,171 @@ class WriteGuard:
         key: str | None = None,
         steal: bool = False,
     ) -> Lock | Denied:
-        """Lock all of these paths now, or say why not. Repeating a live lock's `key` returns that lock."""
+        """Lock all of these paths now, or say why not. It never waits.
+
+        Args:
+            owner: An agent's name, or a `Connection`.
+            paths: What to write. Each covers all that lies beneath it.
+            read: A path, or several, to share with other readers.
+            ttl: The lease, in seconds or as a `timedelta`. `None` takes the guard's `default_ttl`, and `math.inf` is no
+                lease.
+            note: What the lock is for. Those who are refused see it.
+            key: An idempotency key. Repeating the key of a live lock returns that lock as it is, whatever the new
+                `ttl`.
+            steal: Revoke the locks in the way, and go ahead of any waiter. A hold or a pin is still a denial.
+
+        Returns:
+            A `Lock`, which is truthy, or a `Denied`, which is falsy and reads as a sentence.
+
+        Raises:
+            InvalidPath: The guard's style refuses a path.
+            Disconnected: The owner is a closed connection.
+            LimitExceeded: It would pass one of the guard's `Limits`.
+            ValueError: `key` names a live lock on other paths.
+
+        Example:
+            answer = guard.request("alice", "/doc", read="/refs", ttl=60, note="rewording")
+            if not answer:
+                print(answer)
+        """
         wanted = self._checks.request(owner, paths, read, ttl, note, key)
         if steal is not False and arguments.flag(steal, "steal"):
             return self._run(self._manager.steal, wanted)  # type: ignore[return-value]
         return self._run(self._manager.request, wanted)  # type: ignore[return-value]  # it explains
 
     def release(self, owner: Owner, lock: Lock | int) -> bool:
-        """End a lock. False if it has ended already; `NotOwner` if it is another's."""
+        """End one of the owner's locks.
+
+        Args:
+            owner: An agent's name, or a `Connection`.
+            lock: A `Lock`, or its token.
+
+        Returns:
+            False if it had ended already.
+
+        Raises:
+            NotOwner: The lock is another owner's.
+
+        Example:
+            lock = guard.request("alice", "/doc")
+            assert guard.release("alice", lock)
+        """
         token = lock.token if type(lock) is Lock and type(lock.token) is int else arguments.token(lock)
         return self._run(self._manager.release, self._checks.owner(owner), token, if_closed=False)
 
     def release_under(self, owner: Owner, *paths: PathArgument) -> tuple[Lock, ...]:
-        """End the owner's unscoped locks that lie wholly at or under these paths."""
+        """End the owner's locks that lie wholly at or under some paths, and return them. Its holds stay.
+
+        Args:
+            owner: An agent's name, or a `Connection`.
+            paths: Where, such as a folder that has been deleted.
+
+        Raises:
+            InvalidPath: The guard's style refuses a path.
+
+        Example:
+            guard.release_under("alice", "/drafts")
+        """
         question = self._checks.question(owner, paths, ())
         return self._run(self._manager.release_under, question.owner, question.targets, if_closed=())
 
     def release_agent(self, agent: str) -> tuple[Lock, ...]:
-        """Sweep an agent: end its unscoped locks, close its connections and fail its waits."""
+        """Sweep an agent that has gone: end its locks, close its connections and fail its waits.
+
+        Its holds and pins stay, because the code inside their `with` blocks may still be writing.
+
+        Args:
+            agent: Its name.
+
+        Returns:
+            The locks that were ended.
+
+        Example:
+            guard.release_agent("alice")
+        """
         return self._run(self._manager.release_agent, arguments.name(agent, "agent"), if_closed=())
 
     def revoke(self, lock: Lock | int) -> Lock | None:
-        """End anyone's lock, hold or pin. `None` if it has ended already."""
+        """End anyone's lock, hold or pin. A block that loses its own raises `LockLost` when it is left.
+
+        Args:
+            lock: A `Lock`, or its token.
+
+        Returns:
+            What was ended, or `None` if it had ended already.
+
+        Example:
+            for lock in guard.snapshot("/doc").locks:
+                guard.revoke(lock)
+        """
         return self._run(self._manager.revoke, arguments.token(lock), if_closed=None)
 
     # Leases
 
     def renew(self, owner: Owner, lock: Lock | int, ttl: Seconds | None = None) -> Lock:
-        """Restart a lock's own ttl, or give it a new one. `LockLost` if it has ended."""
+        """Start a lock's lease again, and return the renewed lock.
+
+        Args:
+            owner: An agent's name, or a `Connection`.
+            lock: A `Lock`, or its token.
+            ttl: The new lease. `None` is the one that the lock has, and `math.inf` is no lease.
+
+        Raises:
+            LockLost: The lock has ended. A renewal never revives one.
+            NotOwner: The lock is another owner's.
+            Disconnected: The owner is a closed connection.
+            ValueError: It is a hold, which can't have a lease.
+
+        Example:
+            lock = guard.request("alice", "/doc", ttl=30)
+            lock = guard.renew("alice", lock)
+        """
         return self._run(self._manager.renew, self._checks.owner(owner), arguments.token(lock), arguments.new_ttl(ttl))
 
     def renew_all(self, owner: Owner, ttl: Seconds | None = None) -> tuple[Lock, ...]:
-        """The heartbeat: renew and return each of the owner's unscoped locks."""
+        """Renew each of the owner's locks, as on a heartbeat.
+
+        Args:
+            owner: An agent's name, or a `Connection`.
+            ttl: The new lease. `None` is the one that the lock has, and `math.inf` is no lease.
+
+        Returns:
+            The locks that it still has, without its holds. One that is missing here has ended.
+
+        Raises:
+            Disconnected: The owner is a closed connection.
+
+        Example:
+            still_held = guard.renew_all("alice")
+        """
         return self._run(self._manager.renew_all, self._checks.owner(owner), arguments.new_ttl(ttl))
 
     def expire(self) -> tuple[Lock, ...]:
-        """End the leases that are due, and return them. Every other call does so too, silently."""
+        """End the leases that are due, and return their locks. Every other call ends them too, so this is rarely
+        needed.
+
+        Example:
+            for lock in guard.expire():
+                print(lock.agent, "went silent")
+        """
         return self._run(self._manager.expire)
 
     # The write gate
 
     def conflicts(self, owner: Owner, *paths: PathArgument, read: Reads = ()) -> tuple[Conflict, ...]:
-        """Every lock and pin in the way of such a request. Takes nothing."""
+        """List every lock and pin that is in the way of such a request. It takes nothing, and ignores waiters.
+
+        Args:
+            owner: An agent's name, or a `Connection`.
+            paths: What to write. Each covers all that lies beneath it.
+            read: A path, or several, to share with other readers.
+
+        Raises:
+            InvalidPath: The guard's style refuses a path.
+
+        Example:
+            holders = {conflict.lock.agent for conflict in guard.conflicts("bob", "/doc")}
+        """
         return self._run(self._manager.conflicts, self._checks.question(owner, paths, read))
 
     def authorize(
@@ -127,9 +268,24 @@ class WriteGuard:
         token: Lock | int | None = None,
         allow_unlocked: bool = False,
     ) -> None:
-        """Raise `LockConflict` if anyone is in the way, else `NotLocked` unless the owner's locks cover `paths`.
+        """Raise unless the owner may write these paths at this instant. `writing` keeps the answer true for a block.
 
-        With `token`, that very lock has to. The answer holds for this instant; `writing` keeps it true.
+        Args:
+            owner: An agent's name, or a `Connection`.
+            paths: What is about to be written.
+            read: What is about to be read. It needs no lock, and has to be free of other writers.
+            token: Demand that this very lock covers the write.
+            allow_unlocked: Let a write through without a lock, if nobody is in the way.
+
+        Raises:
+            LockConflict: Another owner is in the way.
+            NotLocked: The owner's locks don't cover `paths`.
+            InvalidPath: The guard's style refuses a path.
+            Disconnected: The owner is a closed connection.
+
+        Example:
+            guard.request("alice", "/doc")
+            guard.authorize("alice", "/doc/title")
         """
         return self._run(
             self._manager.authorize,
@@ -146,7 +302,29 @@ class WriteGuard:
         token: Lock | int | None = None,
         allow_unlocked: bool = False,
     ) -> Writing:
-        """`authorize`, and keep others off these paths until the block ends, even if the lock ends first."""
+        """Authorize a write, and keep others off its paths until the block ends, even if the lock ends first.
+
+        It is for `with` or `async with`, and never waits.
+
+        Args:
+            owner: An agent's name, or a `Connection`.
+            paths: What is about to be written.
+            read: What is about to be read. It needs no lock, and has to be free of other writers.
+            token: Demand that this very lock covers the write.
+            allow_unlocked: Let a write through without a lock, if nobody is in the way.
+
+        Raises:
+            LockConflict: Another owner is in the way.
+            NotLocked: The owner's locks don't cover `paths`.
+            InvalidPath: The guard's style refuses a path.
+            Disconnected: The owner is a closed connection.
+            LockLost: On leaving, if the block's pin was revoked.
+
+        Example:
+            lock = guard.request("alice", "/doc", ttl=30)
+            with guard.writing("alice", "/doc/title", token=lock.token):
+                title = "A better title"
+        """
         pin = self._checks.question(owner, paths, read)
         pin.scoped = pin.pinned = True
         token = None if token is None else arguments.token(token, "token")
@@ -165,7 +343,30 @@ class WriteGuard:
         key: str | None = None,
         timeout: Seconds | None = None,
     ) -> Lock:
-        """`request`, but wait in line. Raises `LockTimeout`, `Deadlock` or `Disconnected` if the wait fails."""
+        """Lock all of these paths, waiting in line for them if need be.
+
+        Args:
+            owner: An agent's name, or a `Connection`.
+            paths: What to write. Each covers all that lies beneath it.
+            read: A path, or several, to share with other readers.
+            ttl: The lease, in seconds or as a `timedelta`. `None` takes the guard's `default_ttl`, and `math.inf` is no
+                lease.
+            note: What the lock is for. Those who are refused see it.
+            key: An idempotency key. Repeating the key of a live lock returns that lock as it is, whatever the new
+                `ttl`.
+            timeout: How many seconds to wait. `None` is without end.
+
+        Raises:
+            LockTimeout: The time ran out. Its `denied` says who was in the way.
+            Deadlock: This wait was ended to break a cycle.
+            Disconnected: The owner was swept or closed.
+            InvalidPath: The guard's style refuses a path.
+            LimitExceeded: It would pass one of the guard's `Limits`.
+            RuntimeError: It would wait without a timeout on an event loop's thread, or in a callback.
+
+        Example:
+            lock = guard.acquire("alice", "/doc", ttl=30, timeout=5)
+        """
         wanted = self._checks.request(owner, paths, read, ttl, note, key)
         return self._runner.acquire(wanted, arguments.patience(timeout, "timeout"))
 
@@ -179,7 +380,29 @@ class WriteGuard:
         key: str | None = None,
         timeout: Seconds | None = None,
     ) -> Lock:
-        """`acquire` for asyncio and trio. Cancelling it leaves nothing behind."""
+        """`acquire` for asyncio and trio. Cancelling it leaves nothing behind.
+
+        Args:
+            owner: An agent's name, or a `Connection`.
+            paths: What to write. Each covers all that lies beneath it.
+            read: A path, or several, to share with other readers.
+            ttl: The lease, in seconds or as a `timedelta`. `None` takes the guard's `default_ttl`, and `math.inf` is no
+                lease.
+            note: What the lock is for. Those who are refused see it.
+            key: An idempotency key. Repeating the key of a live lock returns that lock as it is, whatever the new
+                `ttl`.
+            timeout: How many seconds to wait. `None` is without end.
+
+        Raises:
+            LockTimeout: The time ran out. Its `denied` says who was in the way.
+            Deadlock: This wait was ended to break a cycle.
+            Disconnected: The owner was swept or closed.
+            InvalidPath: The guard's style refuses a path.
+            LimitExceeded: It would pass one of the guard's `Limits`.
+
+        Example:
+            lock = await guard.acquire_async("alice", "/doc", ttl=30, timeout=5)
+        """
         wanted = self._checks.request(owner, paths, read, ttl, note, key)
         return await self._runner.acquire_async(wanted, arguments.patience(timeout, "timeout"))
 
@@ -191,31 +414,105 @@ class WriteGuard:
         note: str = "",
         timeout: Seconds | None = None,
     ) -> Hold:
-        """For `with` or `async with`: wait, yield the lock, release it. No lease, and sweeps pass it by."""
+        """Wait for these paths, and hold them for a `with` or `async with` block, which is given the `Lock`.
+
+        A hold has no lease, and sweeps leave it alone.
+
+        Args:
+            owner: An agent's name, or a `Connection`.
+            paths: What to write. Each covers all that lies beneath it.
+            read: A path, or several, to share with other readers.
+            note: What the lock is for. Those who are refused see it.
+            timeout: How many seconds to wait. `None` is without end.
+
+        Raises:
+            LockTimeout: The time ran out. Its `denied` says who was in the way.
+            Deadlock: This wait was ended to break a cycle.
+            Disconnected: The owner was swept or closed.
+            InvalidPath: The guard's style refuses a path.
+            LockLost: On leaving, if the hold was revoked or lost.
+
+        Example:
+            with guard.hold("alice", "/old", "/new", timeout=5) as lock:
+                print("moving under", lock.token)
+        """
         wanted = self._checks.hold(owner, paths, read, note)
         return Hold(self._runner, owner, wanted, arguments.patience(timeout, "timeout"))
 
     def exclusive(self, *paths: PathArgument, read: Reads = (), note: str = "", timeout: Seconds | None = None) -> Hold:
-        """`hold`, owned by the current task, or else the current thread: a mutex on a subtree."""
+        """A mutex on a subtree: a `hold` whose owner is the current task, or else the current thread. Blocks may nest.
+
+        Args:
+            paths: What to write. Each covers all that lies beneath it.
+            read: A path, or several, to share with other readers.
+            note: What the lock is for. Those who are refused see it.
+            timeout: How many seconds to wait. `None` is without end.
+
+        Raises:
+            LockTimeout: The time ran out. Its `denied` says who was in the way.
+            Deadlock: This wait was ended to break a cycle.
+            InvalidPath: The guard's style refuses a path.
+            LockLost: On leaving, if the hold was revoked or lost.
+
+        Example:
+            with guard.exclusive("/counters"):
+                print("nobody else is here")
+        """
         wanted = self._checks.hold("whoever enters the block", paths, read, note)
         return Exclusive(self._runner, None, wanted, arguments.patience(timeout, "timeout"))
 
     def connect(self, agent: str, *, grace: Seconds = 0) -> Connection:
-        """A new owner for this agent. Closing it sweeps its locks, at once or after `grace`."""
+        """Make a new owner for one client of an agent. Closing it sweeps its locks.
+
+        Args:
+            agent: The agent's name.
+            grace: How many seconds its locks outlast it, so that the client can reconnect and `adopt` them.
+
+        Example:
+            with guard.connect("alice", grace=5) as tab:
+                guard.request(tab, "/doc")
+        """
         agent, grace = arguments.name(agent, "agent"), arguments.seconds(grace, "grace")
         return Connection(self._runner, self._run(self._manager.connect, agent, grace), grace)
 
     # Looking
 
     def snapshot(self, path: PathArgument | None = None, *, agent: str | None = None) -> Snapshot:
-        """Copies of the locks, pins and waiters: all, or those that overlap `path` and are the agent's."""
+        """Copy the locks, pins and waiters. Printing the result shows them as a tree.
+
+        Args:
+            path: Only what overlaps this path.
+            agent: Only this agent's.
+
+        Raises:
+            InvalidPath: The guard's style refuses a path.
+
+        Example:
+            print(guard.snapshot("/doc"))
+        """
         return self._run(self._manager.snapshot, self._style.name, *self._checks.narrowing(path, agent))
 
     def stats(self) -> Stats:
+        """Count the locks and waiters that there are now, and what has happened since the guard was made.
+
+        Example:
+            print(guard.stats().denied)
+        """
         return self._run(self._manager.stats)
 
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
-        """Call `callback(event)` for each later change, in order. Returns the function that stops it."""
+        """Call a function with each later `Event`, in order.
+
+        Args:
+            callback: A plain function, which should be quick. What it raises is logged.
+
+        Returns:
+            The function that stops it.
+
+        Example:
+            stop = guard.subscribe(lambda event: print(event.kind, event.lock.paths))
+            stop()
+        """
         if not callable(callback) or inspect.iscoroutinefunction(callback):
             raise TypeError("callback must be a plain function. For async code, use events().")
         subscriber = Subscriber(callback)
@@ -233,18 +530,44 @@ class WriteGuard:
         return unsubscribe
 
     def events(self, buffer: int = 1024, *, path: PathArgument | None = None, agent: str | None = None) -> EventStream:
-        """For `async with`: a `.snapshot`, then each later event. `Lagged` if `buffer` calls behind."""
+        """Follow the guard from async code: the stream has a `snapshot`, and then yields each later `Event`.
+
+        Args:
+            buffer: How many calls the reader may fall behind. Calls that don't concern it aren't counted.
+            path: Only what overlaps this path.
+            agent: Only this agent's.
+
+        Raises:
+            Lagged: While reading, if the reader has fallen further behind than that.
+            InvalidPath: The guard's style refuses a path.
+
+        Example:
+            async with guard.events(path="/doc") as stream:
+                guard.request("alice", "/doc/intro")
+                print(stream.snapshot, await anext(stream))
+        """
         size = arguments.integer(buffer, "buffer", 1)
         return EventStream(self._runner, self._style.name, size, *self._checks.narrowing(path, agent))
 
     def now(self) -> float:
-        """The guard's clock, in seconds."""
+        """Read the guard's clock, which is what a lock's times go by.
+
+        Example:
+            lock = guard.request("alice", "/doc", ttl=30)
+            seconds_left = lock.expires_at - guard.now()
+        """
         return self._run(lambda now: now)
 
     # The guard's own life
 
     def close(self) -> None:
-        """Fail the waits, end the streams and let go of the state file. Releasing stays harmless."""
+        """Fail the waits, end the streams, and let go of the state file or the shared table. `with guard:` does it too.
+
+        Releasing stays harmless afterwards, and so does closing again.
+
+        Example:
+            guard.close()
+        """
         return self._run(self._runner.close, if_closed=None)
 
     def __enter__(self) -> Self:

@@ -135,7 +135,7 @@ class Lagged(WriteGuardError):
 
 
 class StateError(WriteGuardError):
-    """A state file or snapshot can't be read or written. `path` is the file, if there is one."""
+    """A state file, shared table or snapshot can't be read or written. `path` says which, if it has a name."""
 
     def __init__(self, message: str, path: str | None = None) -> None:
         super().__init__(printable(message))

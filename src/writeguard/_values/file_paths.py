@@ -37,10 +37,18 @@ class LiteralName(str):
 
 
 class FilePaths(PathStyle):
-    """Files under `root`, spelled like `src/a.py`; the root itself is `.`.
+    """Files under a folder, spelled like `src/a.py`. The folder itself is `.`.
 
-    With `follow_symlinks`, a name that leads through a link locks its target, and itself as well.
-    `case_sensitive=None` does as the root's file system does.
+    Args:
+        root: The folder. Relative names start there, whatever the working folder is.
+        case_sensitive: `None` does as the root's file system does.
+        follow_symlinks: Whether a name that leads through a link locks its target, and itself as well.
+
+    Raises:
+        InvalidPath: The root is a file. Later, a name lies outside the root, or is a pattern or a URL.
+
+    Example:
+        assert FilePaths(".").normalize("src/../a.py") == "a.py"
     """
 
     def __init__(self, root: PathArgument, *, case_sensitive: bool | None = None, follow_symlinks: bool = True) -> None:

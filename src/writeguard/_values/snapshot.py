@@ -35,12 +35,26 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
         return _tree_text(self)
 
     def to_json(self) -> str:
-        """Format version 1, in printable ASCII."""
+        """Return it in format version 1, as printable ASCII. `writeguard show` reads that.
+
+        Example:
+            text = guard.snapshot().to_json()
+        """
         return in_ascii(msgspec.json.encode(self))
 
     @classmethod
     def from_json(cls, data: str | bytes) -> "Snapshot":
-        """Read what `to_json` wrote, in any Unicode encoding and layout. Anything else is a `StateError`."""
+        """Read a snapshot back.
+
+        Args:
+            data: What `to_json` wrote, in any Unicode encoding and layout.
+
+        Raises:
+            StateError: It is anything else.
+
+        Example:
+            snapshot = Snapshot.from_json(guard.snapshot().to_json())
+        """
         return _decode(data, cls)
 
 

@@ -88,7 +88,14 @@ class PathStyle(ABC):
 
 
 class SlashPaths(PathStyle):
-    """Keys like `/a/b`. Extra slashes, a last `/**` and the Unicode form make no difference."""
+    """Keys like `/a/b`. Extra slashes, a last `/**` and the Unicode form make no difference.
+
+    `?`, `[ab]` and `{a,b}` are plain characters. Any other `*`, a `.` or `..` segment and a backslash are an
+    `InvalidPath`.
+
+    Example:
+        assert SlashPaths().normalize("a//b/") == SlashPaths().join("a", "b") == "/a/b"
+    """
 
     _name = "slash"
 
@@ -115,7 +122,13 @@ class SlashPaths(PathStyle):
 
 
 class JsonPointers(PathStyle):
-    """RFC 6901 pointers. Both `""` and `/` are the whole document."""
+    """RFC 6901 pointers, which can spell any key. Both `""` and `/` are the whole document.
+
+    A pointer with no leading `/`, or with a bad `~` escape, is an `InvalidPath`.
+
+    Example:
+        assert JsonPointers().join("a/b", 0) == "/a~1b/0"
+    """
 
     _name = "json-pointer"
 

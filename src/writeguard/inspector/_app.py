@@ -35,9 +35,15 @@ class _Reply(NamedTuple):
 
 
 class Inspector:
-    """A read-only ASGI app to mount under any prefix: `/` is a live page, `/snapshot.json` the data.
+    """A read-only ASGI app to mount under any prefix. `/` is a live page, and `/snapshot.json` is the data.
 
-    It answers only this machine, unless `allow_remote` is set. Then put your own authentication before it.
+    Args:
+        guard: The guard to show.
+        allow_remote: Answer others than this machine. Put your own authentication before it.
+
+    Example:
+        app = FastAPI()
+        app.mount("/locks", Inspector(guard))
     """
 
     def __init__(self, guard: WriteGuard, *, allow_remote: bool = False) -> None:

@@ -60,7 +60,7 @@ class Cells:
         if lock.expires_at is None:
             return dim("until its block ends" if lock.scoped else "no lease")
         left = lock.expires_at - self._now
-        bar = f'<progress max="{lock.ttl}" value="{left}"></progress> ' if lock.ttl else ""
+        bar = f'<progress max="{lock.ttl}" value="{left}" aria-hidden="true"></progress> ' if lock.ttl else ""
         return f'{bar}<time data-until="{lock.expires_at}">{duration(left)}</time>'
 
     def note(self, user: Lock | Waiter) -> str:

@@ -19,9 +19,17 @@ class StateLocation(NamedTuple):
 def resolve_state_path(
     path: str | os.PathLike[str] | None = None, *, environ: Mapping[str, str] = os.environ
 ) -> StateLocation:
-    """The first of: `path`; `WRITEGUARD_STATE` in `environ`; the system's file, if it exists; the user's.
+    """Say which state file a guard would use, and which rule chose it.
 
-    With either of the first two, the disk isn't probed at all.
+    Args:
+        path: If given, this one. The disk isn't probed.
+        environ: Else its `WRITEGUARD_STATE`. Without that, it is the system's file if that exists, or else the user's.
+
+    Raises:
+        StateError: It takes the extra `state` to find the last two.
+
+    Example:
+        path, source = resolve_state_path()
     """
     if path is not None:
         return StateLocation(checked_path(path), "argument")

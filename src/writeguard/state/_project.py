@@ -29,7 +29,7 @@ def project_guard(root: Location | None = None, *, table: Location | None = None
 
     Example:
         with project_guard() as guard, guard.exclusive("src/api"):
-            generate()
+            print("nobody else is writing there")
     """
     return Project.at(required(find_root(root)), table).guard()
 

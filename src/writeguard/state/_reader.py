@@ -27,9 +27,19 @@ from ._url import Url, as_url, is_postgres_url, require_driver
 
 
 def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
-    """The locks, pins and waiters in a state file or a shared table, from any process. It creates nothing.
+    """Take a `Snapshot` of a state file or a shared table, from any process. It creates and changes nothing.
 
-    `path` may be a shared table's URL. Leases that have ended are left out, and so is what dead members held.
+    Leases that have ended are left out, and so is what dead members held.
+
+    Args:
+        path: A file, or a shared table's URL. The default is what `resolve_state_path()` returns.
+
+    Raises:
+        StateError: It is missing, or can't be read.
+
+    Example:
+        WriteGuard(state=StateFile("state.db")).close()
+        print(read_state("state.db"))
     """
     if is_postgres_url(path) and (url := as_url(path)) is not None:
         return _read_postgres(url)

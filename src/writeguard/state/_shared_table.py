@@ -20,14 +20,23 @@ from ._url import Url, as_url, require_driver
 
 
 class SharedTable(StateSource):
-    """A table that several processes share: `WriteGuard(state=SharedTable("locks.db"))`.
+    """A table that several processes share. Making a guard on it joins the table, and creates it if need be.
 
-    `location` is the path of a SQLite file on a local disk, for one machine, or a `postgresql://` URL, for many (the
-    extra `postgres`). A URL's `table=NAME` picks one of many tables in the database.
+    This object only describes the table, so it pickles.
 
-    Making a guard joins the table, and creates it if need be; this object only describes it, and pickles. A call that
-    can't reach the table within `timeout` raises `Unavailable`. On PostgreSQL, a member that has sent no heartbeat
-    for `member_ttl` is dead. A corrupt table is set aside once no member is left, or refused with `on_corrupt="raise"`.
+    Args:
+        location: The path of a SQLite file on a local disk, for one machine. Or, with the extra `postgres`, a
+            `postgresql://` URL, whose `table=NAME` picks one of many tables in the database.
+        timeout: How many seconds a call may take to reach the table, before it raises `Unavailable`.
+        member_ttl: On PostgreSQL, how many seconds a member may go without a heartbeat before it is dead.
+        on_corrupt: `"empty"` moves a corrupt table aside and starts anew. `"raise"` refuses it.
+
+    Raises:
+        StateError: On making the guard, if the table can't be used.
+
+    Example:
+        with WriteGuard(state=SharedTable("locks.db"), default_ttl=60) as guard:
+            guard.request("alice", "/doc")
     """
 
     _unstated_ttl = math.inf  # no lease, and a warning

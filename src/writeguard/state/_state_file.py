@@ -18,10 +18,20 @@ from ._store import SqliteStore
 
 
 class StateFile(StateSource):
-    """Where and how `WriteGuard(state=...)` keeps its locks. No file is touched until the guard is made.
+    """Keeps one guard's locks over a restart, and needs the extra `state`. No file is touched until the guard is made.
 
-    After a restart, locks with a connection or without a lease get at most `grace` to be claimed. A corrupt
-    file is moved aside, or refused with `on_corrupt="raise"`.
+    Args:
+        path: The file. The default is what `resolve_state_path()` returns.
+        grace: How many seconds a restored lock has to be claimed in, if it has a connection or no lease.
+        on_corrupt: `"empty"` moves a corrupt file aside and starts anew. `"raise"` refuses it.
+
+    Raises:
+        StateInUse: On making the guard, if another has the file.
+        StateError: On making the guard, if the file can't be used.
+
+    Example:
+        with WriteGuard(state=StateFile("state.db")) as guard:
+            guard.request("alice", "/doc", ttl=3600)
     """
 
     def __init__(

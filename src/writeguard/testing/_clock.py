@@ -7,7 +7,15 @@ from .._values.arguments import Seconds
 
 
 class ManualClock:
-    """For `WriteGuard(clock=...)`: it moves only when told to. The guard notices on its next call."""
+    """A clock that moves only when told to. The guard notices at its next call.
+
+    Args:
+        start: Its first reading, in seconds.
+
+    Example:
+        clock = ManualClock()
+        guard = WriteGuard(clock=clock)
+    """
 
     def __init__(self, start: float = 0.0) -> None:
         self._now = arguments.instant(start, "start")
@@ -17,6 +25,11 @@ class ManualClock:
         return self._now
 
     def advance(self, seconds: Seconds) -> None:
+        """Move it forward by `seconds`, which may be a `timedelta`. A negative span is a `ValueError`.
+
+        Example:
+            ManualClock().advance(30)
+        """
         span = arguments.instant(arguments.seconds(seconds, "seconds"), "seconds")
         with self._mutex:
             self._now += span

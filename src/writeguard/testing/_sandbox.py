@@ -24,7 +24,14 @@ _NOT_INHERITED = (ROOT_VARIABLE, "WRITEGUARD_AGENT", "WRITEGUARD_TOKEN", "WRITEG
 
 
 def require_isolated() -> Path:
-    """The state path that `WRITEGUARD_STATE` names. Call it before a test writes state: it raises if unset."""
+    """Return the state path that `WRITEGUARD_STATE` names. Call it before a test writes state.
+
+    Raises:
+        RuntimeError: The variable isn't set.
+
+    Example:
+        path = require_isolated()
+    """
     if not (override := os.environ.get(VARIABLE)):
         raise RuntimeError(
             f"{VARIABLE} isn't set, so this test could write to your real state file. "
@@ -34,9 +41,13 @@ def require_isolated() -> Path:
 
 
 class Sandbox:
-    """Starts child processes whose home, settings, state file and table lie under `root`, as do their children's.
+    """Starts child processes whose home, settings, state file and table are apart from their user's.
 
-    Two sandboxes on one root share that state, which is what a restart test needs.
+    Args:
+        root: The folder that gets all those. Two sandboxes on one root share them, as a restart test needs.
+
+    Example:
+        print(Sandbox("sandbox").state_path)
     """
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
@@ -63,13 +74,40 @@ class Sandbox:
     def run(
         self, args: Command, *, extra_env: Mapping[str, str] | None = None, **options: Any
     ) -> "subprocess.CompletedProcess[Any]":
-        """`subprocess.run` in the sandbox. `extra_env` adds variables; `env` is refused."""
+        """`subprocess.run`, in the sandbox.
+
+        Args:
+            args: The command.
+            extra_env: Variables to add.
+            options: Those of `subprocess.run`, but for `env`.
+
+        Raises:
+            TypeError: `env` was passed.
+            ValueError: `extra_env` would lead out of the sandbox.
+
+        Example:
+            Sandbox("sandbox").run([sys.executable, "-m", "writeguard", "where"], check=True)
+        """
         return subprocess.run(args, env=self._child_env(extra_env or {}, options), **options)
 
     def popen(
         self, args: Command, *, extra_env: Mapping[str, str] | None = None, **options: Any
     ) -> "subprocess.Popen[Any]":
-        """`subprocess.Popen` in the sandbox. `extra_env` adds variables; `env` is refused."""
+        """`subprocess.Popen`, in the sandbox.
+
+        Args:
+            args: The command.
+            extra_env: Variables to add.
+            options: Those of `subprocess.Popen`, but for `env`.
+
+        Raises:
+            TypeError: `env` was passed.
+            ValueError: `extra_env` would lead out of the sandbox.
+
+        Example:
+            with Sandbox("sandbox").popen([sys.executable, "-m", "writeguard", "where"]) as child:
+                child.wait()
+        """
         return subprocess.Popen(args, env=self._child_env(extra_env or {}, options), **options)
 
     def __repr__(self) -> str:
