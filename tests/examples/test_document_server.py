@@ -33,7 +33,9 @@ class Server:
         return [lock["agent"] for lock in self.get("/locks/snapshot.json")["locks"]]
 
     def join(self, agent, **options):
-        return self.stack.enter_context(connect(f"ws://{self.address}/ws?agent={agent}", proxy=None, **options))
+        return self.stack.enter_context(
+            connect(f"ws://{self.address}/ws?agent={agent}", proxy=None, max_queue=None, **options)
+        )
 
 
 @contextmanager

@@ -95,7 +95,7 @@ def test_the_page_is_live_filters_and_keeps_text_as_text(page):
             page.get_by_role("alert").get_by_text("no leading '/'").wait_for()
             page.get_by_label("Path").fill("/doc/body")
             page.locator("#waiting").wait_for()
-            assert "rewording" not in page.inner_text("main")
+            assert "rewording" not in page.inner_text("#tree")
         page.get_by_text("stale, last updated").wait_for()
     assert page.title() == "writeguard"
     assert all(request.startswith((url, "data:")) for request in requests)
@@ -172,6 +172,13 @@ def test_filtered_by_a_waiter_it_tells_all_about_the_blocker(page, guard, url):
     queued(Thread, guard, "bob", "/doc")
     page.goto(f"{url}?agent=bob")
     assert re.search(r"alice holds /doc/intro\s+rewording\s+(50|49) min", page.inner_text("#waiting"))
+
+
+def test_of_a_wide_lock_it_shows_the_path_that_is_in_the_way(page, guard, url):
+    guard.request("alice", "/1", "/2", "/3", "/4", read="/doc")
+    queued(Thread, guard, "bob", "/doc")
+    page.goto(url)
+    assert "alice reads /doc, /1, /2 and 2 more" in page.inner_text("#waiting")
 
 
 def test_behind_other_waiters_it_names_them_and_the_holder_at_the_head(page, guard, url):

@@ -26,7 +26,7 @@ DOCUMENTED |= {name: NAMES[name] for name in (*MADE_BY_USERS.split(), "ManualClo
 DOCUMENTED |= {
     f"{owner}.{name}": method
     for owner in WITH_METHODS.split()
-    for name, method in inspect.getmembers(NAMES[owner], inspect.isroutine)
+    for name, method in inspect.getmembers(NAMES[owner], callable)
     if not name.startswith("_")
 }
 

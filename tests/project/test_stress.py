@@ -48,7 +48,7 @@ def test_a_short_seeded_round_with_killed_processes_finds_a_fault_only_if_one_is
 @pytest.mark.posix
 @pytest.mark.timeout(300)
 @pytest.mark.usefixtures("server")  # to skip without PostgreSQL. The program starts a server of its own
-@pytest.mark.parametrize(("planted", "verdict"), [([], "0 faults"), (["--plant=double-grant"], "two writers inside")])
+@pytest.mark.parametrize(("planted", "verdict"), [([], "0 faults"), (["--plant=double-grant"], "two holders")])
 def test_and_so_does_one_on_postgresql_with_every_kind_of_fault(sandbox, planted, verdict):
     options = "--postgres", "--operations=3000", "--faults=12", "--seed=7", *planted
     result = python(sandbox, PROJECT / "benchmarks/stress_processes.py", *options, timeout=280)

@@ -75,8 +75,11 @@ def _most_telling(snapshot: Snapshot) -> Snapshot:
 
 
 def _wait_row(waiter: Waiter, obstacles: Obstacles, cells: Cells) -> str:
+    wanted = Filter(waiter.paths + waiter.links + waiter.reads, None)
+
     def holder(lock: Lock, words: str = "") -> str:
-        held = f"{cells.agent(lock)} {'holds' if lock.paths else 'reads'} {cells.paths(lock.paths or lock.reads)}"
+        paths = sorted(lock.paths + lock.links + lock.reads, key=wanted.is_near, reverse=True)  # only a few are shown
+        held = f"{cells.agent(lock)} {'reads' if paths[0] in lock.reads else 'holds'} {cells.paths(paths)}"
         return f'<div data-key="{lock.token}">{words}{held} {cells.note(lock)} {cells.lease(lock)} {_token(lock)}</div>'
 
     lines = list(map(holder, obstacles.locks))
@@ -87,7 +90,7 @@ def _wait_row(waiter: Waiter, obstacles: Obstacles, cells: Cells) -> str:
         lines.append(f"<div>{names}, who asked first</div>")
     if obstacles.head is not None:
         lines.append(holder(obstacles.head, "At the head of the chain, "))
-    wants = cells.paths(waiter.paths + waiter.links + waiter.reads)
+    wants = cells.paths(wanted.paths)
     return row(_key(waiter), cells.agent(waiter), wants, "".join(lines), cells.age(waiter.since), cells.note(waiter))
 
 
