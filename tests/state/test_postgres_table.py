@@ -315,6 +315,7 @@ def test_a_server_that_is_not_there_is_unavailable(server, join):
     url = server.url("db", free_port())
     with pytest.raises(Unavailable, match="refused") as caught:
         join(at=url, timeout=0.5)
+    assert str(caught.value).endswith("Connection refused.")
     assert PASSWORD not in str(caught.value) + repr(SharedTable(url)) + repr(
         vars(pickle.loads(pickle.dumps(SharedTable(url))))
     )

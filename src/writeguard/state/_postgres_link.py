@@ -5,6 +5,7 @@ This uses psycopg's `pq` layer, since its cursors can wait without end for a pee
 
 import math
 import os
+import re
 import select
 import struct
 from collections.abc import Callable
@@ -32,7 +33,8 @@ class LinkError(Exception):
     """`code` is the server's SQLSTATE, or empty if the server couldn't be heard."""
 
     def __init__(self, message: object, code: str = "") -> None:
-        super().__init__(" ".join(str(message).split()).rstrip("."))
+        cause = re.sub(r"\n\t.*\?", "", str(message))  # without the question that libpq adds as a hint
+        super().__init__(" ".join(cause.split()).rstrip("."))
         self.code = code
 
 
