@@ -3,6 +3,7 @@
 import compileall
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -36,7 +37,7 @@ def main(root: Path) -> None:
         ("`run docs -- true`", run, "`flock docs.lock true`", command("flock", "docs.lock", "true")),
     ]
     figures = [
-        (name, f"{sorted(ours() for _ in range(11))[5] * 1000:.0f} ms", peer, f"{ratio(ours, theirs, 31):.1f}")
+        (name, f"{statistics.median(ours() for _ in range(11)) * 1000:.0f} ms", peer, f"{ratio(ours, theirs, 31):.1f}")
         for name, ours, peer, theirs in rows
     ]
     header = ("With 1,000 locks held", "Takes", "Beside", "Times as long")

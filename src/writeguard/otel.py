@@ -8,11 +8,12 @@ from weakref import WeakKeyDictionary
 
 from . import GuardClosed, StateError, Stats, WriteGuard, __version__
 from ._values import arguments
+from ._values.text import needs_extra
 
 try:
     from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation, get_meter_provider
 except ImportError as error:
-    raise ImportError("This needs writeguard's extra 'otel'. In its checkout, run: pip install '.[otel]'") from error
+    raise ImportError(needs_extra("This", "otel")) from error
 
 __all__ = ["instrument"]
 

@@ -5,10 +5,10 @@ from argparse import Namespace
 
 from .. import WriteGuard
 from .._values.style_names import style_or_stand_in
-from .._values.text import listing
+from .._values.text import listing, needs_extra
 from ..state import SharedTable, read_state
 from .agents import required_agent
-from .output import missing_extra, say
+from .output import say
 from .sources import existing_table, shown
 
 
@@ -34,7 +34,7 @@ def inspect(options: Namespace) -> int:
     try:
         import uvicorn
     except ImportError as error:
-        raise missing_extra("inspect", "server") from error
+        raise ValueError(needs_extra("inspect", "server")) from error
     from ..inspector import Inspector
 
     if not 0 <= options.port < 65536:

@@ -6,7 +6,7 @@ import msgspec
 
 from .._values import arguments
 
-AGENT_VARIABLE = "WRITEGUARD_AGENT"
+AGENT_VARIABLE, TOKEN_VARIABLE = "WRITEGUARD_AGENT", "WRITEGUARD_TOKEN"
 # For `run` to tell its command: the agent and the runs around it, outermost first, as a JSON array.
 WITHIN_VARIABLE = "WRITEGUARD_WITHIN"
 

@@ -14,8 +14,7 @@ from .._values import arguments
 from .._values.file_paths import LiteralName
 from .._values.styles import path_text
 from ..state._git import work_tree_around
-from ..state._project import Project, stated_root
-from ..state._url import as_url
+from ..state._project import Project, stated_root, table_exists
 from . import leases
 from .agents import AGENT_VARIABLE, own_names, stated_agent
 from .leases import Leases
@@ -77,7 +76,7 @@ def _end(options: Namespace, agent: str, folder: Path) -> int:
     if (root := stated_root(options.root) or work_tree_around(folder.resolve())) is None:
         return 0
     project = Project.at(root, options.table)
-    if as_url(project.table) or os.path.exists(project.table):
+    if table_exists(project.table):
         with project.guard() as guard:
             warn(*leases.unlocked(agent, leases.Unlocked(list(guard.release_agent(agent)), []), ()))
     return 0

@@ -12,15 +12,15 @@ from typing import ParamSpec
 from msgspec.structs import replace
 
 from .. import Lock, LockConflict, LockLost, StateError, WriteGuard, WriteGuardError
+from .._values.arguments import places
 from .._values.file_paths import LiteralName
 from .._values.snapshot import Filter
-from .._values.text import listing, printable
+from .._values.text import listing, needs_extra, printable
 from ..state._project import Project
 from . import leases
 from .agents import required_agent
 from .leases import Leases
 from .names import Typed, project_for
-from .output import missing_extra
 
 P = ParamSpec("P")
 
@@ -39,7 +39,7 @@ def mcp(options: Namespace) -> int:
         from mcp.server.mcpserver.exceptions import ToolError
         from mcp.types import ToolAnnotations
     except ImportError as error:
-        raise missing_extra("mcp", "mcp") from error
+        raise ValueError(needs_extra("mcp", "mcp")) from error
 
     def explaining(tool: Callable[P, str]) -> Callable[P, str]:
         @wraps(tool)
@@ -88,8 +88,8 @@ class _Tools:
                 locks = self._leases.lock(names, (), _LEASE, note)
             except LockConflict as refusal:
                 return self._answer([*lines, f"Not locked. {refusal}"])
-            self._note_what_is_held(expected_to_end={lock.paths for lock in locks})
-        return self._answer([*lines, f"Locked {leases.places_of(locks)}. Unlock when you have finished."])
+            lines.append(f"Locked {leases.places_of(locks)}. Unlock when you have finished.")
+            return self._answer(lines, expected_to_end={lock.paths for lock in locks})
 
     def unlock(self, paths: list[str] | None = None) -> str:
         """Call this as soon as you have finished with files that you locked, so that other agents can have them.
@@ -97,10 +97,11 @@ class _Tools:
         It ends your own locks at or under `paths`, which are relative to the project's root, or without them, all.
         """
         names, lines = ([], []) if paths is None else self._understand(paths)
+        asked = self._spelled(names)
         with self._busy:
             outcome = self._leases.unlock(names)
-            self._note_what_is_held(expected_to_end={lock.paths for lock in outcome.released})
-        return self._answer(lines + leases.unlocked(self._agent, outcome, self._spelled(names)))
+            lines += leases.unlocked(self._agent, outcome, asked)
+            return self._answer(lines, expected_to_end={lock.paths for lock in outcome.released})
 
     def check(self, paths: list[str]) -> str:
         """Call this while you plan, to learn whether another agent has locked any of these files or folders.
@@ -165,11 +166,11 @@ class _Tools:
         return Typed(remarks.append, str(self._project.root)).names(paths), remarks
 
     def _spelled(self, names: list[LiteralName]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(map(self._project.style.normalize, names)))
+        return places(self._project.style, tuple(names)).paths
 
-    def _answer(self, lines: list[str]) -> str:
+    def _answer(self, lines: list[str], expected_to_end: Collection[tuple[str, ...]] = ()) -> str:
         with self._busy:
-            self._note_what_is_held()
+            self._note_what_is_held(expected_to_end)
             if self._lost:
                 lines.insert(0, f"You have lost your lock on {listing(self._lost)}. Lock and read that again.")
                 self._lost = []

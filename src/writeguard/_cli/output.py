@@ -15,7 +15,3 @@ def warn(*lines: str) -> None:
     for line in lines if sys.stderr is not None else ():
         with suppress(OSError):  # there is nowhere else to say so, and the exit status still counts
             print(f"writeguard: {printable(line)}", file=sys.stderr, flush=True)
-
-
-def missing_extra(command: str, extra: str) -> ValueError:
-    return ValueError(f"{command} needs writeguard's extra '{extra}'. In its checkout, run: pip install '.[{extra}]'")

@@ -18,7 +18,7 @@ from .._values.arguments import places
 from .._values.text import excerpt, printable
 from ..state._project import ROOT_VARIABLE, TABLE_VARIABLE
 from ..state._shared_table import require_posix
-from .agents import AGENT_VARIABLE, WITHIN_VARIABLE, around, stated_agent
+from .agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE, around, stated_agent
 from .leases import places_of
 from .names import wanted
 from .output import warn
@@ -73,7 +73,7 @@ class _Run:
 
     def _environment(self, lock: Lock) -> dict[str, str]:
         return os.environ | {
-            "WRITEGUARD_TOKEN": str(lock.token),
+            TOKEN_VARIABLE: str(lock.token),
             AGENT_VARIABLE: self._owner,
             WITHIN_VARIABLE: msgspec.json.encode([*self._around, self._owner]).decode(),
             ROOT_VARIABLE: str(self._project.root),

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 from .. import Snapshot, StateError
 from ..state import StateLocation, read_state, resolve_state_path
-from ..state._project import TABLE_VARIABLE, Project, default_table, find_root, required, stated_table
+from ..state._project import TABLE_VARIABLE, Project, default_table, find_root, required, stated_table, table_exists
 from ..state._sqlite import MAGIC as SQLITE_MAGIC
 from ..state._url import as_url, is_postgres_url
 from .output import warn
@@ -36,7 +36,7 @@ def choose(options: Namespace) -> Source:
         return _table(options)
     state, project = _state_file(), _project_if_any(options)
     if state is not None and (state.source == "environment" or (state.path.exists() and not stated_table(None))):
-        if project is not None and _exists(project.table):
+        if project is not None and table_exists(project.table):
             warn(f"This is the state file {state.path}, not the project's table. For that, pass --root {project.root}")
         return Source(str(state.path))
     if project is None and not stated_table(None):
@@ -57,7 +57,7 @@ def shown(table: str) -> str:
 
 def existing_table(options: Namespace) -> str:
     table, _ = table_and_why(options)
-    if not _exists(table):
+    if not table_exists(table):
         raise StateError(f"There is no table at {table}, so nothing has been locked there yet.", table)
     return table
 
@@ -81,10 +81,6 @@ def _project_if_any(options: Namespace) -> Project | None:
         if options.root is not None:
             raise
         return None
-
-
-def _exists(table: str) -> bool:
-    return is_postgres_url(table) or os.path.exists(table)
 
 
 def _is_same(source: str, table: str) -> bool:

@@ -35,6 +35,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def needs_extra(task: str, extra: str) -> str:
+    return f"{task} needs writeguard's extra '{extra}'. In its checkout, run: pip install '.[{extra}]'"
+
+
 def duration(seconds: float) -> str:
     for unit, part, parts, size in (("d", "h", 24, 3600), ("h", "min", 60, 60), ("min", "s", 60, 1)):
         whole, rest = divmod(round(seconds / size, 0), parts)

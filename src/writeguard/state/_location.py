@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from .._values import arguments
 from .._values.errors import StateError
+from .._values.text import needs_extra
 
 VARIABLE = "WRITEGUARD_STATE"
 
@@ -55,4 +56,4 @@ def checked_path(path: object, argument: str = "path") -> Path:
 
 
 def missing_extra(task: str) -> StateError:
-    return StateError(f"{task} needs writeguard's extra 'state'. In its checkout, run: pip install '.[state]'")
+    return StateError(needs_extra(task, "state"))

@@ -135,7 +135,8 @@ class Member:
             state.confirm(outcome.arrival, self.me.id)
         self._update_own_record(now)
         changes, state.changes = state.changes, []
-        turn.log_lines.extend(log_lines(changes))
+        if logger.isEnabledFor(INFO):  # the other members wait while these are written out
+            turn.log_lines.extend(log_lines(changes))
         if changes or at.offset != self._replica.time.offset:
             entry, write = self._replica.prepare(self.me.id, at, changes)
             self._doubt = write.entry.checksum

@@ -8,7 +8,7 @@ from .. import FilePaths, StateError, WriteGuard
 from ._git import common_folder, work_tree_around
 from ._location import checked_path
 from ._shared_table import SharedTable
-from ._url import as_url
+from ._url import as_url, is_postgres_url
 
 ROOT_VARIABLE, TABLE_VARIABLE = "WRITEGUARD_ROOT", "WRITEGUARD_TABLE"
 
@@ -72,6 +72,11 @@ def stated_table(table: Location | None) -> str | None:
     if table is None and not (table := os.environ.get(TABLE_VARIABLE)):
         return None
     return os.fspath(table) if as_url(table) else str(checked_path(table, "table").absolute())
+
+
+def table_exists(table: str) -> bool:
+    """A URL's is taken to, since finding out means connecting."""
+    return is_postgres_url(table) or os.path.exists(table)
 
 
 def default_table(root: Path) -> Path:

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from .._values import arguments
 from .._values.errors import StateError
-from .._values.text import printable
+from .._values.text import needs_extra, printable
 
 _WHAT_TO_PASS = "Pass the path of a file, or a URL like postgresql://user@host/database."
 _find_scheme = re.compile(r"\s*([a-z][a-z0-9.-]+)(?:\+\w+)?:(?=//)|\s*(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?:", re.I).match
@@ -60,10 +60,7 @@ def require_driver(url: Url) -> None:
     try:
         import psycopg
     except ImportError as error:
-        raise StateError(
-            "A shared table on PostgreSQL needs writeguard's extra 'postgres'. "
-            "In its checkout, run: pip install '.[postgres]'"
-        ) from error
+        raise StateError(needs_extra("A shared table on PostgreSQL", "postgres")) from error
     try:
         psycopg.conninfo.conninfo_to_dict(url.for_libpq)
     except (psycopg.Error, UnicodeError) as error:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._cli.agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE
 from ..state._location import VARIABLE, checked_path
 from ..state._project import ROOT_VARIABLE, TABLE_VARIABLE
 
@@ -20,7 +21,7 @@ _FOLDERS = {
     "XDG_STATE_HOME": "state",
     "LOCALAPPDATA": "state",
 }
-_NOT_INHERITED = (ROOT_VARIABLE, "WRITEGUARD_AGENT", "WRITEGUARD_TOKEN", "WRITEGUARD_WITHIN")
+_NOT_INHERITED = (ROOT_VARIABLE, AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE)
 
 
 def require_isolated() -> Path:
