@@ -1,18 +1,21 @@
 """A shared table that a release has written opens whole, on either database."""
 
 import json
+import math
 import shutil
 import sqlite3
+import zlib
 from contextlib import closing
 from typing import get_args
 
 import pytest
 
-from writeguard import Lock
+from writeguard import Lock, StateError, Unavailable
 from writeguard._engine.changes import Change
+from writeguard.state import read_state
 from writeguard.testing import ManualClock
 
-from ..support.common import PROJECT
+from ..support.common import PROJECT, held
 from ..support.consistency import check_state
 
 pytestmark = pytest.mark.posix
@@ -65,3 +68,84 @@ def test_version_1_opens_whole(join, released, kind, request, caplog):
     check_state(guard._manager.state)
     assert guard.request("alice", "/after/é", read="/after/read", key="after") == snapshot.locks[4]
     assert [lock.paths for lock in guard.connect("bob").adopt()] == [("/before/tab",), ("/after/tab",)]
+
+
+class Rows:
+    """A new table on either database, with a way to run SQL on its rows, which PostgreSQL's names are given for."""
+
+    def __init__(self, kind, request):
+        self.kind = kind
+        if kind == "sqlite":
+            self.location = str(request.getfixturevalue("tmp_path") / "rows.db")
+        else:
+            self._server = request.getfixturevalue("server")
+            self._database = self._server.new_database()
+            self.location = self._server.url(self._database)
+
+    def sql(self, statement, *values):
+        if self.kind == "postgres":
+            return self._server.sql(statement, *values, database=self._database)
+        statement = statement.replace("writeguard_checkpoints", "checkpoint").replace("writeguard_", "")
+        with closing(sqlite3.connect(self.location)) as database, database:
+            return database.execute(statement.replace("%s", "?").replace("'default', ", ""), values).fetchall()
+
+    def append(self, *changes):
+        [(position, last)] = self.sql("SELECT position, body FROM writeguard_log ORDER BY position DESC LIMIT 1")
+        body = json.dumps([position + 1, 1, json.loads(last)[2], False, changes]).encode()
+        self.sql("INSERT INTO writeguard_log VALUES ('default', %s, %s, %s)", position + 1, zlib.crc32(body), body)
+        return position + 1
+
+    def all(self):
+        return [self.sql(f"SELECT * FROM writeguard_{name} ORDER BY position") for name in ("log", "checkpoints")]
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def table(request):
+    return Rows(request.param, request)
+
+
+def test_a_table_with_locks_in_their_grace_in_a_released_checkpoint_opens_whole(join, table, caplog):
+    fixture = PROJECT / "tests/fixtures/shared-v1-grace"
+    if table.kind == "sqlite":
+        shutil.copy(fixture.with_suffix(".db"), table.location)
+    else:
+        table.sql(f"SET ROLE app; {fixture.with_suffix('.sql').read_text()}")
+    guard = join(at=table.location, clock=(clock := ManualClock(1299)))
+    assert held(guard) == [("alice", "/live/é"), ("carol", "/graced")]
+    check_state(guard._manager.state)
+    clock.advance(1)
+    assert (held(guard), caplog.messages) == ([("alice", "/live/é")], [])
+
+
+@pytest.mark.parametrize("joins", ["before", "after"])
+def test_a_lock_that_a_checkpoint_has_in_its_grace_ends_with_the_grace(join, table, clock, joins):
+    first = join(at=table.location, clock=clock)
+    first.request("alice", "/live")
+    with first.connect("bob", grace=2) as tab:
+        first.request(tab, "/tab", ttl=math.inf)
+    for _ in range(100):
+        first.release("carol", first.request("carol", "/c"))
+    clock.advance(2)
+    if joins == "after":
+        first.expire()
+    assert held(join(at=table.location, clock=clock)) == [("alice", "/live")]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [["frozen", 1], ["unpinned", 12345, False, 0], ["left", "whom?"], ["closed", ["nobody", 1]]],
+    ids=["unknown kind", "unknown token", "wrong type", "unknown connection"],
+)
+def test_a_sound_row_that_cannot_be_read_is_refused_and_the_table_is_left_as_it_is(join, table, change):
+    member = join(at=table.location)
+    member.request("alice", "/a")
+    position, before = table.append(change), table.all()
+    for refuse in (lambda: member.request("bob", "/a"), lambda: join(at=table.location)):
+        with pytest.raises(StateError, match=r"can't read.*Upgrade") as caught:
+            refuse()
+        assert not isinstance(caught.value, Unavailable)
+    with pytest.raises(StateError, match="Upgrade"):
+        read_state(table.location)
+    assert table.all() == before
+    table.sql("DELETE FROM writeguard_log WHERE position = %s", position)
+    assert held(member) == [("alice", "/a")]

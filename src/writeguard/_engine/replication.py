@@ -3,6 +3,7 @@
 import math
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .changes import (
     Change,
@@ -81,7 +82,13 @@ def image_of(state: LockState) -> Image:
     changes: list[Change] = list(state.members.values())
     for claim in state.table.by_token.values():
         lock = claim.to_lock()
-        changes.append(Pinned(lock, claim.member) if claim.pinned else Granted(0, lock, claim.member))
+        if claim.pinned:
+            changes.append(Pinned(lock, claim.member))
+        elif lock.ttl is None and lock.expires_at is not None:
+            # A lock in its grace. The first release to share tables overlooks a grant's deadline if it has no ttl.
+            changes += Granted(0, replace(lock, expires_at=None), claim.member), Updated(0, 0.0, (lock,), ())
+        else:
+            changes.append(Granted(0, lock, claim.member))
         if claim.receivers != 1:
             changes.append(Shared(claim.token, claim.receivers))
     for owner, (grace, member, is_dropped) in state.connections.items():

@@ -106,8 +106,7 @@ class LockState:
         self.held_paths += len(claim.paths) + len(claim.reads)
         if self.held_paths > self._peak:
             self._note_peak()
-        if claim.ttl or claim.key or self._counts_agents:
-            self._index_lock(claim)
+        self._index_lock(claim)
         if self.queue.by_arrival:
             self.scheduler.lock_came(claim)
         return claim.to_lock()
@@ -122,8 +121,7 @@ class LockState:
 
         self.table.unindex(claim)
         self.held_paths -= len(claim.paths) + len(claim.reads)
-        if claim.expires_at is not None or claim.key or self._counts_agents:
-            self._unindex_lock(claim)
+        self._unindex_lock(claim)
         if self.queue.by_arrival:
             self.scheduler.lock_left(claim)
         if type(claim.owner) is not str:

@@ -21,6 +21,17 @@ class Corrupt(StateError):
         super().__init__(f"The {kind.name} {place} is corrupt ({str(cause).rstrip('.')}).", str(place))
 
 
+class Unreadable(StateError):
+    """Its bytes are sound, so it may well hold live locks, and is never set aside."""
+
+    def __init__(self, place: object, cause: object, kind: Kind = SHARED_TABLE) -> None:
+        super().__init__(
+            f"The {kind.name} {place} has a row that this release can't read ({cause!r:.200}). It is left as it is. "
+            "Upgrade writeguard, or if this is the newest release, report it.",
+            str(place),
+        )
+
+
 def identify(place: object, application_id: int, version: int, expected: Kind | None = None) -> Kind:
     """The kind of a database, which this release can read and which is the one expected."""
     kind = next((kind for kind in (STATE_FILE, SHARED_TABLE) if kind.application_id == application_id), None)

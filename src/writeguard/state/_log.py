@@ -25,6 +25,10 @@ from .._values.styles import PathStyle
 from ._database import Row
 
 
+class Damage(Exception):
+    """A row is missing, or its bytes aren't those that were written."""
+
+
 class Time(Struct, array_like=True):
     now: float  # the table's time, which never goes back
     offset: float  # how far that is ahead of its clock, because the clock has stepped back
@@ -105,8 +109,8 @@ def _row(position: int, value: Struct) -> Row:
 
 
 def _checked(row: Row) -> bytes:
-    if zlib.crc32(row.body) != row.checksum:
-        raise ValueError(f"the row at {row.position} doesn't match its checksum")
+    if not isinstance(row.body, bytes) or zlib.crc32(row.body) != row.checksum:
+        raise Damage(f"the row at {row.position} doesn't match its checksum")
     return row.body
 
 

@@ -3,17 +3,16 @@
 import math
 import time
 
-import msgspec
-
 from .._engine import replication
 from .._engine.changes import Change
 from .._engine.state import LockState
+from .._values.errors import StateError
 from .._values.style_names import is_same_style
 from .._values.styles import PathStyle
 from . import _log
 from ._database import Explaining, Row, Saved, Write
-from ._identity import SHARED_TABLE, Corrupt, another_style
-from ._log import Checkpoint, Entry, Time
+from ._identity import SHARED_TABLE, Corrupt, Unreadable, another_style
+from ._log import Checkpoint, Damage, Entry, Time
 
 _SHORTEST_SEGMENT = 32 << 10  # bytes of log between two checkpoints, when next to nothing is held
 _LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
@@ -27,7 +26,7 @@ class Replica:
     def __init__(self, state: LockState, place: str, style: PathStyle | None) -> None:
         self.state = state
         self._place = place
-        self._finding_damage = Explaining(self._as_damage)
+        self._explaining = Explaining(self._explain)
         self._style = style
         self.style_name = "" if style is None else style.name
         self.is_stale = True
@@ -51,12 +50,12 @@ class Replica:
         """Apply the entries after `position`, and return them."""
         entries = []
         self.state.is_recording, was_stale, self.is_stale = False, self.is_stale, True
-        with self._finding_damage:
+        with self._explaining:
             for row in log:
                 if row.position > self.position:
                     entries.append(entry := _log.read_entry(row, self._style))
-                    if entry.position != self.position + 1:
-                        raise ValueError(f"its log has a gap after {self.position}")
+                    if not entry.position == row.position == self.position + 1:
+                        raise Damage(f"its log has a gap after {self.position}")
                     for change in entry.changes:
                         replication.apply(self.state, change)
                     self._advance(entry, row)
@@ -68,10 +67,10 @@ class Replica:
         unseen = [row for row in saved.log if row.position >= self.position]
         is_whole = self.position > 0 and self.continues_in(unseen)
         self.state.is_recording, self.is_stale = False, True
-        with self._finding_damage:
+        with self._explaining:
             if saved.checkpoint is None:
                 if saved.log:
-                    raise ValueError("it has no checkpoint")
+                    raise Damage("it has no checkpoint")
                 self.state.clear()
                 self.state.seq = self.position = 0
                 self.last_checksums, self._segments = {}, []
@@ -93,7 +92,9 @@ class Replica:
         if self._style is not None and not is_same_style(checkpoint.style, self._style.name):
             raise another_style(self._place, checkpoint.style, self._style.name)
         replication.load(self.state, checkpoint.image)
-        [self._checksum] = (entry.checksum for entry in log if entry.position == row.position)
+        if (summed_up := next((entry for entry in log if entry.position == row.position), None)) is None:
+            raise Damage(f"its log lacks the row at {row.position}")
+        self._checksum = summed_up.checksum
         self.style_name, self.position, self.time = checkpoint.style, row.position, checkpoint.time
         self.last_checksums, self._segments = checkpoint.last_checksums, checkpoint.segments
 
@@ -111,9 +112,11 @@ class Replica:
             for former in [m for m in self.last_checksums if m not in self.state.members][:-_FORMER_MEMBERS]:
                 del self.last_checksums[former]
 
-    def _as_damage(self, error: BaseException) -> Corrupt | None:
-        is_damage = isinstance(error, msgspec.DecodeError | ValueError | TypeError | LookupError | RecursionError)
-        return Corrupt(self._place, error, SHARED_TABLE) if is_damage else None
+    def _explain(self, error: BaseException) -> StateError | None:
+        if isinstance(error, Damage):
+            return Corrupt(self._place, error, SHARED_TABLE)
+        is_about_a_row = isinstance(error, Exception) and not isinstance(error, StateError | MemoryError)
+        return Unreadable(self._place, error) if is_about_a_row else None
 
     # Adding
 
