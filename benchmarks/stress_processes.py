@@ -145,12 +145,12 @@ class Worker:
 
 def plant(fault: str | None) -> None:
     """Break the guard on purpose, to show that the checker can fail."""
+    from writeguard._engine.index import ClaimIndex
     from writeguard._engine.manager import LockManager
-    from writeguard._engine.table import ClaimTable
 
-    first_rival: Any = ClaimTable.first_rival
+    first_rival: Any = ClaimIndex.first_rival
     if fault == "double-grant":
-        ClaimTable.first_rival = lambda *args: None if random.random() < 0.1 else first_rival(*args)  # type: ignore[method-assign]
+        ClaimIndex.first_rival = lambda *args: None if random.random() < 0.1 else first_rival(*args)  # type: ignore[method-assign]
     elif fault == "stranded-lock":
         LockManager.remove_member = lambda self, now, member: self.state.leave(member)  # type: ignore[method-assign]
 

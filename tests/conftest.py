@@ -28,6 +28,7 @@ def pytest_configure(config):
     config.add_cleanup(patch.undo)
     for name, value in Sandbox(root.name).env.items() - os.environ.items():
         patch.setenv(name, value)
+    patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each child would compile the package anew
     set_hypothesis_home_dir(os.path.join(root.name, "hypothesis"))
 
 

@@ -50,7 +50,7 @@ def indexed(locks, waiters):
 def test_who_is_ahead_is_what_a_scan_finds():
     passed = 0
     for locks, waiters, state in situations():
-        table, queue = state.table, state.queue
+        table, queue = state.claims, state.queue
         for waiter in waiters:
             claim = queue.by_arrival[waiter.token].claim
             expected = [other.token for other in naive.ahead(waiter, locks, waiters)]

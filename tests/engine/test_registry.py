@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from writeguard import Conflict, FilePaths, InvalidPath, Lock, LockRegistry, LockTable
 
 from ..support import naive
-from ..support.consistency import check_table
+from ..support.consistency import check_index
 
 ALICE = Lock(1, "alice", ("/site/docs/faq",), ("/refs",), expires_at=10.0, scoped=True)
 
@@ -94,7 +94,7 @@ def test_a_table_refuses_a_bad_lock_whole(lock, error, named):
     with pytest.raises(error, match=named):
         table.add(lock)
     assert list(table) == [ALICE]
-    check_table(table._claims)
+    check_index(table._claims)
 
 
 @pytest.mark.posix
@@ -125,7 +125,7 @@ def test_it_agrees_with_a_scan_even_over_locks_that_conflict(changes, questions)
             table.add(Lock(token, change.owner[0], change.paths, change.reads, change.owner[1]))
         elif locks:
             table.remove(locks.pop(change % len(locks)).token)
-        check_table(table._claims)
+        check_index(table._claims)
         for asked in questions:
             agent, connection = asked.owner
             found = LockRegistry.conflicts(table, agent, *asked.paths, read=asked.reads, connection=connection)

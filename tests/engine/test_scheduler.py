@@ -26,7 +26,7 @@ def random_calls(chance, engine):
     owners = agents + [engine.call(0, "connect", agent, 0)[0] for agent in agents[:2]]
     weights = [chance.choice([0.1, 1]), 1, 1, *[chance.choice([1, 4])] * 6]
     for _ in range(120):
-        roll, tokens = chance.random(), sorted(state.table.by_token)
+        roll, tokens = chance.random(), sorted(state.claims.by_token)
         if roll < 0.6 and len(state.queue.by_arrival) < 25:
             paths = list(dict.fromkeys(chance.choices(PATHS, weights, k=chance.choice([1, 1, 1, 2, 3]))))
             writes = chance.choice([0, 1, 3, 3])
@@ -37,7 +37,7 @@ def random_calls(chance, engine):
             yield "give_back", waits.pop(chance.randrange(len(waits)))
         elif roll < 0.72:
             adopter = chance.choice(owners[-2:])
-            yield "adopt", adopter, [token for token in tokens if state.table.by_token[token].agent == adopter[0]][::2]
+            yield "adopt", adopter, [token for token in tokens if state.claims.by_token[token].agent == adopter[0]][::2]
         elif tokens:
             yield "revoke", chance.choice(tokens)
 
@@ -48,7 +48,7 @@ def test_the_oldest_wait_that_may_go_is_served_and_none_is_left(seed):
     for number in range(25):
         engine, queue = Engine(), {}
         for name, *args in random_calls(random.Random(f"{seed}/{number}"), engine):
-            locks = [item(claim.to_lock()) for claim in engine.manager.state.table.by_token.values()]
+            locks = [item(claim.to_lock()) for claim in engine.manager.state.claims.by_token.values()]
             _, changes = engine.call(0, name, *args)
             for change, following in zip(changes, [*changes[1:], None], strict=False):
                 if isinstance(change, Granted) and isinstance(following, Dequeued) and following.outcome == change.lock:
@@ -81,7 +81,7 @@ def test_replicas_decide_alike_in_a_crowd_and_leave_no_cycle(deadlock_after):
         state = replicas.manager.state
         for name, *args in random_calls(random.Random(seed), replicas):
             outcomes.update(type(c.outcome) for c in replicas.call(0, name, *args)[1] if isinstance(c, Dequeued))
-            locks = [item(claim.to_lock()) for claim in state.table.by_token.values()]
+            locks = [item(claim.to_lock()) for claim in state.claims.by_token.values()]
             outcomes["stuck"] += bool(
                 naive.stuck(locks, [item(w.claim.to_lock()) for w in state.queue.by_arrival.values()])
             )

@@ -14,7 +14,8 @@ from ..support.common import PROJECT, python
 PACKAGE = Path(writeguard.__file__).parent
 EDGES = ("_cli", "__main__", "inspector", "otel", "testing")
 LAYERS = {"_values": 1, "patches": 1, "_engine": 2, "_rules": 2, "_runtime": 3, "__init__": 3, "state": 4}
-LAYERS |= dict.fromkeys(EDGES, 5)
+LAYERS |= {"_project": 5} | dict.fromkeys(EDGES, 6)
+UPWARDS = {"writeguard.state._project": ["writeguard._project.project"]}  # for the released name `project_guard`
 FILES = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): file for file in sorted(PACKAGE.rglob("*.py"))
 }
@@ -54,7 +55,7 @@ def ours(modules):
 @pytest.mark.parametrize("module", FILES)
 def test_imports_point_down_and_each_layer_touches_only_what_it_may(module):
     own, imported = LAYERS[package(module)], set(imports(module))
-    assert [other for other in ours(imported) if LAYERS[package(other)] > own] == []
+    assert [other for other in ours(imported) if LAYERS[package(other)] > own] == UPWARDS.get(module, [])
     foreign = {other.split(".")[0] for other in imported - ours(imported)}
     if own == 1:
         assert foreign & WORLD == set()
@@ -63,7 +64,7 @@ def test_imports_point_down_and_each_layer_touches_only_what_it_may(module):
         assert not re.search(r"\bopen\(", FILES[module].read_text(encoding="utf-8"))
     elif own == 3:
         assert foreign & {"sqlite3", "socket", "pathlib"} == set()
-    elif own == 5:
+    elif own >= 5:
         assert "_runtime" not in map(package, ours(imported)), "the edges use a guard only through its public calls"
 
 
@@ -73,7 +74,7 @@ def test_no_imports_go_round_in_a_circle():
 
 
 def test_the_engine_returns_its_refusals_and_raises_nothing():
-    for name in ("manager", "state", "scheduler", "queue", "deadlock", "table", "tree"):
+    for name in ("manager", "state", "scheduler", "queue", "deadlock", "index", "tree"):
         tree = ast.parse(FILES[f"writeguard._engine.{name}"].read_text(encoding="utf-8"))
         assert [node.lineno for node in ast.walk(tree) if isinstance(node, ast.Raise)] == [], name
 

@@ -201,7 +201,7 @@ def test_a_release_that_re_enters_at_any_call_takes_effect(name, monkeypatch):
             results.add("signal handler" in str(error) and "refused")
 
     for s in at_each_point(OPERATIONS[name], handler, monkeypatch):
-        assert "bob" not in s.guard._manager.state.table.by_owner
+        assert "bob" not in s.guard._manager.state.claims.by_owner
         check_whole(s)
     assert results == {0, 1, "refused"}
 
@@ -233,7 +233,7 @@ def test_a_finalizer_that_runs_under_the_mutex_releases_when_the_call_ends():
     clock.actions += [gc.collect, cycle.clear]
     del cycle
     assert not guard.request("bob", "/a")
-    assert not guard._manager.state.table.by_token
+    assert not guard._manager.state.claims.by_token
 
 
 def test_re_entered_releases_answer_as_if_nothing_was_held(caplog):

@@ -18,8 +18,8 @@ def check_guard(guard):
 
 
 def check_state(state):
-    check_table(state.table)
-    locks = [claim for claim in state.table.by_token.values() if not claim.pinned]
+    check_index(state.claims)
+    locks = [claim for claim in state.claims.by_token.values() if not claim.pinned]
     leases = sorted((claim.expires_at, claim.token) for claim in locks if claim.expires_at is not None)
     assert list(state._leases) == leases
     assert state.next_deadline == (leases[0][0] if leases else float("inf"))
@@ -27,20 +27,20 @@ def check_state(state):
     assert (state.lock_count, state.held_paths) == (len(locks), sum(claim.size for claim in locks))
     assert {owner for owners in state._open_by_agent.values() for owner in owners} == state.connections.keys()
     closed = {owner for owners in state._closed_by_agent.values() for owner in owners}
-    assert closed == set(filter(state.is_closed, state.table.by_owner))
-    assert all(owner in state.table.by_owner for owner, open_ in state.connections.items() if open_.is_dropped)
+    assert closed == set(filter(state.is_closed, state.claims.by_owner))
+    assert all(owner in state.claims.by_owner for owner, open_ in state.connections.items() if open_.is_dropped)
     _check_queue(state)
     _check_scheduler(state)
 
 
-def check_table(table):
-    claims = table.by_token.values()
+def check_index(index):
+    claims = index.by_token.values()
     owners = {claim.owner for claim in claims}
-    assert table.by_owner == {owner: {c.token: c for c in claims if c.owner == owner} for owner in owners}
+    assert index.by_owner == {owner: {c.token: c for c in claims if c.owner == owner} for owner in owners}
     for tree, expected in (
-        (table._written, [(path, claim) for claim in claims if not claim.pinned for path in claim.paths]),
-        (table._pinned, [(path, claim) for claim in claims if claim.pinned for path in claim.paths]),
-        (table._read, [(path, claim) for claim in claims for path in claim.reads]),
+        (index._written, [(path, claim) for claim in claims if not claim.pinned for path in claim.paths]),
+        (index._pinned, [(path, claim) for claim in claims if claim.pinned for path in claim.paths]),
+        (index._read, [(path, claim) for claim in claims for path in claim.reads]),
     ):
         visited = set()
         assert Counter(_check_node(tree, tree.root, visited)) == Counter(expected)
@@ -83,15 +83,15 @@ def _check_queue(state):
     waits = state.queue.by_arrival.values()
     assert all(wait.claim.arrival == wait.arrival for wait in waits)
     assert contents(state.queue) == contents(
-        WaitQueue(state.table, (Wait(replace(w.claim), w.arrival, 0) for w in waits))
+        WaitQueue(state.claims, (Wait(replace(w.claim), w.arrival, 0) for w in waits))
     )
 
 
 def _check_scheduler(state):
     """Every wait is parked on something that is in its way."""
-    scheduler, table, queue = state.scheduler, state.table, state.queue
+    scheduler, index, queue = state.scheduler, state.claims, state.queue
     assert scheduler._blocker_of.keys() == set(queue.by_arrival.values())
-    assert scheduler.waiting_holders.keys() == queue.by_owner.keys() & table.by_owner.keys()
+    assert scheduler.waiting_holders.keys() == queue.by_owner.keys() & index.by_owner.keys()
     parked_on, behind, groups = {}, {}, {}
     for wait, blocker in scheduler._blocker_of.items():
         parked = wait
@@ -102,7 +102,7 @@ def _check_scheduler(state):
             if not isinstance(blocker, int):
                 groups.setdefault(blocker, []).append(wait)
                 parked, blocker = blocker, blocker.lock.token
-            assert blocker in {claim.token for _, _, claim in table.rivals(wait.claim)}
+            assert blocker in {claim.token for _, _, claim in index.rivals(wait.claim)}
         parked_on.setdefault(blocker, {})[parked] = None
     assert scheduler._parked_on == parked_on
     assert scheduler._behind_waiters == behind

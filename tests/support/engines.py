@@ -63,7 +63,7 @@ class Engine:
 
     def contents(self):
         state = self.manager.state
-        claims = {token: (c.to_lock(), c.pinned, c.receivers) for token, c in state.table.by_token.items()}
+        claims = {token: (c.to_lock(), c.pinned, c.receivers) for token, c in state.claims.by_token.items()}
         waits = [(wait.arrival, wait.since, wait.claim.to_lock()) for wait in state.queue.by_arrival.values()]
         return claims, waits, state.connections, state.next_token, state.last_arrival, state.seq
 

@@ -4,10 +4,10 @@ import socket
 from argparse import Namespace
 
 from .. import WriteGuard
+from .._project.agents import required_agent
 from .._values.style_names import style_or_stand_in
 from .._values.text import listing, needs_extra
 from ..state import SharedTable, read_state
-from .agents import required_agent
 from .output import say
 from .sources import existing_table, shown
 

@@ -10,14 +10,14 @@ import msgspec
 from msgspec import Struct
 
 from .. import LockConflict
+from .._project import leases
+from .._project.agents import AGENT_VARIABLE, own_names, stated_agent
+from .._project.git import work_tree_around
+from .._project.leases import Leases
+from .._project.project import Project, stated_root, table_exists
 from .._values import arguments
 from .._values.file_paths import LiteralName
 from .._values.styles import path_text
-from ..state._git import work_tree_around
-from ..state._project import Project, stated_root, table_exists
-from . import leases
-from .agents import AGENT_VARIABLE, own_names, stated_agent
-from .leases import Leases
 from .names import is_in, work_tree_of
 from .output import warn
 

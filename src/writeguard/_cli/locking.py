@@ -7,14 +7,14 @@ from pathlib import Path
 import msgspec
 
 from .. import LockConflict
+from .._project import leases
+from .._project.agents import required_agent, stated_agent
+from .._project.git import git
+from .._project.leases import Leases
+from .._project.project import Project
 from .._values.arguments import places
 from .._values.file_paths import LiteralName
 from .._values.text import in_ascii
-from ..state._git import git
-from ..state._project import Project
-from . import leases
-from .agents import required_agent, stated_agent
-from .leases import Leases
 from .names import Typed, is_in, project_for, wanted
 from .output import say, warn
 

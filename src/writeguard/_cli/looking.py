@@ -10,6 +10,7 @@ from typing import NoReturn
 from .. import FilePaths, Snapshot, StateError
 from .._engine.claim import NOBODY, Claim
 from .._engine.denial import denial_in
+from .._project.leases import free
 from .._values import arguments
 from .._values.file_paths import LiteralName
 from .._values.snapshot import Filter
@@ -17,7 +18,6 @@ from .._values.style_names import style_named
 from .._values.styles import PathArgument, PathStyle
 from ..inspector._page import saved_page
 from ..state import resolve_state_path
-from .leases import free
 from .names import Typed, is_in, project_for
 from .output import say, warn
 from .sources import Source, choose, load, shown, table_and_why

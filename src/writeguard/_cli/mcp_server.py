@@ -12,14 +12,14 @@ from typing import ParamSpec
 from msgspec.structs import replace
 
 from .. import Lock, LockConflict, LockLost, StateError, WriteGuard, WriteGuardError
+from .._project import leases
+from .._project.agents import required_agent
+from .._project.leases import Leases
+from .._project.project import Project
 from .._values.arguments import places
 from .._values.file_paths import LiteralName
 from .._values.snapshot import Filter
 from .._values.text import listing, needs_extra, printable
-from ..state._project import Project
-from . import leases
-from .agents import required_agent
-from .leases import Leases
 from .names import Typed, project_for
 
 P = ParamSpec("P")

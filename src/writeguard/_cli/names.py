@@ -9,12 +9,12 @@ from itertools import islice
 from pathlib import Path
 
 from .. import FilePaths, InvalidPath, LimitExceeded
+from .._project.git import work_tree_around
+from .._project.project import Project, find_root, required, stated_root
 from .._values.arguments import MAX_PATHS, places
 from .._values.file_paths import OUTSIDE, LiteralName
 from .._values.styles import path_text
 from .._values.text import counted, excerpt, listing
-from ..state._git import work_tree_around
-from ..state._project import Project, find_root, required, stated_root
 from .output import warn
 
 

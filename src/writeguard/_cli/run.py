@@ -14,12 +14,12 @@ import msgspec
 from .. import Disconnected, Hold, Lock, LockConflict, LockLost, StateError, WriteGuard
 from .._engine.claim import Claim
 from .._engine.denial import denial_in
+from .._project.agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE, around, stated_agent
+from .._project.leases import places_of
+from .._project.project import ROOT_VARIABLE, TABLE_VARIABLE
 from .._values.arguments import places
 from .._values.text import excerpt, printable
-from ..state._project import ROOT_VARIABLE, TABLE_VARIABLE
 from ..state._shared_table import require_posix
-from .agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE, around, stated_agent
-from .leases import places_of
 from .names import wanted
 from .output import warn
 from .supervisor import TEMPORARY_FAILURE, Supervisor, supervised

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from .. import Snapshot, StateError
+from .._project.project import TABLE_VARIABLE, Project, default_table, find_root, required, stated_table, table_exists
 from ..state import StateLocation, read_state, resolve_state_path
-from ..state._project import TABLE_VARIABLE, Project, default_table, find_root, required, stated_table, table_exists
-from ..state._sqlite import MAGIC as SQLITE_MAGIC
+from ..state._sqlite.files import MAGIC as SQLITE_MAGIC
 from ..state._url import as_url, is_postgres_url
 from .output import warn
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from .._values.errors import WriteGuardError
 from .._values.structs import EventKind, Lock
-from .claim import ConnectionOwner
+from .claim import ConnectionKey
 
 
 class _Change(Struct, array_like=True, tag=str.lower):
@@ -89,7 +89,7 @@ class Confirmed(_Change):
 
 
 class Connected(_Change):
-    owner: ConnectionOwner
+    owner: ConnectionKey
     grace: float | None  # `None` is without end
     member: int
 
@@ -97,11 +97,11 @@ class Connected(_Change):
 class Dropped(_Change):
     """Nobody can use or close this connection any more, so it is forgotten once it holds nothing."""
 
-    owner: ConnectionOwner
+    owner: ConnectionKey
 
 
 class Closed(_Change):
-    owner: ConnectionOwner
+    owner: ConnectionKey
 
 
 class Joined(_Change):

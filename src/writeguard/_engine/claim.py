@@ -4,28 +4,29 @@ import math
 
 from msgspec import Struct
 
+from .._values.paths import lies_within
 from .._values.structs import Lock, Waiter
 from .._values.styles import Places
 
 # An agent's plain name, or the name and the id of one of its connections.
-ConnectionOwner = tuple[str, int]
-Owner = str | ConnectionOwner
+ConnectionKey = tuple[str, int]
+OwnerKey = str | ConnectionKey
 
 # No connection has a negative id, so this owner holds nothing, whatever the agents are called.
 NOBODY = ("A newcomer", -1)
 
 
-def owner_of(agent: str, connection: int | None) -> Owner:
+def owner_of(agent: str, connection: int | None) -> OwnerKey:
     return agent if connection is None else (agent, connection)
 
 
-def split_owner(owner: Owner) -> tuple[str, int | None]:
+def split_owner(owner: OwnerKey) -> tuple[str, int | None]:
     return (owner, None) if isinstance(owner, str) else owner
 
 
 # A claim refers to nothing that could refer back, so the garbage collector needn't walk a million of them.
 class Claim(Struct, eq=False, gc=False):
-    owner: Owner
+    owner: OwnerKey
     paths: tuple[str, ...]  # all that it writes: its `targets`, and then its `links`, which conflict just the same
     reads: tuple[str, ...] = ()
     note: str = ""
@@ -67,8 +68,15 @@ class Claim(Struct, eq=False, gc=False):
             return [(self.paths[0], True)]
         return [(path, True) for path in self.paths] + [(path, False) for path in self.reads]
 
+    def lies_within(self, uppers: set[str]) -> bool:
+        """Whether it is wholly at or under these paths."""
+        outside = sum(not lies_within(path, uppers) for path in self.targets)
+        # A link that has been replaced by a file leads nowhere now, so its name stands for its old target.
+        replaced = len(uppers.intersection(self.links))
+        return outside <= replaced and all(lies_within(path, uppers) for path in self.reads)
+
     @classmethod
-    def on(cls, owner: Owner, places: Places) -> "Claim":
+    def on(cls, owner: OwnerKey, places: Places) -> "Claim":
         return cls(owner, places.paths + places.links, places.reads, links=places.links)
 
     @classmethod

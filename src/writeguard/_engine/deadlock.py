@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from .claim import NOBODY, Claim, Owner
+from .claim import NOBODY, Claim, OwnerKey
 from .queue import Line, Wait
 from .state import LockState
 
@@ -59,11 +59,11 @@ class DeadlockDetector:
         return [_victim_first(self._state, s.cycle) for s in sightings if real_time >= s.at + self._after]
 
     def _is_unbroken(self, sighting: _Sighting) -> bool:
-        cycle, table, queue = sighting.cycle, self._state.table, self._state.queue
+        cycle, claims, queue = sighting.cycle, self._state.claims, self._state.queue
         if any(wait.arrival not in queue.by_arrival for wait in cycle):
             return False
         for wait, awaited in zip(cycle, cycle[1:] + cycle[:1], strict=True):
-            if any(lock.token < sighting.next_token for lock in table.rivals_of_owner(awaited.owner, wait.claim)):
+            if any(lock.token < sighting.next_token for lock in claims.rivals_of_owner(awaited.owner, wait.claim)):
                 continue
             if not queue.goes_before(awaited, wait):
                 return False
@@ -78,7 +78,7 @@ def find_cycles(state: LockState, left_out: Iterable[Wait] = ()) -> list[Cycle]:
 
 def _victim_first(state: LockState, cycle: Cycle) -> Cycle:
     """The oldest wait that only queue order holds back, if there is one, and otherwise the newest."""
-    only_queued = [wait.arrival for wait in cycle if state.table.first_rival(wait.claim) is None]
+    only_queued = [wait.arrival for wait in cycle if state.claims.first_rival(wait.claim) is None]
     arrivals = [wait.arrival for wait in cycle]
     start = arrivals.index(min(only_queued, default=max(arrivals)))
     return cycle[start:] + cycle[:start]
@@ -91,15 +91,15 @@ class _Search:
         self._state = state
         self._cleared = {wait.arrival for wait in left_out}
         # Many waits share an owner, a path or a line. These three let each skip what the others have cleared.
-        self._waits_by_owner: dict[Owner, deque[Wait]] = {}
-        self._holders_by_place: dict[tuple[str, bool], deque[Owner]] = {}
+        self._waits_by_owner: dict[OwnerKey, deque[Wait]] = {}
+        self._holders_by_place: dict[tuple[str, bool], deque[OwnerKey]] = {}
         self._cleared_in_line: dict[Line, int] = {}
         # The owners that a cycle could go through, by their oldest wait, so that every replica finds the same cycles.
         holders = filter(self._may_block_a_waiter, state.scheduler.waiting_holders)
         oldest = {next(iter(state.queue.by_owner[owner])): owner for owner in holders}
         self.suspects = {oldest[arrival]: arrival for arrival in sorted(oldest)}
 
-    def waits_of(self, owner: Owner) -> Iterator[Wait]:
+    def waits_of(self, owner: OwnerKey) -> Iterator[Wait]:
         """Its oldest wait that isn't cleared, again and again until there is none."""
         while (wait := self._first_wait_of(owner)) is not None:
             yield wait
@@ -145,7 +145,7 @@ class _Search:
                     if ahead.arrival not in self._cleared:
                         yield ahead
 
-    def _first_wait_of(self, owner: Owner) -> Wait | None:
+    def _first_wait_of(self, owner: OwnerKey) -> Wait | None:
         if owner not in self._waits_by_owner:
             self._waits_by_owner[owner] = deque(self._state.queue.by_owner[owner].values())
         waits = self._waits_by_owner[owner]
@@ -153,19 +153,19 @@ class _Search:
             waits.popleft()
         return waits[0] if waits else None
 
-    def _holders_at(self, path: str, writes: bool) -> deque[Owner]:
+    def _holders_at(self, path: str, writes: bool) -> deque[OwnerKey]:
         """The suspects whose locks are in the way here. There may be a million locks, so ask the other way if so."""
         if (path, writes) not in self._holders_by_place:
-            table, anyone = self._state.table, Claim(NOBODY, *(((path,), ()) if writes else ((), (path,))))
-            owners = [claim.owner for _, _, claim in islice(table.rivals(anyone), len(self.suspects) + 1)]
+            claims, anyone = self._state.claims, Claim(NOBODY, *(((path,), ()) if writes else ((), (path,))))
+            owners = [claim.owner for _, _, claim in islice(claims.rivals(anyone), len(self.suspects) + 1)]
             if len(owners) > len(self.suspects):
-                owners = [owner for owner in self.suspects if any(table.rivals_of_owner(owner, anyone))]
+                owners = [owner for owner in self.suspects if any(claims.rivals_of_owner(owner, anyone))]
             holders = {owner for owner in owners if owner in self.suspects}
             self._holders_by_place[path, writes] = deque(sorted(holders, key=self.suspects.__getitem__))
         return self._holders_by_place[path, writes]
 
-    def _may_block_a_waiter(self, owner: Owner) -> bool:
-        locks, queue = self._state.table.by_owner[owner].values(), self._state.queue
+    def _may_block_a_waiter(self, owner: OwnerKey) -> bool:
+        locks, queue = self._state.claims.by_owner[owner].values(), self._state.queue
         if len(locks) > len(queue.by_arrival):
             return True  # finding out would cost more than searching from it
         return any(queue.lines_against(*place) for lock in locks for place in lock.places())

@@ -1,7 +1,7 @@
 """From the table's answers to the values that explain them."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from .._values.arguments import check_lock, respelled
@@ -9,22 +9,22 @@ from .._values.snapshot import Snapshot
 from .._values.structs import Conflict, Denied, Lock, Waiter
 from .._values.styles import PathStyle
 from .claim import Claim, split_owner
+from .index import ClaimIndex
 from .queue import Wait, WaitQueue
-from .table import ClaimTable
 
 MOST_LISTED = 10
 
 
-def conflicts(table: ClaimTable, wanted: Claim, now: float | None) -> Iterator[Conflict]:
-    for path, held, claim in table.rivals(wanted):
+def conflicts(claims: ClaimIndex, wanted: Claim, now: float | None) -> Iterator[Conflict]:
+    for path, held, claim in claims.rivals(wanted):
         if not claim.has_ended(now):
             yield Conflict(path, held, claim.to_lock())
 
 
-def deny(table: ClaimTable, wanted: Claim, now: float | None, ahead: Iterable[Wait] = ()) -> Denied:
+def deny(claims: ClaimIndex, wanted: Claim, now: float | None, ahead: Iterable[Wait] = ()) -> Denied:
     """Why `wanted` can't be granted. With nothing in its way, the denial lists nothing."""
-    waiters = (as_waiter(table, wait.claim, wait.since) for wait in ahead)
-    return denied_by(conflicts(table, wanted, now), waiters, wanted, now)
+    waiters = (as_waiter(claims, wait.claim, wait.since) for wait in ahead)
+    return denied_by(conflicts(claims, wanted, now), waiters, wanted, now)
 
 
 def denied_by(found: Iterable[Conflict], ahead: Iterable[Waiter], wanted: Claim, now: float | None) -> Denied:
@@ -47,15 +47,21 @@ def denied_by(found: Iterable[Conflict], ahead: Iterable[Waiter], wanted: Claim,
     )
 
 
-def as_waiter(table: ClaimTable, wanted: Claim, since: float) -> Waiter:
+def as_waiter(claims: ClaimIndex, wanted: Claim, since: float) -> Waiter:
     tokens: set[int] = set()
-    for _, _, claim in table.rivals(wanted):
+    for _, _, claim in claims.rivals(wanted):
         tokens.add(claim.token)
         if len(tokens) == MOST_LISTED:
             break
     agent, connection = split_owner(wanted.owner)
     blocked_by = tuple(sorted(tokens))
     return Waiter(agent, connection, wanted.targets, wanted.reads, wanted.note, since, blocked_by, wanted.links)
+
+
+def queue_of(snapshot: Snapshot, claims: ClaimIndex, check: Callable[[Claim], Claim] = lambda same: same) -> WaitQueue:
+    """A snapshot's waiters as a queue again, with arrivals from 1."""
+    waiters = enumerate(snapshot.waiters, 1)
+    return WaitQueue(claims, (Wait(check(Claim.from_waiter(w)), arrival, w.since) for arrival, w in waiters))
 
 
 def denial_in(snapshot: Snapshot, style: PathStyle, wanted: Claim) -> Denied | None:
@@ -65,16 +71,15 @@ def denial_in(snapshot: Snapshot, style: PathStyle, wanted: Claim) -> Denied | N
         check_lock(lock := respelled(lock, style), style)  # a misspelled path would pass for a free one
         return Claim.from_lock(lock)
 
-    claims = list(map(checked, snapshot.locks + snapshot.pins))
-    waits = [Wait(checked(Claim.from_waiter(w).to_lock()), n, w.since) for n, w in enumerate(snapshot.waiters, 1)]
-    table = ClaimTable(claim for claim in claims if not claim.has_ended(snapshot.now))
-    queue = WaitQueue(table, waits)
+    held = map(checked, snapshot.locks + snapshot.pins)
+    claims = ClaimIndex(claim for claim in held if not claim.has_ended(snapshot.now))
+    queue = queue_of(snapshot, claims, lambda wanted: checked(wanted.to_lock()))
     same = (
         wait.arrival
         for wait in queue.owned_by(wanted.owner)
         if {*wanted.paths} <= {*wait.claim.paths} and {*wanted.reads} <= {*wait.claim.reads}
     )
-    denied = deny(table, wanted, snapshot.now, queue.ahead(wanted, min(same, default=math.inf)))
+    denied = deny(claims, wanted, snapshot.now, queue.ahead(wanted, min(same, default=math.inf)))
     return denied if denied.conflicts or denied.waiters else None
 
 

@@ -24,11 +24,11 @@ from .._values.structs import Conflict, Denied, EventKind, Limits, Lock, Member,
 from .._values.text import excerpt, listing
 from . import denial
 from .changes import Ended, Granted
-from .claim import Claim, ConnectionOwner, Owner, split_owner
+from .claim import Claim, ConnectionKey, OwnerKey, split_owner
 from .deadlock import DeadlockDetector
+from .index import ClaimIndex, in_token_order
 from .queue import Wait
 from .state import LockState
-from .table import ClaimTable, in_token_order
 
 # An error that is returned and not raised. Nothing was changed, and the runtime raises it to its caller.
 Refusal = WriteGuardError
@@ -55,7 +55,7 @@ class LockManager:
     def __init__(self, limits: Limits, deadlock_after: float, locks: Iterable[Lock] = (), next_token: int = 1) -> None:
         self.state = LockState(locks, next_token, counts_agents=limits.held_paths_per_agent is not None)
         self.detector = DeadlockDetector(self.state, deadlock_after)
-        self._table = self.state.table
+        self._claims = self.state.claims
         self._queue = self.state.queue
         self._limits = limits
         # With no more paths than this held, no request can pass a limit.
@@ -73,7 +73,7 @@ class LockManager:
             return _disconnected(owner)
         if wanted.key is not None and (owner, wanted.key) in state.by_key:
             return self._repeat(wanted)
-        if self._table.first_rival(wanted) is not None or (
+        if self._claims.first_rival(wanted) is not None or (
             self._queue.by_arrival and self._queue.is_anyone_ahead(wanted)
         ):
             return self._deny(now, wanted) if explain else None
@@ -88,18 +88,18 @@ class LockManager:
             return _disconnected(wanted.owner)
         if wanted.key is not None and (wanted.owner, wanted.key) in self.state.by_key:
             return self._repeat(wanted)
-        rivals = in_token_order(claim for _, _, claim in self._table.rivals(wanted))
+        rivals = in_token_order(claim for _, _, claim in self._claims.rivals(wanted))
         if blocks := [claim for claim in rivals if claim.scoped]:
             self.totals.denied += 1
-            return denial.deny(ClaimTable(blocks), wanted, now)
+            return denial.deny(ClaimIndex(blocks), wanted, now)
         if exceeded := self._limit_passed_by(wanted, rivals):
             return exceeded
         self._end_all(now, rivals, "revoked")
         self.totals.granted += 1
         return self.state.grant(now, wanted)
 
-    def release(self, now: float, owner: Owner, token: int) -> bool | Refusal:
-        claim = self._table.by_token.get(token)
+    def release(self, now: float, owner: OwnerKey, token: int) -> bool | Refusal:
+        claim = self._claims.by_token.get(token)
         if claim is None or claim.pinned:
             return False
         if claim.owner != owner:
@@ -109,11 +109,11 @@ class LockManager:
         self.state.end(now, claim, "released")
         return True
 
-    def release_under(self, now: float, owner: Owner, paths: tuple[str, ...]) -> Locks:
-        return self._end_all(now, _unscoped(self._table.owned_within(owner, paths)), "released")
+    def release_under(self, now: float, owner: OwnerKey, paths: tuple[str, ...]) -> Locks:
+        return self._end_all(now, _unscoped(self._claims.owned_within(owner, paths)), "released")
 
     def revoke(self, now: float, token: int) -> Lock | None:
-        if (claim := self._table.by_token.get(token)) is None:
+        if (claim := self._claims.by_token.get(token)) is None:
             return None
         if claim.pinned:
             self.state.is_recording = True  # for the log
@@ -126,7 +126,7 @@ class LockManager:
         """Leave nothing of a block that has ended, or of a call that won't return its lock. Safe to repeat."""
         if wanted.arrival and (wait := self._queue.by_arrival.get(wanted.arrival)):
             self._dequeue(now, wait, None)
-        claim = self._table.by_token.get(wanted.token)
+        claim = self._claims.by_token.get(wanted.token)
         if claim is None or wanted.given_back or claim.owner != wanted.owner:
             return
         if claim.pinned:
@@ -174,11 +174,11 @@ class LockManager:
 
     def _explain(self, now: float, wanted: Claim) -> Denied:
         ahead = self._queue.ahead(wanted, wanted.arrival or math.inf) if self._queue.by_arrival else ()
-        return denial.deny(self._table, wanted, now, ahead)
+        return denial.deny(self._claims, wanted, now, ahead)
 
     # Leases
 
-    def renew(self, now: float, owner: Owner, token: int, ttl: float | None) -> Lock | Refusal:
+    def renew(self, now: float, owner: OwnerKey, token: int, ttl: float | None) -> Lock | Refusal:
         if self.state.is_closed(owner):
             return _disconnected(owner)
         if (claim := self.state.live_lock(token)) is None:
@@ -189,17 +189,17 @@ class LockManager:
             return BadArgument("ttl can't be given to a hold, which ends with its block. Use acquire instead.")
         return self._update(now, [_renewed(claim, ttl, now)])[0]
 
-    def renew_all(self, now: float, owner: Owner, ttl: float | None) -> Locks | Refusal:
+    def renew_all(self, now: float, owner: OwnerKey, ttl: float | None) -> Locks | Refusal:
         if self.state.is_closed(owner):
             return _disconnected(owner)
-        return self._update(now, [_renewed(claim, ttl, now) for claim in _unscoped(self._table.owned_by(owner))])
+        return self._update(now, [_renewed(claim, ttl, now) for claim in _unscoped(self._claims.owned_by(owner))])
 
     def expire(self, now: float) -> Locks:
         return self._end_all(now, self.state.due(now), "expired")
 
     def _update(self, now: float, successors: Sequence[Claim]) -> Locks:
         locks = tuple(map(Claim.to_lock, successors))
-        old = self._table.by_token
+        old = self._claims.by_token
         if changed := [new for new, lock in zip(successors, locks, strict=True) if lock != old[lock.token].to_lock()]:
             self.state.update(now, changed)
         if self.state.members and len(changed) < len(locks):
@@ -209,17 +209,17 @@ class LockManager:
     # The write gate
 
     def conflicts(self, now: float, wanted: Claim) -> tuple[Conflict, ...]:
-        return tuple(denial.conflicts(self._table, wanted, now))
+        return tuple(denial.conflicts(self._claims, wanted, now))
 
     def authorize(self, now: float, wanted: Claim, token: int | None, allow_unlocked: bool) -> Refusal | None:
         """If `wanted` is a pin, it is also put in place."""
         owner = wanted.owner
         if type(owner) is not str and owner not in self.state.connections:
             return _disconnected(owner)
-        uncovered = self._table.uncovered(owner, wanted.targets if wanted.links else wanted.paths, token)
+        uncovered = self._claims.uncovered(owner, wanted.targets if wanted.links else wanted.paths, token)
         # Under its owner's write lock, a path has no rivals and passes every waiter.
         if (uncovered or wanted.reads or wanted.links) and (
-            self._table.first_rival(wanted) or self._queue.is_anyone_ahead(wanted)
+            self._claims.first_rival(wanted) or self._queue.is_anyone_ahead(wanted)
         ):
             return LockConflict(self._deny(now, wanted))
         if token is not None:
@@ -234,40 +234,42 @@ class LockManager:
 
     # Connections and sweeps
 
-    def connect(self, now: float, agent: str, grace: float, member: int = 0) -> ConnectionOwner:
+    def connect(self, now: float, agent: str, grace: float, member: int = 0) -> ConnectionKey:
         return self.state.connect(agent, grace, member)
 
-    def close_connection(self, now: float, owner: Owner, grace: float) -> Locks:
+    def close_connection(self, now: float, owner: OwnerKey, grace: float) -> Locks:
         self._cut_off(now, [owner])
-        claims = _unscoped(self._table.owned_by(owner))
+        claims = _unscoped(self._claims.owned_by(owner))
         if not grace:
             return self._end_all(now, claims, "swept")
         self._update(now, [replace(claim, expires_at=now + grace) for claim in claims if now + grace < claim.deadline])
         return ()
 
-    def drop_connection(self, now: float, owner: ConnectionOwner) -> None:
+    def drop_connection(self, now: float, owner: ConnectionKey) -> None:
         """Its handle is gone without `close`. Its locks stay as they are."""
         if owner in self.state.connections and not self.state.connections[owner].is_dropped:
             self.state.drop(owner)
 
     def release_agent(self, now: float, agent: str) -> Locks:
         self._cut_off(now, [agent, *self.state.connections_of(agent)])
-        return self._end_all(now, _unscoped(self._table.owned_by(agent, *self.state.closed_holders_of(agent))), "swept")
+        return self._end_all(
+            now, _unscoped(self._claims.owned_by(agent, *self.state.closed_holders_of(agent))), "swept"
+        )
 
-    def adopt(self, now: float, adopter: ConnectionOwner, tokens: list[int] | None) -> Locks | Refusal:
+    def adopt(self, now: float, adopter: ConnectionKey, tokens: list[int] | None) -> Locks | Refusal:
         if self.state.is_closed(adopter):
             return _disconnected(adopter)
         if tokens is None:
-            claims = self._table.owned_by(*self.state.closed_holders_of(adopter[0]))
+            claims = self._claims.owned_by(*self.state.closed_holders_of(adopter[0]))
         else:
             claims = [claim for claim in map(self.state.live_lock, tokens) if claim is not None]
         for claim in claims:
             if claim.agent != adopter[0]:
                 return _not_owner(claim)
-        moving = self._table.adoptable(claims, adopter)
+        moving = self._claims.adoptable(claims, adopter)
         return self._update(now, [_renewed(replace(claim, owner=adopter), None, now) for claim in moving])
 
-    def _cut_off(self, now: float, owners: list[Owner]) -> None:
+    def _cut_off(self, now: float, owners: list[OwnerKey]) -> None:
         for wait in self._queue.owned_by(*owners):
             self.disconnect(now, wait)
         for owner in owners:
@@ -321,7 +323,7 @@ class LockManager:
         for victim, *others in cycles:
             if victim.arrival not in self._queue.by_arrival:
                 continue
-            if self._table.first_rival(victim.claim) is None:
+            if self._claims.first_rival(victim.claim) is None:
                 self.state.scheduler.let_through(victim)
                 continue
             agents = tuple({wait.owner: wait.claim.agent for wait in (victim, *others)}.values())
@@ -355,7 +357,7 @@ class LockManager:
                 else:
                     self._end_all(now, [claim], "swept")
         self.cut_off_member(now, member)
-        for claim in in_token_order(claim for claim in self._table.by_token.values() if claim.member == member):
+        for claim in in_token_order(claim for claim in self._claims.by_token.values() if claim.member == member):
             if claim.pinned:
                 self.state.unpin(claim, revoked=True)
             else:
@@ -365,14 +367,14 @@ class LockManager:
     # Looking
 
     def snapshot(self, now: float, style_name: str, path: str | None = None, agent: str | None = None) -> Snapshot:
-        claims: Iterable[Claim] = self._table.by_token.values()
+        claims: Iterable[Claim] = self._claims.by_token.values()
         waits: Iterable[Wait] = self._queue.by_arrival.values()
         if path is not None:
-            claims = (claim for claim in self._table.overlapping(path) if agent in (None, claim.agent))
+            claims = (claim for claim in self._claims.overlapping(path) if agent in (None, claim.agent))
             waits = (wait for wait in self._queue.overlapping(path) if agent in (None, wait.claim.agent))
         elif agent is not None:
-            owners: list[Owner] = [agent, *self.state.connections_of(agent), *self.state.closed_holders_of(agent)]
-            claims, waits = self._table.owned_by(*owners), self._queue.owned_by(*owners)
+            owners: list[OwnerKey] = [agent, *self.state.connections_of(agent), *self.state.closed_holders_of(agent)]
+            claims, waits = self._claims.owned_by(*owners), self._queue.owned_by(*owners)
         ordered = in_token_order(claims)
         return Snapshot(
             VERSION,
@@ -381,7 +383,7 @@ class LockManager:
             style_name,
             locks=tuple(claim.to_lock() for claim in ordered if not claim.pinned),
             pins=tuple(claim.to_lock() for claim in ordered if claim.pinned),
-            waiters=tuple(denial.as_waiter(self._table, wait.claim, wait.since) for wait in waits),
+            waiters=tuple(denial.as_waiter(self._claims, wait.claim, wait.since) for wait in waits),
             members=self._members_with(ordered) if self.state.members else (),
         )
 
@@ -408,7 +410,7 @@ class LockManager:
         """Finish a call that was cut short."""
         self.state.repair()
         for wait in list(self._queue.by_arrival.values()):
-            if granted := self._table.by_token.get(wait.claim.token):
+            if granted := self._claims.by_token.get(wait.claim.token):
                 self._dequeue(now, wait, granted.to_lock())
 
     def fail_waits(self, now: float) -> None:
@@ -433,7 +435,7 @@ def _or_infinity(limit: int | None) -> float:
     return math.inf if limit is None else limit
 
 
-def _disconnected(owner: Owner) -> Disconnected:
+def _disconnected(owner: OwnerKey) -> Disconnected:
     return Disconnected(*split_owner(owner))
 
 

@@ -28,6 +28,6 @@ def shrink(index: dict[Any, Any]) -> None:
         index.update(kept)
 
 
-def is_oversized(table: dict[Any, Any]) -> bool:
+def is_oversized(index: dict[Any, Any]) -> bool:
     """Whether it has several times the room that it needs, so that a copy costs little beside the deletions."""
-    return table.__sizeof__() > 256 * len(table) + 256
+    return index.__sizeof__() > 256 * len(index) + 256

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from .._values.snapshot import Snapshot
 from .._values.structs import Lock, Waiter
-from .claim import NOBODY, Claim, Owner
-from .denial import MOST_LISTED
-from .queue import Wait, WaitQueue
-from .table import ClaimTable, in_token_order
+from .claim import NOBODY, Claim, OwnerKey
+from .denial import MOST_LISTED, queue_of
+from .index import ClaimIndex, in_token_order
+from .queue import Wait
 
 
 class Obstacles(NamedTuple):
@@ -25,15 +25,14 @@ class Obstacles(NamedTuple):
 class ObstacleFinder:
     def __init__(self, snapshot: Snapshot) -> None:
         self._waiters = snapshot.waiters
-        waits = [Wait(Claim.from_waiter(waiter), n, waiter.since) for n, waiter in enumerate(snapshot.waiters, 1)]
-        self._waits = dict(zip(snapshot.waiters, waits, strict=True))
         # A table may have a million locks, of which the waiters want few.
-        places = {place for wait in waits for place in wait.claim.paths + wait.claim.reads}
-        wanted = ClaimTable([Claim(NOBODY, tuple(places))])
-        claims: Iterable[Claim] = map(Claim.from_lock, snapshot.locks + snapshot.pins if waits else ())
-        self._table = ClaimTable(claim for claim in claims if wanted.first_rival(claim) is not None)
-        self._queue = WaitQueue(self._table, waits)
-        self._by_places: dict[object, tuple[list[Claim], Counter[Owner]]] = {}
+        places = {place for waiter in snapshot.waiters for place in waiter.paths + waiter.links + waiter.reads}
+        wanted = ClaimIndex([Claim(NOBODY, tuple(places))])
+        claims: Iterable[Claim] = map(Claim.from_lock, snapshot.locks + snapshot.pins if places else ())
+        self._claims = ClaimIndex(claim for claim in claims if wanted.first_rival(claim) is not None)
+        self._queue = queue_of(snapshot, self._claims)
+        self._waits = dict(zip(snapshot.waiters, self._queue.by_arrival.values(), strict=True))
+        self._by_places: dict[object, tuple[list[Claim], Counter[OwnerKey]]] = {}
         self._heads: dict[Wait, Claim | None] = {}
 
     def obstacles_of(self, waiter: Waiter) -> Obstacles:
@@ -46,10 +45,10 @@ class ObstacleFinder:
         waiters, head = [self._waiters[other.arrival - 1] for other in ahead], self._head_of(wait)
         return Obstacles([], 0, waiters[:MOST_LISTED], len(waiters) > MOST_LISTED, head)
 
-    def _claims_on(self, wanted: Claim) -> tuple[list[Claim], Counter[Owner]]:
+    def _claims_on(self, wanted: Claim) -> tuple[list[Claim], Counter[OwnerKey]]:
         """Anyone's, so that waiters for the same paths can share the answer."""
         if (places := (wanted.paths, wanted.reads)) not in self._by_places:
-            rivals = self._table.rivals(Claim(NOBODY, wanted.paths, wanted.reads))
+            rivals = self._claims.rivals(Claim(NOBODY, wanted.paths, wanted.reads))
             claims = in_token_order(claim for _, _, claim in rivals)
             self._by_places[places] = claims, Counter(claim.owner for claim in claims)
         return self._by_places[places]
@@ -57,7 +56,7 @@ class ObstacleFinder:
     def _head_of(self, start: Wait) -> Lock | None:
         chain, head = [], None
         wait: Wait | None = start
-        while wait is not None and (head := self._heads.get(wait) or self._table.first_rival(wait.claim)) is None:
+        while wait is not None and (head := self._heads.get(wait) or self._claims.first_rival(wait.claim)) is None:
             chain.append(wait)
             wait = next(self._queue.ahead(wait.claim, wait.arrival), None)
         self._heads.update(dict.fromkeys(chain, head))

@@ -12,9 +12,9 @@ from itertools import chain, groupby
 from operator import attrgetter, or_
 
 from .._values.paths import ancestors
-from .claim import Claim, Owner
+from .claim import Claim, OwnerKey
+from .index import ClaimIndex
 from .memory import discard, discard_from, is_oversized
-from .table import ClaimTable
 
 
 class Line:
@@ -29,7 +29,7 @@ class Line:
         self.uppers = _from_the_root(path) if is_exact else []
         self.arrivals: list[int] = []  # ascending, and never empty
         # Every wait up to this arrival is this owner's. That stays true, since newcomers join at the back.
-        self.leader: Owner = ""
+        self.leader: OwnerKey = ""
         self.led_until = 0
 
 
@@ -57,14 +57,14 @@ _arrival = attrgetter("arrival")
 class WaitQueue:
     """`by_arrival` is the truth, and the rest are indexes of it, which `reindex` can make again."""
 
-    def __init__(self, table: ClaimTable, waits: Iterable[Wait] = ()) -> None:
-        self._table = table
+    def __init__(self, claims: ClaimIndex, waits: Iterable[Wait] = ()) -> None:
+        self._claims = claims
         self.by_arrival = {wait.arrival: wait for wait in waits}
         self.reindex()
 
     def reindex(self) -> None:
         self.by_arrival = dict(self.by_arrival)
-        self.by_owner: dict[Owner, dict[int, Wait]] = {}
+        self.by_owner: dict[OwnerKey, dict[int, Wait]] = {}
         # The lines by path: first the readers', then the writers'.
         self._exact: tuple[dict[str, Line], ...] = ({}, {})
         self._beneath: tuple[dict[str, Line], ...] = ({}, {})
@@ -97,7 +97,7 @@ class WaitQueue:
         if is_oversized(self.by_arrival):
             self.by_arrival = dict(self.by_arrival)
 
-    def owned_by(self, *owners: Owner) -> list[Wait]:
+    def owned_by(self, *owners: OwnerKey) -> list[Wait]:
         return sorted((wait for owner in owners for wait in self.by_owner.get(owner, {}).values()), key=_arrival)
 
     def overlapping(self, path: str) -> list[Wait]:
@@ -140,7 +140,7 @@ class WaitQueue:
             return False
         return not self.holds_up(wait.owner, earlier)
 
-    def lines_ahead(self, owner: Owner, path: str, writes: bool, arrival: float) -> list[tuple[Line, int]]:
+    def lines_ahead(self, owner: OwnerKey, path: str, writes: bool, arrival: float) -> list[tuple[Line, int]]:
         """The lines that may have someone who goes first at this path, and how far each has to be read."""
         lines = self.lines_against(path, writes)
         for line in lines:
@@ -148,15 +148,15 @@ class WaitQueue:
                 break
         else:
             return []
-        if owner in self._table.by_owner:
-            if not self._table.uncovered(owner, (path,)):
+        if owner in self._claims.by_owner:
+            if not self._claims.uncovered(owner, (path,)):
                 return []  # the owner's write lock is in the way of them all
             for line in lines:
                 if line.arrivals[0] < arrival and self._leads_all_later_waiters(owner, line):
                     arrival = line.arrivals[0]
         return [(line, bisect_left(line.arrivals, arrival)) for line in lines if line.arrivals[0] < arrival]
 
-    def not_passed(self, owner: Owner, line: Line, start: int, stop: int) -> Iterator[Wait]:
+    def not_passed(self, owner: OwnerKey, line: Line, start: int, stop: int) -> Iterator[Wait]:
         """The waiters in this part of a line that the owner has to let go first."""
         held_up: Wait | None = None
         for position in range(max(start, self._own_at_head(owner, line)), stop):
@@ -170,7 +170,7 @@ class WaitQueue:
             else:
                 held_up = wait
 
-    def late_blocker(self, owner: Owner, line: Line, stop: int) -> Wait | None:
+    def late_blocker(self, owner: OwnerKey, line: Line, stop: int) -> Wait | None:
         """One of `not_passed`, and the last if that is cheap to find. A line then waits as a chain."""
         if (first := next(self.not_passed(owner, line, 0, stop), None)) is None:
             return None
@@ -187,7 +187,7 @@ class WaitQueue:
 
     # Three shortcuts, each of which spares reading a long line
 
-    def _own_at_head(self, owner: Owner, line: Line) -> int:
+    def _own_at_head(self, owner: OwnerKey, line: Line) -> int:
         """How many of the owner's waits lead the line."""
         count = bisect_right(line.arrivals, line.led_until) if line.leader == owner else 0
         while count < len(line.arrivals) and self.by_arrival[line.arrivals[count]].owner == owner:
@@ -195,7 +195,7 @@ class WaitQueue:
             count += 1
         return count
 
-    def _leads_all_later_waiters(self, owner: Owner, line: Line) -> bool:
+    def _leads_all_later_waiters(self, owner: OwnerKey, line: Line) -> bool:
         """Whether the owner holds up this line's first writer, and so everyone who came for that subtree later."""
         first = self.by_arrival[line.arrivals[0]]
         if not (line.writes and line.is_exact) or first.owner == owner:
@@ -203,19 +203,19 @@ class WaitQueue:
         # A later wait of the same owner wouldn't conflict with it.
         return next(reversed(self.by_owner[first.owner])) == first.arrival and self.holds_up(owner, first)
 
-    def _holds_up_the_rest(self, owner: Owner, line: Line, wait: Wait, previous: Wait | None) -> bool:
+    def _holds_up_the_rest(self, owner: OwnerKey, line: Line, wait: Wait, previous: Wait | None) -> bool:
         """Whether an owner that holds up `wait`, and `previous` before it, holds up all who follow in the line."""
         if not line.is_exact:
             return False
         if line.writes:
             # Each conflicts with `wait` or `previous`, or is held up just as `wait` is.
             return wait.claim.size == 1 or (previous is not None and previous.owner != wait.owner)
-        return previous is None and any(self._table.rivals_of_owner(owner, Claim(wait.owner, (), (line.path,))))
+        return previous is None and any(self._claims.rivals_of_owner(owner, Claim(wait.owner, (), (line.path,))))
 
     # Who holds up whom
 
-    def holds_up(self, owner: Owner, wait: Wait) -> bool:
-        if owner not in self._table.by_owner:
+    def holds_up(self, owner: OwnerKey, wait: Wait) -> bool:
+        if owner not in self._claims.by_owner:
             return False
         # Either search could be long, but seldom both. They take turns, and the first to end has the answer.
         return any(map(or_, self._search_from_locks(owner, wait), self._search_from_wait(owner, wait)))
@@ -225,22 +225,22 @@ class WaitQueue:
         for step in self._spread(lock.owner, [lock], +1):
             yield step and self.by_arrival.get(step[0].arrival)
 
-    def _search_from_locks(self, owner: Owner, wait: Wait) -> Iterator[bool]:
-        for step in self._spread(owner, self._table.by_owner[owner].values(), +1):
+    def _search_from_locks(self, owner: OwnerKey, wait: Wait) -> Iterator[bool]:
+        for step in self._spread(owner, self._claims.by_owner[owner].values(), +1):
             if step is not None and step[0].arrival >= wait.arrival:
                 return
             yield step is not None and step[0].owner != wait.owner and not wait.lines.keys().isdisjoint(step[3])
 
-    def _search_from_wait(self, owner: Owner, wait: Wait) -> Iterator[bool]:
+    def _search_from_wait(self, owner: OwnerKey, wait: Wait) -> Iterator[bool]:
         for step in self._spread(owner, [wait.claim], -1):
-            yield from map(bool, [None] if step is None else self._table.search_for(owner, step[1], step[2]))
+            yield from map(bool, [None] if step is None else self._claims.search_for(owner, step[1], step[2]))
 
-    def _spread(self, owner: Owner, starts: Iterable[Claim], direction: int) -> Iterator[_Step]:
+    def _spread(self, owner: OwnerKey, starts: Iterable[Claim], direction: int) -> Iterator[_Step]:
         """Follow conflicts from `starts` to later waiters (+1) or earlier ones (-1), leaving out the owner's own.
 
         It goes in order of arrival, so each line is read once: from the first claim that conflicts with it.
         """
-        spared: dict[Line, Owner | None] = {}  # by line: the one owner of all such claims so far, if there is one
+        spared: dict[Line, OwnerKey | None] = {}  # by line: the one owner of all such claims so far, if there is one
         cursors: list[tuple[int, int, int, Line]] = []  # a heap, of the next waiter in each of those lines
         seen: set[int] = set()
 

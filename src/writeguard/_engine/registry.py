@@ -10,7 +10,7 @@ from .._values.structs import Conflict, Denied, Lock
 from .._values.styles import DEFAULT_STYLE, PathArgument, PathStyle
 from . import denial
 from .claim import Claim, owner_of
-from .table import ClaimTable
+from .index import ClaimIndex
 
 
 class LockTable:
@@ -27,7 +27,7 @@ class LockTable:
 
     def __init__(self, locks: Iterable[Lock] = (), *, style: PathStyle = DEFAULT_STYLE) -> None:
         self._style = arguments.style(style)
-        self._claims = ClaimTable()
+        self._claims = ClaimIndex()
         for lock in locks:
             self.add(lock)
 
@@ -76,7 +76,7 @@ class LockTable:
             draft = LockTable().copy()
         """
         twin = LockTable(style=self._style)
-        twin._claims = ClaimTable(self._claims.by_token.values())
+        twin._claims = ClaimIndex(self._claims.by_token.values())
         return twin
 
     __copy__ = copy
@@ -86,7 +86,7 @@ class LockTable:
         return {**vars(self), "_claims": list(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _claims=ClaimTable(map(Claim.from_lock, state["_claims"])))
+        vars(self).update(state, _claims=ClaimIndex(map(Claim.from_lock, state["_claims"])))
 
     def __len__(self) -> int:
         return len(self._claims.by_token)
@@ -222,7 +222,7 @@ def _question(
     read: Reads,
     connection: int | None,
     now: float | None,
-) -> tuple[ClaimTable, Claim, float | None]:
+) -> tuple[ClaimIndex, Claim, float | None]:
     if not isinstance(table, Iterable):
         raise arguments.wrong_type("table", "a LockTable or an iterable of locks", table)
     if not isinstance(table, LockTable):

@@ -39,7 +39,7 @@ class Image(Struct):
 
 def apply(state: LockState, change: Change) -> None:
     """Make a change that was decided on a state equal to this one."""
-    claims = state.table.by_token
+    claims = state.claims.by_token
     match change:
         case Granted():
             state.next_token = change.lock.token
@@ -80,7 +80,7 @@ def apply(state: LockState, change: Change) -> None:
 
 def image_of(state: LockState) -> Image:
     changes: list[Change] = list(state.members.values())
-    for claim in state.table.by_token.values():
+    for claim in state.claims.by_token.values():
         lock = claim.to_lock()
         if claim.pinned:
             changes.append(Pinned(lock, claim.member))

@@ -7,10 +7,10 @@ import heapq
 from bisect import bisect_left, insort
 from itertools import islice
 
-from .claim import Claim, Owner
+from .claim import Claim, OwnerKey
+from .index import ClaimIndex
 from .memory import discard, discard_from
 from .queue import Line, Wait, WaitQueue
-from .table import ClaimTable
 
 
 class _Group:
@@ -22,12 +22,12 @@ class _Group:
         self.place = place
         self.lock: Claim | None = None  # of none of their owners. Without one, the oldest of them is ready
         self.arrivals: list[int] = []  # ascending
-        self.by_owner: dict[Owner, dict[Wait, None]] = {}
+        self.by_owner: dict[OwnerKey, dict[Wait, None]] = {}
 
 
 class Scheduler:
-    def __init__(self, table: ClaimTable, queue: WaitQueue) -> None:
-        self._table = table
+    def __init__(self, claims: ClaimIndex, queue: WaitQueue) -> None:
+        self._claims = claims
         self._queue = queue
         self.reset()
 
@@ -37,12 +37,12 @@ class Scheduler:
         self._blocker_of: dict[Wait, Wait | int | _Group] = {}  # an int is a lock's token
         self._parked_on: dict[Wait | int, dict[Wait | _Group, None]] = {}
         self._groups: dict[tuple[str, bool], _Group] = {}
-        self._behind_waiters: dict[Owner, dict[Wait, Wait]] = {}  # the waits that might come to pass their blocker
+        self._behind_waiters: dict[OwnerKey, dict[Wait, Wait]] = {}  # the waits that might come to pass their blocker
         self._gained: list[Claim] = []  # new locks of those owners
-        self._by_key: dict[tuple[Owner, str], dict[Wait, None]] = {}
+        self._by_key: dict[tuple[OwnerKey, str], dict[Wait, None]] = {}
         self._let_through: set[Wait] = set()
         # For the deadlock detector: the owners that hold and wait, and whether who waits for whom has changed.
-        self.waiting_holders: dict[Owner, None] = {}
+        self.waiting_holders: dict[OwnerKey, None] = {}
         self.has_changed = False
         for wait in self._queue.by_arrival.values():
             self.wait_came(wait)
@@ -140,7 +140,7 @@ class Scheduler:
         # Then a lock, which no owner can come to pass. If there are many, they mostly end oldest or newest first, so
         # choosing from each end in turn soon finds the last.
         wait.looks += 1
-        for _, lock in self._table.in_the_way(wait.owner, path, writes, reversed if wait.looks % 2 else iter):
+        for _, lock in self._claims.in_the_way(wait.owner, path, writes, reversed if wait.looks % 2 else iter):
             self._park_on_lock(wait, place, lock)
             return True
         return bool(lines) and any(self._park_behind(wait, *part) for part in lines if len(part[0].path) >= len(path))
@@ -223,9 +223,9 @@ class Scheduler:
         elif blocker.lock is None:
             heapq.heappush(self._ready, blocker.arrivals[0])
 
-    def _review(self, owner: Owner) -> None:
+    def _review(self, owner: OwnerKey) -> None:
         self.has_changed = True
-        if owner in self._table.by_owner and owner in self._queue.by_owner:
+        if owner in self._claims.by_owner and owner in self._queue.by_owner:
             self.waiting_holders[owner] = None
         elif owner in self.waiting_holders:
             discard(self.waiting_holders, owner)

@@ -28,11 +28,11 @@ from .changes import (
     Unpinned,
     Updated,
 )
-from .claim import Claim, ConnectionOwner, Owner
+from .claim import Claim, ConnectionKey, OwnerKey
+from .index import ClaimIndex
 from .memory import discard_from, is_oversized
 from .queue import Wait, WaitQueue
 from .scheduler import Scheduler
-from .table import ClaimTable
 
 
 class OpenConnection(NamedTuple):
@@ -49,9 +49,9 @@ class LockState:
     """
 
     def __init__(self, locks: Iterable[Lock] = (), next_token: int = 1, *, counts_agents: bool = False) -> None:
-        self.table = ClaimTable(map(Claim.from_lock, locks))
-        self.queue = WaitQueue(self.table)
-        self.connections: dict[Owner, OpenConnection] = {}
+        self.claims = ClaimIndex(map(Claim.from_lock, locks))
+        self.queue = WaitQueue(self.claims)
+        self.connections: dict[OwnerKey, OpenConnection] = {}
         self.members: dict[int, Joined] = {}
         self.unconfirmed: dict[int, dict[int, Dequeued]] = {}  # the outcomes of waits, by member and arrival
         self.next_token = next_token
@@ -60,7 +60,7 @@ class LockState:
         # The changes that the caller hasn't taken yet. Unless it is recording, only those that a waiter must hear of.
         self.changes: list[Change] = []
         self.is_recording = False
-        self.scheduler = Scheduler(self.table, self.queue)
+        self.scheduler = Scheduler(self.claims, self.queue)
         self._counts_agents = counts_agents
         self.held_paths = self._peak = 0
         self.index_connections()
@@ -68,24 +68,24 @@ class LockState:
 
     @property
     def lock_count(self) -> int:
-        return len(self.table.by_token) - self._pin_count
+        return len(self.claims.by_token) - self._pin_count
 
     def live_lock(self, token: int) -> Claim | None:
-        claim = self.table.by_token.get(token)
+        claim = self.claims.by_token.get(token)
         return None if claim is None or claim.pinned else claim
 
     def due(self, now: float) -> list[Claim]:
         """The locks whose leases have ended, earliest first."""
-        return [self.table.by_token[token] for _, token in self._leases.irange(maximum=(now, sys.maxsize))]
+        return [self.claims.by_token[token] for _, token in self._leases.irange(maximum=(now, sys.maxsize))]
 
-    def connections_of(self, agent: str) -> list[ConnectionOwner]:
+    def connections_of(self, agent: str) -> list[ConnectionKey]:
         return list(self._open_by_agent.get(agent, ()))
 
-    def closed_holders_of(self, agent: str) -> list[ConnectionOwner]:
+    def closed_holders_of(self, agent: str) -> list[ConnectionKey]:
         """The agent's closed connections that still hold something."""
         return list(self._closed_by_agent.get(agent, ()))
 
-    def is_closed(self, owner: Owner) -> bool:
+    def is_closed(self, owner: OwnerKey) -> bool:
         """A plain name never is."""
         return type(owner) is not str and owner not in self.connections
 
@@ -99,10 +99,10 @@ class LockState:
             claim.expires_at = now + claim.ttl
         if self.is_recording:
             self.changes += (Granted(self.seq + 1, claim.to_lock(), claim.member if claim.scoped else 0),)
-        self.table.by_token[token] = claim
+        self.claims.by_token[token] = claim
         self.seq += 1
 
-        self.table.index(claim)
+        self.claims.index(claim)
         self.held_paths += len(claim.paths) + len(claim.reads)
         if self.held_paths > self._peak:
             self._note_peak()
@@ -114,12 +114,12 @@ class LockState:
     def end(self, now: float, claim: Claim, kind: EventKind) -> None:
         if self.is_recording:
             self.changes += (Ended(self.seq + 1, now, kind, claim.to_lock(), claim.member),)
-        del self.table.by_token[claim.token]
+        del self.claims.by_token[claim.token]
         self.seq += 1
         if kind == "revoked":
             claim.revoked = True
 
-        self.table.unindex(claim)
+        self.claims.unindex(claim)
         self.held_paths -= len(claim.paths) + len(claim.reads)
         self._unindex_lock(claim)
         if self.queue.by_arrival:
@@ -127,25 +127,25 @@ class LockState:
         if type(claim.owner) is not str:
             self._forget_if_idle(claim.owner)
         if self.held_paths < self._shrink_below:
-            self.table.reindex()
+            self.claims.reindex()
             self._index_locks()
 
     def update(self, now: float, successors: Sequence[Claim]) -> None:
         """All at once: if only some of the locks changed owner, two owners could be left on one place."""
         by_token = {claim.token: claim for claim in successors}
-        replaced = [self.table.by_token[token] for token in by_token]
+        replaced = [self.claims.by_token[token] for token in by_token]
         seq = self.seq + len(replaced)
         if self.is_recording:
             locks, before = (tuple(map(Claim.to_lock, claims)) for claims in (successors, replaced))
             self.changes += (Updated(seq, now, locks, before),)
-        self.table.by_token |= by_token
+        self.claims.by_token |= by_token
         self.seq = seq
 
         for old, new in zip(replaced, successors, strict=True):
             self._unindex_lock(old)
             self._index_lock(new)
-            self.table.unindex(old)
-            self.table.index(new)
+            self.claims.unindex(old)
+            self.claims.index(new)
             if new.owner != old.owner:
                 self.scheduler.lock_left(old)
                 self.scheduler.lock_came(new)
@@ -165,9 +165,9 @@ class LockState:
         claim.acquired_at = now
         if self.is_recording:
             self.changes += (Pinned(claim.to_lock(), claim.member),)
-        self.table.by_token[token] = claim
+        self.claims.by_token[token] = claim
 
-        self.table.index(claim)
+        self.claims.index(claim)
         self._pin_count += 1
         if self.queue.by_arrival:
             self.scheduler.lock_came(claim)
@@ -175,10 +175,10 @@ class LockState:
     def unpin(self, claim: Claim, revoked: bool) -> None:
         if self.is_recording:
             self.changes += (Unpinned(claim.token, revoked, claim.member),)
-        del self.table.by_token[claim.token]
+        del self.claims.by_token[claim.token]
         claim.revoked = revoked
 
-        self.table.unindex(claim)
+        self.claims.unindex(claim)
         self._pin_count -= 1
         if self.queue.by_arrival:
             self.scheduler.lock_left(claim)
@@ -213,7 +213,7 @@ class LockState:
         self.changes += (Confirmed(arrival, member),)
         discard_from(self.unconfirmed, member, arrival)
 
-    def connect(self, agent: str, grace: float, member: int) -> ConnectionOwner:
+    def connect(self, agent: str, grace: float, member: int) -> ConnectionKey:
         owner = agent, self.next_token
         self.next_token += 1
         connection = OpenConnection(grace, member)
@@ -224,7 +224,7 @@ class LockState:
         self._open_by_agent.setdefault(agent, {})[owner] = None
         return owner
 
-    def drop(self, owner: ConnectionOwner) -> None:
+    def drop(self, owner: ConnectionKey) -> None:
         connection = self.connections[owner]._replace(is_dropped=True)
         if self.is_recording:
             self.changes += (Dropped(owner),)
@@ -232,13 +232,13 @@ class LockState:
 
         self._forget_if_idle(owner)
 
-    def close(self, owner: ConnectionOwner) -> None:
+    def close(self, owner: ConnectionKey) -> None:
         if self.is_recording:
             self.changes += (Closed(owner),)
         del self.connections[owner]
 
         self._unindex_connection(owner)
-        if owner in self.table.by_owner:
+        if owner in self.claims.by_owner:
             self._closed_by_agent.setdefault(owner[0], {})[owner] = None
 
     def join(self, member: Joined) -> None:
@@ -250,7 +250,7 @@ class LockState:
         del self.members[member]
 
     def successors(self, locks: Iterable[Lock]) -> list[Claim]:
-        return [replace(Claim.from_lock(lock), receivers=self.table.by_token[lock.token].receivers) for lock in locks]
+        return [replace(Claim.from_lock(lock), receivers=self.claims.by_token[lock.token].receivers) for lock in locks]
 
     # When something has gone wrong
 
@@ -258,26 +258,26 @@ class LockState:
         """Take back the grant, steal or update at this position in `changes`. A wait that it served gets `error`."""
         undone = self.changes[position:]
         change, rest = undone[0], [replace(c, lock=None, error=error) for c in undone if isinstance(c, Dequeued)]
-        if claims := [self.table.by_token[c.lock.token] for c in undone if isinstance(c, Granted)]:
+        if claims := [self.claims.by_token[c.lock.token] for c in undone if isinstance(c, Granted)]:
             restored = {c.lock.token: Claim.from_lock(c.lock) for c in undone if isinstance(c, Ended)}
             token, seq = claims[0].token, self.seq - 1 - len(restored)
             self.changes[position:] = rest
-            del self.table.by_token[token]
+            del self.claims.by_token[token]
         else:
             assert isinstance(change, Updated)
             restored = {claim.token: claim for claim in self.successors(change.before)}
-            claims, seq = [self.table.by_token[token] for token in restored], self.seq - len(restored)
+            claims, seq = [self.claims.by_token[token] for token in restored], self.seq - len(restored)
             self.changes[position:] = rest
-        self.table.by_token |= restored
+        self.claims.by_token |= restored
         self.seq = seq
 
         for claim in claims:
-            self.table.unindex(claim)
+            self.claims.unindex(claim)
             self._unindex_lock(claim)
             self.held_paths -= claim.size
             self.scheduler.lock_left(claim)
         for claim in restored.values():
-            self.table.index(claim)
+            self.claims.index(claim)
             self._index_lock(claim)
             self.held_paths += claim.size
             self.scheduler.lock_came(claim)
@@ -286,7 +286,7 @@ class LockState:
 
     def repair(self) -> None:
         """Make the indexes again, after a change was cut short."""
-        self.table.reindex()
+        self.claims.reindex()
         self.queue.reindex()
         self.scheduler.reset()
         self._index_locks()
@@ -295,7 +295,7 @@ class LockState:
             self._forget_if_idle(owner)
 
     def clear(self) -> None:
-        self.table.by_token, self.queue.by_arrival, self.connections = {}, {}, {}
+        self.claims.by_token, self.queue.by_arrival, self.connections = {}, {}, {}
         self.members, self.unconfirmed = {}, {}
         self.repair()
 
@@ -304,12 +304,12 @@ class LockState:
     def _index_locks(self) -> None:
         self._leases: SortedList[tuple[float, int]] = SortedList()  # deadline and token
         self.next_deadline = math.inf
-        self.by_key: dict[tuple[Owner, str], dict[int, Claim]] = {}  # adoption can bring in a second
+        self.by_key: dict[tuple[OwnerKey, str], dict[int, Claim]] = {}  # adoption can bring in a second
         self.paths_by_agent: dict[str, int] = {}
-        locks = [claim for claim in self.table.by_token.values() if not claim.pinned]
+        locks = [claim for claim in self.claims.by_token.values() if not claim.pinned]
         for claim in locks:
             self._index_lock(claim)
-        self._pin_count = len(self.table.by_token) - len(locks)
+        self._pin_count = len(self.claims.by_token) - len(locks)
         self.held_paths = sum(claim.size for claim in locks)
         self._note_peak()
 
@@ -341,21 +341,21 @@ class LockState:
             self.paths_by_agent[claim.agent] = left
 
     def index_connections(self) -> None:
-        self._open_by_agent: dict[str, dict[ConnectionOwner, None]] = {}
-        self._closed_by_agent: dict[str, dict[ConnectionOwner, None]] = {}
-        for owner in (*self.connections, *self.table.by_owner):
+        self._open_by_agent: dict[str, dict[ConnectionKey, None]] = {}
+        self._closed_by_agent: dict[str, dict[ConnectionKey, None]] = {}
+        for owner in (*self.connections, *self.claims.by_owner):
             if not isinstance(owner, str):
                 by_agent = self._open_by_agent if owner in self.connections else self._closed_by_agent
                 by_agent.setdefault(owner[0], {})[owner] = None
 
-    def _unindex_connection(self, owner: ConnectionOwner) -> None:
+    def _unindex_connection(self, owner: ConnectionKey) -> None:
         discard_from(self._open_by_agent, owner[0], owner)
         if is_oversized(self.connections):
             self.connections = dict(self.connections)
 
-    def _forget_if_idle(self, owner: Owner) -> None:
+    def _forget_if_idle(self, owner: OwnerKey) -> None:
         """A connection that is closed or dropped is remembered only while it holds something."""
-        if isinstance(owner, str) or owner in self.table.by_owner:
+        if isinstance(owner, str) or owner in self.claims.by_owner:
             return
         if owner in self.connections and self.connections[owner].is_dropped:
             del self.connections[owner]

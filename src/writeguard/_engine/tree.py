@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from .._values.paths import ROOTS, covers, overlap
-from .claim import Claim, Owner
+from .claim import Claim, OwnerKey
 from .memory import LENGTH_MASK, LENGTH_TO_CHECK, discard, shrink
 
 # One path of a claim.
@@ -30,13 +30,13 @@ class _Node:
         # A child that is a node is `None` here: with no reference downwards, a dropped tree is freed at once.
         self.children: dict[str, Entry | None] = {}
         # The entries on exactly this path, by owner and token.
-        self.here: dict[Owner, dict[int, Entry]] | None = None
+        self.here: dict[OwnerKey, dict[int, Entry]] | None = None
         # The children that have each label, so that a search skips the asker's own without reading them.
         # Most labels have one child, and then its path stands in for the dict.
-        self.labels: dict[Owner, str | dict[str, None]] = {}
-        self.label: Owner | None = None
+        self.labels: dict[OwnerKey, str | dict[str, None]] = {}
+        self.label: OwnerKey | None = None
 
-    def add_label(self, label: Owner, child: str) -> None:
+    def add_label(self, label: OwnerKey, child: str) -> None:
         others = self.labels.get(label)
         if others is None:
             self.labels[label] = child
@@ -45,7 +45,7 @@ class _Node:
         else:
             others[child] = None
 
-    def remove_label(self, label: Owner, child: str) -> None:
+    def remove_label(self, label: OwnerKey, child: str) -> None:
         children = self.labels[label]
         if isinstance(children, str) or len(children) == 1:
             discard(self.labels, label)
@@ -84,11 +84,11 @@ class _Node:
 class _Search(NamedTuple):
     """For one owner's entries, or for everyone else's."""
 
-    owner: Owner | None
+    owner: OwnerKey | None
     wants_own: bool
     order: Order
 
-    def choose(self, by_label: dict[Owner, Any]) -> Iterator[Owner]:
+    def choose(self, by_label: dict[OwnerKey, Any]) -> Iterator[OwnerKey]:
         if self.wants_own:
             return (label for label in (self.owner, _MIXED) if label is not None and label in by_label)
         return (label for label in self.order(by_label) if label != self.owner)
@@ -152,7 +152,7 @@ class PathTree:
         if len(labels) < 2 and node.parent is not None:
             self._relabel(node)
 
-    def overlapping(self, path: str, but: Owner | None = None, order: Order = iter) -> Iterable[Entry]:
+    def overlapping(self, path: str, but: OwnerKey | None = None, order: Order = iter) -> Iterable[Entry]:
         """The entries beneath, on and above `path`, except those of one owner. Lazy where there may be many."""
         _, home, child = self._locate(path)
         found: Iterable[Entry] = ()
@@ -167,7 +167,7 @@ class PathTree:
             node = node.parent
         return found
 
-    def search_for(self, owner: Owner, path: str) -> Iterator[Entry | None]:
+    def search_for(self, owner: OwnerKey, path: str) -> Iterator[Entry | None]:
         """The owner's entries that overlap `path`, and a `None` for each node read, so that the caller can give up."""
         (_, home, child), search = self._locate(path), _Search(owner, True, iter)
         node = home if child else home.parent
@@ -179,7 +179,7 @@ class PathTree:
         elif (lone := home.children.get(child)) and lone[1].owner == owner and overlap(lone[0], path):
             yield lone
 
-    def is_covered(self, path: str, owner: Owner, token: int | None = None, now: float | None = None) -> bool:
+    def is_covered(self, path: str, owner: OwnerKey, token: int | None = None, now: float | None = None) -> bool:
         """Whether the owner has a claim on `path` or above it: the one with `token`, and not ended by `now`."""
         _, home, child = self._last if self._last[0] is path else self._locate(path)
         if (lone := home.children.get(child)) and lone[1].owner == owner and covers(lone[0], path):

@@ -1,6 +1,6 @@
 """From a call's arguments to private values, before the mutex: all of the caller's code runs here."""
 
-from .._engine.claim import Claim, Owner
+from .._engine.claim import Claim, OwnerKey
 from .._values import arguments
 from .._values.arguments import MAX_NAME, Reads, Seconds
 from .._values.styles import JsonPointers, PathArgument, PathStyle, SlashPaths
@@ -19,7 +19,7 @@ class ArgumentChecks:
         self._is_simple = type(style) in (SlashPaths, JsonPointers)  # one path is one place
         self._default_ttl = default_ttl
 
-    def owner(self, owner: object) -> Owner:
+    def owner(self, owner: object) -> OwnerKey:
         if type(owner) is str and owner and len(owner) <= MAX_NAME and owner.isascii():
             return owner
         if isinstance(owner, Connection):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Self
 
-from .._engine.claim import ConnectionOwner
+from .._engine.claim import ConnectionKey
 from .._values import arguments
 from .._values.arguments import Seconds
 from .._values.structs import Lock
@@ -15,7 +15,7 @@ class Connection:
 
     __slots__ = ("__weakref__", "_grace", "_is_closing", "_owner", "_runner")
 
-    def __init__(self, runner: Runner, owner: ConnectionOwner, grace: float) -> None:
+    def __init__(self, runner: Runner, owner: ConnectionKey, grace: float) -> None:
         self._runner = runner
         self._owner = owner
         self._grace = grace

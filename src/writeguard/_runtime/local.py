@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-from .._engine.claim import Claim, ConnectionOwner
+from .._engine.claim import Claim, ConnectionKey
 from .._engine.manager import LockManager
 from .._values.structs import Denied, Lock
 from .._values.styles import PathStyle
@@ -38,7 +38,7 @@ class LocalRunner(CriticalSection):
     def caller_name(self) -> str:
         return caller_name()
 
-    def is_open(self, connection: ConnectionOwner) -> bool:
+    def is_open(self, connection: ConnectionKey) -> bool:
         return not self.closed and connection in self.manager.state.connections
 
     def may_have_lost(self, block: Claim) -> bool:

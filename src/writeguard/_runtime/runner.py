@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
-from .._engine.claim import Claim, ConnectionOwner
+from .._engine.claim import Claim, ConnectionKey
 from .._engine.manager import LockManager
 from .._values.structs import Limits, Lock
 from .._values.styles import PathStyle
@@ -49,7 +49,7 @@ class Runner(Protocol):
     def caller_name(self) -> str:
         """The owner of an `exclusive` block that is entered here and now."""
 
-    def is_open(self, connection: ConnectionOwner) -> bool: ...
+    def is_open(self, connection: ConnectionKey) -> bool: ...
 
     def may_have_lost(self, block: Claim) -> bool:
         """Whether others could end this running block without the guard's knowing."""

@@ -11,18 +11,18 @@ from pathlib import Path
 
 from .._engine.claim import Claim
 from .._engine.denial import as_waiter
+from .._engine.index import ClaimIndex
 from .._engine.manager import LockManager
-from .._engine.table import ClaimTable
 from .._values.errors import StateError
 from .._values.snapshot import VERSION, Snapshot
 from .._values.structs import Limits
-from ._database import Saved
-from ._format import read_contents
+from ._file.format import read_contents
 from ._identity import SHARED_TABLE
 from ._location import resolve_state_path
-from ._replica import Replica
+from ._shared.database import Saved
+from ._shared.replica import Replica
 from ._shared_table import require_posix
-from ._sqlite import finding_damage, has_log, missing_log, peek, read_kind, require_plain_file
+from ._sqlite.files import finding_damage, has_log, missing_log, peek, read_kind, require_plain_file
 from ._url import Url, as_url, is_postgres_url, require_driver
 
 
@@ -66,15 +66,15 @@ def _read_state_file(file: Path) -> tuple[Snapshot, bool]:
     locks = [lock for lock in locks if lock.expires_at is None or now < lock.expires_at]
     if waiters:
         # A waiter's row is written once, and who blocks it changes after that.
-        table = ClaimTable(map(Claim.from_lock, locks + pins))
+        table = ClaimIndex(map(Claim.from_lock, locks + pins))
         waiters = [as_waiter(table, Claim.from_waiter(waiter), waiter.since) for waiter in waiters]
     return Snapshot(VERSION, now, progress.seq, progress.style, tuple(locks), tuple(pins), tuple(waiters)), is_open
 
 
 def _read_shared_table(file: Path) -> tuple[Snapshot, bool]:
     require_posix()
-    from ._members_folder import MembersFolder
-    from ._sqlite_table import read_saved
+    from ._sqlite.database import read_saved
+    from ._sqlite.members_folder import MembersFolder
 
     with finding_damage(file, SHARED_TABLE):
         saved = peek(file, lambda database: read_saved(database, 0))
@@ -88,7 +88,7 @@ def _read_shared_table(file: Path) -> tuple[Snapshot, bool]:
 def _read_postgres(url: Url) -> Snapshot:
     require_posix()
     require_driver(url)
-    from ._postgres_table import read_saved
+    from ._postgres.database import read_saved
 
     saved, alive, real = read_saved(url)
     manager, replica = _loaded(saved, url.shown)

@@ -12,10 +12,10 @@ from .._runtime.runner import Runner, Settings, StateSource
 from .._values import arguments
 from .._values.arguments import Seconds
 from .._values.errors import StateError
-from ._database import Database
 from ._identity import check_on_corrupt
 from ._location import checked_path
-from ._runner import SharedRunner
+from ._shared.database import Database
+from ._shared.runner import SharedRunner
 from ._url import Url, as_url, require_driver
 
 
@@ -68,13 +68,13 @@ class SharedTable(StateSource):
         url = self._location
         if isinstance(url, Url):
             require_driver(url)
-            from ._postgres_table import PostgresTable
+            from ._postgres.database import PostgresDatabase
 
-            return partial(PostgresTable, url, self._timeout, self._member_ttl, self._on_corrupt)
-        from ._sqlite_table import SqliteTable
+            return partial(PostgresDatabase, url, self._timeout, self._member_ttl, self._on_corrupt)
+        from ._sqlite.database import SqliteDatabase
 
         # The real path, so that two names of one file meet in one table.
-        return partial(SqliteTable, Path(os.path.realpath(url)), self._on_corrupt)
+        return partial(SqliteDatabase, Path(os.path.realpath(url)), self._on_corrupt)
 
 
 def require_posix() -> None:

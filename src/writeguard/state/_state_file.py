@@ -11,10 +11,10 @@ from .._runtime.store import Restored
 from .._values import arguments
 from .._values.arguments import Seconds
 from .._values.styles import PathStyle
-from ._format import survivors
+from ._file.format import survivors
+from ._file.store import SqliteStore
 from ._identity import check_on_corrupt
 from ._location import checked_path, resolve_state_path
-from ._store import SqliteStore
 
 
 class StateFile(StateSource):

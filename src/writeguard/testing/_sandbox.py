@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._cli.agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE
+from .._project.agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE
+from .._project.project import ROOT_VARIABLE, TABLE_VARIABLE
 from ..state._location import VARIABLE, checked_path
-from ..state._project import ROOT_VARIABLE, TABLE_VARIABLE
 
 Command = str | Sequence[str | os.PathLike[str]]
 

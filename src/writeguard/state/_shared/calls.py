@@ -11,13 +11,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from .._engine.changes import Change, Dequeued, Ended, Kept, Shared, Unpinned, Updated
-from .._engine.claim import Claim, split_owner
-from .._engine.manager import LockManager
-from .._runtime.runner import RAISE
-from .._runtime.wakers import Waker
-from .._values.errors import Disconnected
-from .._values.structs import Lock
+from ..._engine.changes import Change, Dequeued, Ended, Kept, Shared, Unpinned, Updated
+from ..._engine.claim import Claim, split_owner
+from ..._engine.manager import LockManager
+from ..._runtime.runner import RAISE
+from ..._runtime.wakers import Waker
+from ..._values.errors import Disconnected
+from ..._values.structs import Lock
 
 PENDING: Any = object()
 
@@ -37,7 +37,7 @@ class Membership:
         return connection is not None and connection.member != self.id
 
     def has_running_block(self) -> bool:
-        claims = self.manager.state.table.by_token
+        claims = self.manager.state.claims.by_token
         # The second test is for a block that this very turn has granted.
         return any(token in claims for token in self.blocks) or any(c.member == self.id for c in claims.values())
 
@@ -60,7 +60,7 @@ class Membership:
                 self._end_block(change.token, is_lost=change.revoked)
 
     def check_block(self, token: int) -> None:
-        if token not in self.manager.state.table.by_token:
+        if token not in self.manager.state.claims.by_token:
             self._end_block(token, is_lost=True)
 
     def lose_blocks(self) -> None:

@@ -14,22 +14,22 @@ import time
 from logging import INFO
 from typing import NamedTuple
 
-from .._engine.changes import Dequeued, Ended, Joined, Left, Unpinned, Updated
-from .._engine.claim import Claim
-from .._engine.manager import LockManager
-from .._runtime.callbacks import CallbackThread, logger
-from .._runtime.events import EventBus, log_lines
-from .._runtime.runner import RAISE, Settings, first_token
-from .._runtime.wakers import wake_all
-from .._values.errors import GuardClosed, StateError, Unavailable
-from .._values.structs import Lock
-from .._values.text import printable
-from ._calls import PENDING, Call, Close, Membership, Take
-from ._database import Database, Removed
-from ._identity import Corrupt
-from ._inbox import Inbox
-from ._log import Entry, Time
-from ._replica import Replica
+from ..._engine.changes import Dequeued, Ended, Joined, Left, Unpinned, Updated
+from ..._engine.claim import Claim
+from ..._engine.manager import LockManager
+from ..._runtime.callbacks import CallbackThread, logger
+from ..._runtime.events import EventBus, log_lines
+from ..._runtime.runner import RAISE, Settings, first_token
+from ..._runtime.wakers import wake_all
+from ..._values.errors import GuardClosed, StateError, Unavailable
+from ..._values.structs import Lock
+from ..._values.text import printable
+from .._identity import Corrupt
+from .calls import PENDING, Call, Close, Membership, Take
+from .database import Database, Removed
+from .inbox import Inbox
+from .log import Entry, Time
+from .replica import Replica
 
 _POLL = 0.25  # seconds between looks while it has something to hear of, in case a wake-up is lost or a holder dies
 _FIRST_RETRY, _LONGEST_RETRY = 0.01, 0.25
@@ -186,7 +186,7 @@ class Member:
         self.is_loading = True
         try:
             went_back, own_last = replica.went_back(saved), replica.last_checksums.get(member)
-            known = dict(self._state.table.by_token) if self.inbox.calls else {}
+            known = dict(self._state.claims.by_token) if self.inbox.calls else {}
             news = replica.reload(saved)
         finally:
             self.is_loading = False
@@ -207,7 +207,7 @@ class Member:
             self.me.check_block(token)
         renewed = [
             claim.to_lock()
-            for token, claim in self._state.table.by_token.items()
+            for token, claim in self._state.claims.by_token.items()
             if (before := known.get(token)) is not None
             and (claim.to_lock(), claim.receivers) != (before.to_lock(), before.receivers)
         ]

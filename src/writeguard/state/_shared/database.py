@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from ._identity import Corrupt
+from .._identity import Corrupt
 
 
 class Row(NamedTuple):

@@ -3,16 +3,15 @@
 import math
 import time
 
-from .._engine import replication
-from .._engine.changes import Change
-from .._engine.state import LockState
-from .._values.errors import StateError
-from .._values.style_names import is_same_style
-from .._values.styles import PathStyle
-from . import _log
-from ._database import Explaining, Row, Saved, Write
-from ._identity import SHARED_TABLE, Corrupt, Unreadable, another_style
-from ._log import Checkpoint, Damage, Entry, Time
+from ..._engine import replication
+from ..._engine.changes import Change
+from ..._engine.state import LockState
+from ..._values.errors import StateError
+from ..._values.style_names import is_same_style
+from ..._values.styles import PathStyle
+from .._identity import SHARED_TABLE, Corrupt, Unreadable, another_style
+from .database import Explaining, Row, Saved, Write
+from .log import Checkpoint, Damage, Entry, Time, checkpoint_row, entry_row, read_checkpoint, read_entry
 
 _SHORTEST_SEGMENT = 32 << 10  # bytes of log between two checkpoints, when next to nothing is held
 _LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
@@ -53,7 +52,7 @@ class Replica:
         with self._explaining:
             for row in log:
                 if row.position > self.position:
-                    entries.append(entry := _log.read_entry(row, self._style))
+                    entries.append(entry := read_entry(row, self._style))
                     if not entry.position == row.position == self.position + 1:
                         raise Damage(f"its log has a gap after {self.position}")
                     for change in entry.changes:
@@ -77,7 +76,7 @@ class Replica:
             else:
                 self._load(saved.checkpoint, saved.log)
             self.follow(saved.log)
-            news = [_log.read_entry(row, self._style) for row in unseen[1:]] if is_whole else None
+            news = [read_entry(row, self._style) for row in unseen[1:]] if is_whole else None
         self.is_stale = False
         return news
 
@@ -88,7 +87,7 @@ class Replica:
         return self.position > 0 and not self.continues_in([row for row in saved.log if row.position == self.position])
 
     def _load(self, row: Row, log: list[Row]) -> None:
-        checkpoint = _log.read_checkpoint(row, self._style)
+        checkpoint = read_checkpoint(row, self._style)
         if self._style is not None and not is_same_style(checkpoint.style, self._style.name):
             raise another_style(self._place, checkpoint.style, self._style.name)
         replication.load(self.state, checkpoint.image)
@@ -139,14 +138,14 @@ class Replica:
         held = state.held_paths + len(state.queue.by_arrival) + len(state.connections) + len(state.members)
         has_checkpoint = not self._segments or self._segments[-1][1] > _SHORTEST_SEGMENT + 250 * held
         entry = Entry(self.position + 1, member, at, has_checkpoint, changes)
-        row = _log.entry_row(entry)
+        row = entry_row(entry)
         if not has_checkpoint:
             return entry, Write(row, None, 0)
         after = Replica(state, self._place, None)
         after.last_checksums, after._segments = dict(self.last_checksums), list(self._segments)
         after._advance(entry, row)
         checkpoint = Checkpoint(self.style_name, at, after.last_checksums, after._segments, replication.image_of(state))
-        return entry, Write(row, _log.checkpoint_row(row.position, checkpoint), after._segments[0][0])
+        return entry, Write(row, checkpoint_row(row.position, checkpoint), after._segments[0][0])
 
     def note_written(self, entry: Entry, write: Write) -> None:
         self._advance(entry, write.entry)

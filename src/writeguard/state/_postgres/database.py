@@ -8,15 +8,15 @@ import zlib
 from collections.abc import Collection
 from contextlib import closing, suppress
 
-from .._runtime.callbacks import logger
-from .._values.errors import StateError, Unavailable
-from .._values.text import printable
-from . import _postgres_sql as sql
-from ._database import Database, Explaining, Removed, Row, Saved, Write
-from ._heartbeat import Heartbeat, steady_time
-from ._identity import SHARED_TABLE, Corrupt, identify
-from ._postgres_link import Link, LinkError, Rows, Statement
-from ._url import Url
+from ..._runtime.callbacks import logger
+from ..._values.errors import StateError, Unavailable
+from ..._values.text import printable
+from .._identity import SHARED_TABLE, Corrupt, identify
+from .._shared.database import Database, Explaining, Removed, Row, Saved, Write
+from .._url import Url
+from . import sql
+from .heartbeat import Heartbeat, steady_time
+from .link import Link, LinkError, Rows, Statement
 
 # As parts of `timeout`, and in this order: how long a member may stall in its turn, how long one waits for the turn
 # before it looks into why, and how long the server may be silent. A call has time for another try after each.
@@ -32,7 +32,7 @@ _LASTING_CODES = ("22", "25006", "28", "3F", "42")
 _is_lasting = re.compile(r"authentication|password|pg_hba|does not exist|no such|denied|invalid|certificate").search
 
 
-class PostgresTable(Database):
+class PostgresDatabase(Database):
     def __init__(self, url: Url, timeout: float, member_ttl: float, on_corrupt: str) -> None:
         self.place = url.shown
         self._url = url

@@ -10,14 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakSet
 
-from .._runtime.callbacks import logger
-from .._values.errors import StateError, Unavailable
-from .._values.text import printable
-from . import _sqlite
-from ._database import Database, Explaining, Removed, Row, Saved, Write
-from ._identity import SHARED_TABLE, Corrupt
-from ._members_folder import CHECK_THE_FILE, MembersFolder
-from ._sqlite import SqliteFile, file_id, sidecar
+from ..._runtime.callbacks import logger
+from ..._values.errors import StateError, Unavailable
+from ..._values.text import printable
+from .._identity import SHARED_TABLE, Corrupt
+from .._shared.database import Database, Explaining, Removed, Row, Saved, Write
+from . import files
+from .files import SqliteFile, file_id, sidecar
+from .members_folder import CHECK_THE_FILE, MembersFolder
 
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -40,7 +40,7 @@ def _read_log(database: sqlite3.Connection, since: int) -> list[Row]:
     return list(map(Row._make, database.execute("SELECT * FROM log WHERE position >= ? ORDER BY position", (since,))))
 
 
-class SqliteTable(Database):
+class SqliteDatabase(Database):
     def __init__(self, path: Path, on_corrupt: str) -> None:
         self.place = str(path)
         self._path = path
@@ -98,7 +98,7 @@ class SqliteTable(Database):
         with self._explaining:
             dead = self._folder.dead(members)
         if dead and self._lacked_log:
-            logger.warning("%s Its last changes may be lost.", printable(_sqlite.missing_log(self._path)))
+            logger.warning("%s Its last changes may be lost.", printable(files.missing_log(self._path)))
         self._lacked_log = False
         return dead
 
@@ -194,24 +194,24 @@ class SqliteTable(Database):
     def _check_before_touching(self) -> None:
         if self._member and not self._path.exists():
             raise Removed("The table was deleted.")
-        _sqlite.require_plain_file(self._path)
+        files.require_plain_file(self._path)
         with suppress(Corrupt):  # perhaps it is only being made. That shows in the turn
-            _sqlite.has_contents(self._path, SHARED_TABLE)
+            files.has_contents(self._path, SHARED_TABLE)
 
     def _connect(self) -> None:
         path, record = self._path, self._folder.path / "files"
-        _sqlite.require_plain_file(path)
+        files.require_plain_file(path)
         if self._damage is not None:
             (damage, damaged_file), self._damage = self._damage, None
             if damaged_file == file_id(path):
                 if self._folder.living():
                     raise Unavailable(f"{damage} It can be dealt with once its other members have left.", self.place)
-                _sqlite.set_aside(path, damage, self._on_corrupt)
+                files.set_aside(path, damage, self._on_corrupt)
         if not path.exists() or self._log_is_anothers(record):
-            _sqlite.remove_log(path)
-        self._lacked_log = _sqlite.has_contents(path, SHARED_TABLE) and not _sqlite.has_log(path)
+            files.remove_log(path)
+        self._lacked_log = files.has_contents(path, SHARED_TABLE) and not files.has_log(path)
         self._file = SqliteFile(path, lambda database: database.executescript(_SCHEMA), busy_timeout=_BUSY_TIMEOUT)
-        _sqlite.read_kind(self._file.connection, path, SHARED_TABLE)
+        files.read_kind(self._file.connection, path, SHARED_TABLE)
         with suppress(OSError):
             record.touch(0o600)
             record.write_text(" ".join(str(file[1]) for file in self._file.ids.values() if file))
@@ -222,7 +222,7 @@ class SqliteTable(Database):
         """Whether live members have lost their database or their log, and left the rest of that pair's files behind."""
         with suppress(FileNotFoundError, ValueError):
             database, log = map(int, record.read_text().split())
-            if not _sqlite.has_log(self._path):
+            if not files.has_log(self._path):
                 is_left_behind = sidecar(self._path, "-shm").exists()
             else:
                 is_left_behind = (
@@ -240,19 +240,19 @@ class SqliteTable(Database):
     def _explain(self, error: BaseException) -> StateError | None:
         if not isinstance(error, OSError | sqlite3.Error):
             return None
-        if _sqlite.is_damage(error):
+        if files.is_damage(error):
             return Corrupt(self._path, error, SHARED_TABLE)
         is_read_only = getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY")
         will_last = error.errno not in _MAY_PASS if isinstance(error, OSError) else is_read_only
-        message = f"Can't use the shared table {self.place}: {_sqlite.why_it_failed(error)}."
+        message = f"Can't use the shared table {self.place}: {files.why_it_failed(error)}."
         return (StateError if will_last and not self._member else Unavailable)(message, self.place)
 
 
 # A connection mustn't cross a fork, and a child that kept the descriptors would keep a dead parent alive.
 
-_tables: WeakSet[SqliteTable] = WeakSet()
+_tables: WeakSet[SqliteDatabase] = WeakSet()
 _forking = threading.RLock()
-_paused: list[SqliteTable] = []
+_paused: list[SqliteDatabase] = []
 
 
 def _before_fork() -> None:

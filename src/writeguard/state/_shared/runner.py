@@ -11,18 +11,18 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from .._engine.claim import Claim, ConnectionOwner
-from .._engine.manager import LockManager, Totals
-from .._runtime.caller import caller_name
-from .._runtime.events import Listener, Subscriber
-from .._runtime.runner import RAISE, Args, R, Settings, refusal_to_hang, refusal_to_reenter
-from .._runtime.wakers import Alarm, ThreadWaker, Waker, load_anyio, task_waker
-from .._values.errors import GuardClosed, StateError, Unavailable
-from .._values.structs import Lock
-from .._values.text import printable
-from ._calls import PENDING, Acquire, Call, Connect, LeaveBlock, Release, Retried, Take
-from ._database import Database
-from ._member import Member
+from ..._engine.claim import Claim, ConnectionKey
+from ..._engine.manager import LockManager, Totals
+from ..._runtime.caller import caller_name
+from ..._runtime.events import Listener, Subscriber
+from ..._runtime.runner import RAISE, Args, R, Settings, refusal_to_hang, refusal_to_reenter
+from ..._runtime.wakers import Alarm, ThreadWaker, Waker, load_anyio, task_waker
+from ..._values.errors import GuardClosed, StateError, Unavailable
+from ..._values.structs import Lock
+from ..._values.text import printable
+from .calls import PENDING, Acquire, Call, Connect, LeaveBlock, Release, Retried, Take
+from .database import Database
+from .member import Member
 
 # Seconds that a cancelled or interrupted caller stays for its call to be taken back, so that others see that done.
 _TIME_TO_TIDY_UP = 0.5
@@ -75,7 +75,7 @@ class SharedRunner:
     def caller_name(self) -> str:
         return f"{caller_name()} {_where(os.getpid())}"
 
-    def is_open(self, connection: ConnectionOwner) -> bool:
+    def is_open(self, connection: ConnectionKey) -> bool:
         def is_open(now: float) -> bool:
             return connection in self.manager.state.connections and not self._joined().me.is_anothers(connection)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .. import Denied, FilePaths, Lock, LockLost, WriteGuard
 from .._engine.claim import NOBODY, Claim
 from .._engine.denial import denied_by
-from .._engine.table import ClaimTable
+from .._engine.index import ClaimIndex
 from .._values.arguments import MAX_PATHS, places
 from .._values.file_paths import LiteralName
 from .._values.paths import lies_within
@@ -62,11 +62,11 @@ class Leases:
         uppers = {*asked.paths, *asked.links}
 
         def is_meant(lock: Lock) -> bool:
-            inside = [lies_within(path, uppers) for path in lock.paths + lock.reads + lock.links]
-            return not names or (any(inside) if len(lock.paths + lock.reads) == 1 else all(inside))
+            links = (link for link in lock.links if lies_within(link, uppers))  # a folder names the links in it
+            return not names or Claim.from_lock(lock).lies_within(uppers.union(links))
 
         released = [lock for lock in self._all() if is_meant(lock) and self._guard.release(self._agent, lock)]
-        left = ClaimTable(map(Claim.from_lock, self._all() if names else ()))
+        left = ClaimIndex(map(Claim.from_lock, self._all() if names else ()))
         remaining = {claim.token: claim.to_lock() for _, _, claim in left.rivals(Claim.on(NOBODY, asked))}
         return Unlocked(released, list(remaining.values()))
 

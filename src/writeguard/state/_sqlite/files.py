@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import TypeVar
 from weakref import WeakSet
 
-from .._runtime.callbacks import logger
-from .._values.errors import StateError
-from .._values.text import printable
-from ._identity import STATE_FILE, Corrupt, Kind, identify
+from ..._runtime.callbacks import logger
+from ..._values.errors import StateError
+from ..._values.text import printable
+from .._identity import STATE_FILE, Corrupt, Kind, identify
 
 T = TypeVar("T")
 FileId = tuple[int, int]

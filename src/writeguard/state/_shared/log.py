@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .._engine.changes import Change, Granted, Pinned, Queued, Updated
-from .._engine.replication import Image
-from .._values.arguments import respelled
-from .._values.errors import (
+from ..._engine.changes import Change, Granted, Pinned, Queued, Updated
+from ..._engine.replication import Image
+from ..._values.arguments import respelled
+from ..._values.errors import (
     BadArgument,
     Deadlock,
     Disconnected,
@@ -19,10 +19,10 @@ from .._values.errors import (
     LockTimeout,
     WriteGuardError,
 )
-from .._values.structs import Denied
-from .._values.style_names import is_same_style
-from .._values.styles import PathStyle
-from ._database import Row
+from ..._values.structs import Denied
+from ..._values.style_names import is_same_style
+from ..._values.styles import PathStyle
+from .database import Row
 
 
 class Damage(Exception):

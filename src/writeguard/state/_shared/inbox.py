@@ -5,10 +5,10 @@ import weakref
 from collections import deque
 from contextlib import suppress
 
-from .._runtime.runner import RAISE
-from .._values.errors import GuardClosed
-from ._calls import Call, Close
-from ._database import Database
+from ..._runtime.runner import RAISE
+from ..._values.errors import GuardClosed
+from .calls import Call, Close
+from .database import Database
 
 
 class Inbox:

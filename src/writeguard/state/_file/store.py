@@ -10,19 +10,19 @@ from pathlib import Path
 
 import msgspec
 
-from .._engine.changes import Change, Dequeued, Ended, Granted, Pinned, Queued, Unpinned, Updated
-from .._engine.denial import as_waiter
-from .._engine.state import LockState
-from .._runtime.callbacks import logger
-from .._values.errors import StateError, StateInUse
-from .._values.structs import Lock, Waiter
-from .._values.styles import PathStyle
-from .._values.text import printable
-from . import _sqlite
-from ._format import MARK_CLOSED, MARK_OPEN, SCHEMA, Contents, checked, read_contents
-from ._identity import STATE_FILE, Corrupt, another_style
-from ._location import missing_extra
-from ._sqlite import SqliteFile, file_id
+from ..._engine.changes import Change, Dequeued, Ended, Granted, Pinned, Queued, Unpinned, Updated
+from ..._engine.denial import as_waiter
+from ..._engine.state import LockState
+from ..._runtime.callbacks import logger
+from ..._values.errors import StateError, StateInUse
+from ..._values.structs import Lock, Waiter
+from ..._values.styles import PathStyle
+from ..._values.text import printable
+from .._identity import STATE_FILE, Corrupt, another_style
+from .._location import missing_extra
+from .._sqlite import files
+from .._sqlite.files import SqliteFile, file_id
+from .format import MARK_CLOSED, MARK_OPEN, SCHEMA, Contents, checked, read_contents
 
 # By a table of the file and a row's id, the row's new value. `None` deletes it.
 Rows = dict[tuple[str, int], Lock | Waiter | None]
@@ -48,14 +48,14 @@ class SqliteStore:
         path = self._path
         try:
             with ExitStack() as held:
-                _sqlite.require_plain_file(path)
+                files.require_plain_file(path)
                 self._lock(held)
-                _sqlite.escape_inherited_state(path)
+                files.escape_inherited_state(path)
                 try:
                     saved = self._load()
                 except Corrupt as error:
                     saved = None
-                    _sqlite.set_aside(path, error, self._on_corrupt)
+                    files.set_aside(path, error, self._on_corrupt)
                 file = SqliteFile(path, self._create, busy_timeout=1.0)
                 held.callback(file.close)
                 file.connection.execute(MARK_OPEN)
@@ -105,7 +105,7 @@ class SqliteStore:
     def close(self, state: LockState, now: float) -> None:
         try:
             self.commit(state, now)
-            scoped = (claim for claim in state.table.by_token.values() if claim.scoped)
+            scoped = (claim for claim in state.claims.by_token.values() if claim.scoped)
             rows: Rows = {("pins" if claim.pinned else "locks", claim.token): None for claim in scoped}
             self._write(rows, now, state.seq, state.next_token, last=True)
         finally:
@@ -136,7 +136,7 @@ class SqliteStore:
             self._has_failed = True
             with suppress(sqlite3.Error):
                 database.rollback()
-            message = f"Can't write the state file {self._path}: {_sqlite.why_it_failed(error)}, then try again."
+            message = f"Can't write the state file {self._path}: {files.why_it_failed(error)}, then try again."
             raise StateError(message, str(self._path)) from error
         self._rewrite = False
 
@@ -146,7 +146,7 @@ class SqliteStore:
             has_database, has_log = (file_id(name) == known for name, known in file.ids.items())
             if has_log and not has_database:
                 with suppress(OSError):
-                    _sqlite.remove_log(self._path)
+                    files.remove_log(self._path)
             self.let_go()
         self.open()
 
@@ -170,17 +170,17 @@ class SqliteStore:
 
     def _load(self) -> Contents | None:
         path = self._path
-        if not path.exists() and _sqlite.has_log(path):
+        if not path.exists() and files.has_log(path):
             raise Corrupt(path, "only its log is left")
-        if not _sqlite.has_contents(path, STATE_FILE):
+        if not files.has_contents(path, STATE_FILE):
             return None
-        had_log = _sqlite.has_log(path)
-        saved = _sqlite.peek(path, partial(read_contents, path))
+        had_log = files.has_log(path)
+        saved = files.peek(path, partial(read_contents, path))
         # Earlier releases saved a subclass of a built-in style under the built-in name.
         if saved.progress.style not in (self._style.name, self._style._name):
             raise another_style(path, saved.progress.style, self._style.name)
         if saved.is_open and not had_log:
-            logger.warning("%s Its last changes may be lost.", printable(_sqlite.missing_log(path)))
+            logger.warning("%s Its last changes may be lost.", printable(files.missing_log(path)))
         return checked(saved, self._style, path)
 
     def _create(self, database: sqlite3.Connection) -> None:
@@ -204,12 +204,12 @@ def _rows(state: LockState, changes: Iterable[Change]) -> Rows:
             rows["pins", change.token] = None
         elif type(change) is Queued or type(change) is Dequeued:
             wait = state.queue.by_arrival.get(change.arrival)
-            rows["waiters", change.arrival] = None if wait is None else as_waiter(state.table, wait.claim, wait.since)
+            rows["waiters", change.arrival] = None if wait is None else as_waiter(state.claims, wait.claim, wait.since)
     return rows
 
 
 def _all_rows(state: LockState) -> Rows:
-    rows: Rows = {("pins" if c.pinned else "locks", c.token): c.to_lock() for c in state.table.by_token.values()}
+    rows: Rows = {("pins" if c.pinned else "locks", c.token): c.to_lock() for c in state.claims.by_token.values()}
     for wait in state.queue.by_arrival.values():
-        rows["waiters", wait.arrival] = as_waiter(state.table, wait.claim, wait.since)
+        rows["waiters", wait.arrival] = as_waiter(state.claims, wait.claim, wait.since)
     return rows

@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ._sqlite import file_id, sidecar
+from .files import file_id, sidecar
 
 WAKE, CHECK_THE_FILE = b"\0", b"!"
 _IF_THE_DISK_ALLOWS = suppress(OSError)

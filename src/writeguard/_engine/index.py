@@ -5,8 +5,7 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from .._values.paths import lies_within
-from .claim import Claim, Owner
+from .claim import Claim, OwnerKey
 from .memory import discard
 from .tree import Entry, Order, PathTree
 
@@ -14,7 +13,7 @@ from .tree import Entry, Order, PathTree
 Rival = tuple[str, str, Claim]
 
 
-class ClaimTable:
+class ClaimIndex:
     """`by_token` is the truth, and the rest are indexes of it, which `reindex` can make again."""
 
     def __init__(self, claims: Iterable[Claim] = ()) -> None:
@@ -23,7 +22,7 @@ class ClaimTable:
 
     def reindex(self) -> None:
         self.by_token = dict(self.by_token)  # a copy gives back the room of deleted keys
-        self.by_owner: dict[Owner, dict[int, Claim]] = {}
+        self.by_owner: dict[OwnerKey, dict[int, Claim]] = {}
         self._written = PathTree()
         self._read = PathTree()  # apart, so that a reader never walks past other readers
         self._pinned = PathTree()  # apart, so that a pin doesn't split the entry of the lock above it
@@ -64,7 +63,7 @@ class ClaimTable:
 
     # Who is in the way
 
-    def in_the_way(self, owner: Owner, path: str, writes: bool, order: Order = iter) -> Iterable[Entry]:
+    def in_the_way(self, owner: OwnerKey, path: str, writes: bool, order: Order = iter) -> Iterable[Entry]:
         """The rule: other owners' claims that overlap this path, where at least one side writes.
 
         Lazy, since there may be a million; but falsy if a glance shows that there are none.
@@ -92,17 +91,17 @@ class ClaimTable:
                     return claim
         return None
 
-    def search_for(self, owner: Owner, path: str, writes: bool) -> Iterator[Entry | None]:
+    def search_for(self, owner: OwnerKey, path: str, writes: bool) -> Iterator[Entry | None]:
         """The owner's claims that are in others' way at this path, and a `None` for each step that finds none."""
         for tree in (self._written, self._pinned, self._read) if writes else (self._written, self._pinned):
             if tree.root.labels:
                 yield from tree.search_for(owner, path)
         yield None
 
-    def rivals_of_owner(self, owner: Owner, wanted: Claim) -> Iterator[Claim]:
+    def rivals_of_owner(self, owner: OwnerKey, wanted: Claim) -> Iterator[Claim]:
         """Those of `rivals` that are this owner's, perhaps twice."""
         # The owner's claims and the tree are read in turns, so that the smaller of them sets the cost.
-        asked = ClaimTable([wanted])
+        asked = ClaimIndex([wanted])
         entries = (entry for place in wanted.places() for entry in self.search_for(owner, *place))
         for own, entry in zip(self.by_owner.get(owner, {}).values(), entries, strict=False):
             if entry is not None and owner != wanted.owner:
@@ -117,7 +116,7 @@ class ClaimTable:
     # What an owner has
 
     def uncovered(
-        self, owner: Owner, paths: tuple[str, ...], token: int | None = None, now: float | None = None
+        self, owner: OwnerKey, paths: tuple[str, ...], token: int | None = None, now: float | None = None
     ) -> tuple[str, ...]:
         """Those of `paths` that lie under no write lock of the owner, or not under the one with `token`."""
         found = []
@@ -126,26 +125,19 @@ class ClaimTable:
                 found.append(path)
         return tuple(found)
 
-    def owned_by(self, *owners: Owner) -> list[Claim]:
+    def owned_by(self, *owners: OwnerKey) -> list[Claim]:
         return in_token_order(claim for owner in owners for claim in self.by_owner.get(owner, {}).values())
 
-    def owned_within(self, owner: Owner, paths: Collection[str]) -> list[Claim]:
+    def owned_within(self, owner: OwnerKey, paths: Collection[str]) -> list[Claim]:
         """The owner's claims that lie wholly at or under `paths`."""
         uppers = set(paths)
+        return in_token_order(claim for claim in self._owned_near(owner, paths) if claim.lies_within(uppers))
 
-        def is_within(claim: Claim) -> bool:
-            outside = sum(not lies_within(path, uppers) for path in claim.targets)
-            # A link that has been replaced by a file leads nowhere now, so its name stands for its old target.
-            replaced = len(uppers.intersection(claim.links))
-            return outside <= replaced and all(lies_within(path, uppers) for path in claim.reads)
-
-        return in_token_order(filter(is_within, self._owned_near(owner, paths)))
-
-    def adoptable(self, claims: Iterable[Claim], adopter: Owner) -> list[Claim]:
+    def adoptable(self, claims: Iterable[Claim], adopter: OwnerKey) -> list[Claim]:
         """Those of `claims` that can change owner without conflicting with anything that stays behind."""
-        moving = ClaimTable(replace(claim, owner=adopter) for claim in claims if not claim.scoped)
+        moving = ClaimIndex(replace(claim, owner=adopter) for claim in claims if not claim.scoped)
         # Only a lock's own owner can have anything that conflicts with it.
-        paths_by_owner: dict[Owner, dict[str, None]] = {}
+        paths_by_owner: dict[OwnerKey, dict[str, None]] = {}
         for token, claim in moving.by_token.items():
             paths_by_owner.setdefault(self.by_token[token].owner, {}).update(dict.fromkeys(claim.paths + claim.reads))
         near = (claim for owner, paths in paths_by_owner.items() for claim in self._owned_near(owner, paths))
@@ -156,7 +148,7 @@ class ClaimTable:
                 staying.append(self.by_token[held_back.token])
         return [self.by_token[token] for token in sorted(moving.by_token)]
 
-    def _owned_near(self, owner: Owner, paths: Iterable[str]) -> Iterable[Claim]:
+    def _owned_near(self, owner: OwnerKey, paths: Iterable[str]) -> Iterable[Claim]:
         """At least those of the owner's claims that overlap `paths`."""
         # Search whichever is smaller: what the owner has, or what anyone has there.
         owned = self.by_owner.get(owner, {}).values()

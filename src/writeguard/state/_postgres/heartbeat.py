@@ -4,9 +4,9 @@ import math
 import threading
 import time
 
-from . import _postgres_sql as sql
-from ._postgres_link import Link, LinkError
-from ._url import Url
+from .._url import Url
+from . import sql
+from .link import Link, LinkError
 
 _BEATS_IN_A_TTL = 5
 _LONGEST_INTERVAL = 1.0  # so that a long ttl doesn't pass for an outage to members with a short one

@@ -1,0 +1,66 @@
+"""Finding a project's root and its table. The order in which they are found is public API."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from .. import FilePaths, StateError, WriteGuard
+from ..state._location import checked_path
+from ..state._shared_table import SharedTable
+from ..state._url import as_url, is_postgres_url
+from .git import common_folder, work_tree_around
+
+ROOT_VARIABLE, TABLE_VARIABLE = "WRITEGUARD_ROOT", "WRITEGUARD_TABLE"
+
+Location = str | os.PathLike[str]
+
+
+class Project(NamedTuple):
+    style: FilePaths
+    table: str
+
+    @classmethod
+    def at(cls, root: Path, table: Location | None) -> "Project":
+        return cls(FilePaths(root), stated_table(table) or str(default_table(root)))
+
+    @property
+    def root(self) -> Path:
+        return Path(self.style._root)
+
+    def guard(self) -> WriteGuard:
+        return WriteGuard(style=self.style, state=SharedTable(self.table))
+
+
+def find_root(root: Location | None) -> Path | None:
+    return stated_root(root) or work_tree_around(Path.cwd())
+
+
+def stated_root(root: Location | None) -> Path | None:
+    if root is None and not (root := os.environ.get(ROOT_VARIABLE)):
+        return None
+    if not (folder := checked_path(root, "root").absolute()).is_dir():
+        raise StateError(f"The root {folder} isn't a folder.", str(folder))
+    return folder
+
+
+def required(root: Path | None, where: str = "The working folder") -> Path:
+    if root is None:
+        raise StateError(f"{where} is in no git work tree. Name the project's folder with {ROOT_VARIABLE} or --root.")
+    return root
+
+
+def stated_table(table: Location | None) -> str | None:
+    if table is None and not (table := os.environ.get(TABLE_VARIABLE)):
+        return None
+    return os.fspath(table) if as_url(table) else str(checked_path(table, "table").absolute())
+
+
+def table_exists(table: str) -> bool:
+    """A URL's is taken to, since finding out means connecting."""
+    return is_postgres_url(table) or os.path.exists(table)
+
+
+def default_table(root: Path) -> Path:
+    """In git's own folder, work trees share it and nothing gets committed."""
+    common = common_folder(root)
+    return root / ".writeguard/table.db" if common is None else common / "writeguard/table.db"

@@ -1,0 +1,1 @@
+"""A shared table in PostgreSQL."""

@@ -1,0 +1,1 @@
+"""The protocol of a shared table, whatever the database."""

@@ -1,0 +1,1 @@
+"""SQLite: safe use of its files, and a shared table in one."""
