@@ -13,7 +13,7 @@ from writeguard.testing import Sandbox, require_isolated
 from .support.callers import KINDS, queued
 from .support.postgres import Server, program
 
-pytest_plugins = ["writeguard.testing.fixtures", "tests.support.no_skips"]
+pytest_plugins = ["writeguard.testing.fixtures", "tests.support.no_skips", "tests.support.quick"]
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)

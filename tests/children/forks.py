@@ -123,7 +123,7 @@ def kills():
                 snapshot = guard.snapshot()
                 assert held(guard) in ([[("victim", "/kept")]] + [[]] * (not was_answered)), point
                 assert (snapshot.pins, snapshot.locks) == ((), read_state(file).locks)
-                check_state(guard._manager.state)
+                check_state(guard._runner.manager.state)
                 WriteGuard(state=table).close()  # a newcomer clears away the FIFO of one that died as it joined
                 assert len(os.listdir(f"{file}-members")) == 3  # its own FIFO, the turn and the record of files
             if status == 0:

@@ -21,6 +21,7 @@ FILES = {
 }
 
 PURE = {
+    "abc",
     "bisect",
     "collections",
     "heapq",
@@ -74,7 +75,7 @@ def test_no_imports_go_round_in_a_circle():
 
 
 def test_the_engine_returns_its_refusals_and_raises_nothing():
-    for name in ("manager", "state", "scheduler", "queue", "deadlock", "index", "tree"):
+    for name in ("driver", "manager", "state", "scheduler", "queue", "deadlock", "index", "tree"):
         tree = ast.parse(FILES[f"writeguard._engine.{name}"].read_text(encoding="utf-8"))
         assert [node.lineno for node in ast.walk(tree) if isinstance(node, ast.Raise)] == [], name
 

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from writeguard import Deadlock, Disconnected, Lock, LockLost, LockTimeout, NotLocked, WriteGuard
+from writeguard._runtime.operations import DROP, FAIL, RAISE, Operation
 from writeguard.state import StateFile, read_state
 from writeguard.testing import ManualClock
 
@@ -201,7 +202,7 @@ def test_a_release_that_re_enters_at_any_call_takes_effect(name, monkeypatch):
             results.add("signal handler" in str(error) and "refused")
 
     for s in at_each_point(OPERATIONS[name], handler, monkeypatch):
-        assert "bob" not in s.guard._manager.state.claims.by_owner
+        assert "bob" not in s.guard._runner.manager.state.claims.by_owner
         check_whole(s)
     assert results == {0, 1, "refused"}
 
@@ -233,7 +234,7 @@ def test_a_finalizer_that_runs_under_the_mutex_releases_when_the_call_ends():
     clock.actions += [gc.collect, cycle.clear]
     del cycle
     assert not guard.request("bob", "/a")
-    assert not guard._manager.state.claims.by_token
+    assert not guard._runner.manager.state.claims.by_token
 
 
 def test_re_entered_releases_answer_as_if_nothing_was_held(caplog):
@@ -293,7 +294,7 @@ def test_only_an_error_that_broke_in_costs_a_repair_and_only_one(guard, monkeypa
     assert guard.stats().locks == 1
     assert repairs == []
     with pytest.raises(ZeroDivisionError):
-        guard._runner.run(lambda now, number: 1 / number, 0)
+        guard._runner.run(Operation(lambda manager, now, number: 1 / number, True, RAISE, FAIL, DROP), 0)
     assert guard.stats().locks == 1
     assert len(repairs) == 1
 

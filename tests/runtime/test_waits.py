@@ -9,6 +9,7 @@ import pytest
 
 from writeguard import LockTimeout, WriteGuard
 from writeguard._engine.claim import Claim
+from writeguard._runtime.operations import GIVE_BACK, REQUEST
 from writeguard._runtime.wakers import TaskWaker, task_waker
 
 from ..support.callers import SteppedLoop
@@ -16,7 +17,7 @@ from ..support.common import held, in_thread, until, waiting
 
 
 def time_out_now(guard, agent):
-    [wait] = guard._manager.state.queue.owned_by(agent)
+    [wait] = guard._runner.manager.state.queue.owned_by(agent)
     sleeper = guard._runner._dispatcher.sleepers._by_arrival[wait.arrival]
     sleeper.gives_up_at = 0
     return sleeper.waker.wake
@@ -45,15 +46,15 @@ def test_a_grant_that_arrives_as_the_time_runs_out_is_kept(guard, wait):
 def test_a_call_with_no_time_to_wait_never_joins_the_queue(guard, wait):
     guard.request("alice", "/a")
     assert isinstance(wait(guard, "bob", "/a", timeout=0, queues=False).outcome(), LockTimeout)
-    assert guard._manager.state.last_arrival == 0
+    assert guard._runner.manager.state.last_arrival == 0
 
 
 def test_giving_back_twice_does_not_take_another_calls_share(guard):
     wanted = Claim("bob", ("/a",), key="k")
-    guard._runner.run(guard._manager.request, wanted)
+    guard._runner.run(REQUEST, wanted)
     guard.request("bob", "/a", key="k")
     for _ in range(2):  # as after an interrupt
-        guard._runner.run(guard._manager.give_back, wanted)
+        guard._runner.run(GIVE_BACK, wanted)
     assert held(guard) == [("bob", "/a")]
 
 

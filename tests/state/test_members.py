@@ -316,8 +316,10 @@ def unreachable(*_):
     raise Unavailable("The link is cut.")
 
 
+@contextmanager
 def cut_off(guard):
-    return failing(guard, "begin", unreachable)
+    with failing(guard, "begin", unreachable), failing(guard, "read_ahead", unreachable):
+        yield
 
 
 @contextmanager
@@ -356,7 +358,7 @@ def test_what_a_commit_with_no_reply_granted_is_given_back(join, call, lands):
         call(guard)
     snapshot = guard.snapshot()
     assert (snapshot.locks, snapshot.pins, snapshot.waiters) == ((lock,), (), ())
-    assert guard._manager.state.connections == {}
+    assert guard._runner.manager.state.connections == {}
     assert guard.stats().granted + other.stats().granted - guard.stats().released == 1
 
 

@@ -17,6 +17,7 @@ from ..support.postgres import PASSWORD, Relay
 
 pytestmark = pytest.mark.posix
 
+APPENDING = b'INSERT INTO "public".writeguard_log'
 RELATIONS = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1"
 
 
@@ -71,7 +72,7 @@ def test_a_fault_of_the_server_ends_no_lock_and_waiters_are_still_woken(server, 
                 assert block.lost or "outlasts" not in fault
         assert patiently(held, other) == [("carol", "/c"), ("alice", "/a")]
         until(lambda: not block.lost)
-        monkeypatch.setattr("writeguard.state._shared.member._POLL", 600)  # so that only a notification can wake it
+        monkeypatch.setattr("writeguard.state._shared.protocol._POLL", 600)  # so that only a notification can wake it
         patiently(other.now), patiently(holder.now)
     assert bob.outcome().agent == "bob"
     assert not tab.closed
@@ -190,7 +191,7 @@ def test_so_does_one_that_stalls_in_the_middle_of_a_message(join, relay):
     def pass_only_the_start(data, to_server):
         if passed and to_server:
             return b""
-        if b"INSERT INTO writeguard_log" in data:
+        if APPENDING in data:
             passed.append(data)
             return data[:200]
         return data
@@ -220,7 +221,7 @@ def test_a_grant_whose_reply_is_lost_is_given_back_unless_a_retry_with_its_key_h
     guard, other, sent = join(at=relay.url), join(), []
 
     def lose_the_reply(data, to_server):
-        if to_server and b"INSERT INTO writeguard_log" in data:
+        if to_server and APPENDING in data:
             sent.append(data)
         elif sent and not to_server and b"INSERT 0 1" in data:
             relay.filter = lambda data, to_server: data

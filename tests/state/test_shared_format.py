@@ -65,7 +65,7 @@ def test_version_1_opens_whole(join, released, kind, request, caplog):
     snapshot = guard.snapshot()
     assert snapshot.locks == locks_of("before", 1000) + locks_of("after", 1001)
     assert (snapshot.seq, snapshot.pins, snapshot.waiters, caplog.messages) == (50, (), (), [])
-    check_state(guard._manager.state)
+    check_state(guard._runner.manager.state)
     assert guard.request("alice", "/after/é", read="/after/read", key="after") == snapshot.locks[4]
     assert [lock.paths for lock in guard.connect("bob").adopt()] == [("/before/tab",), ("/after/tab",)]
 
@@ -112,7 +112,7 @@ def test_a_table_with_locks_in_their_grace_in_a_released_checkpoint_opens_whole(
         table.sql(f"SET ROLE app; {fixture.with_suffix('.sql').read_text()}")
     guard = join(at=table.location, clock=(clock := ManualClock(1299)))
     assert held(guard) == [("alice", "/live/é"), ("carol", "/graced")]
-    check_state(guard._manager.state)
+    check_state(guard._runner.manager.state)
     clock.advance(1)
     assert (held(guard), caplog.messages) == ([("alice", "/live/é")], [])
 

@@ -73,7 +73,7 @@ def test_the_workers_of_a_server_that_preloads_exclude_each_other(sandbox, path)
 
 
 def test_a_release_wakes_the_waiters_member_and_an_idle_one_takes_no_turn(join, monkeypatch):
-    monkeypatch.setattr("writeguard.state._shared.member._POLL", 600)
+    monkeypatch.setattr("writeguard.state._shared.protocol._POLL", 600)
     readings = []
     guard, other, idle = join(), join(), join(clock=lambda: readings.append(1) or time.time())
     lock = guard.request("alice", "/a")

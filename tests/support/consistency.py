@@ -9,7 +9,7 @@ from writeguard._values.paths import ancestors, covers
 
 
 def check_guard(guard):
-    state, sleepers = guard._manager.state, guard._runner._dispatcher.sleepers
+    state, sleepers = guard._runner.manager.state, guard._runner._dispatcher.sleepers
     check_state(state)
     assert state.changes == []
     assert sleepers._by_arrival.keys() == state.queue.by_arrival.keys()

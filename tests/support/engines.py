@@ -10,6 +10,7 @@ from writeguard import Denied, Event, Limits, Lock, WriteGuardError
 from writeguard._engine import replication
 from writeguard._engine.changes import Dequeued, Ended, Granted, Updated
 from writeguard._engine.claim import Claim
+from writeguard._engine.driver import Driver
 from writeguard._engine.manager import LockManager
 
 from .consistency import check_state
@@ -31,29 +32,26 @@ def comparable(value):
     return (type(value), comparable(list(vars(value).values()))) if isinstance(value, Exception) else value
 
 
-class Engine:
-    """One `LockManager`, called as its docstring says."""
+class Engine(Driver):
+    """One `LockManager`, whose real time is the guard's."""
 
     def __init__(self, deadlock_after=math.inf):
-        self.manager = LockManager(Limits(), deadlock_after)
+        super().__init__(LockManager(Limits(), deadlock_after))
         self.manager.state.is_recording = True
 
     def call(self, now, name, *args):
         """The call's result, and all that it changed."""
-        manager = self.manager
-        manager.expire(now)
-        self._serve(now)
-        if name == "acquire":
-            result = manager.request(now, *args, explain=False) or manager.enqueue(now, *args)
-        else:
-            result = getattr(manager, name)(now, *args)
-        self._serve(now)
-        while manager.break_deadlocks(now, now):
-            self._serve(now)
-        changes, manager.state.changes = manager.state.changes, []
-        if changes:
-            check_state(manager.state)
-        return result, changes
+        self._now, self._changes = now, []
+        result = self.run(now, getattr(LockManager, name), (*args, True, None) if name == "acquire" else args)
+        if self._changes:
+            check_state(self.manager.state)
+        return result, self._changes
+
+    def _real_time(self):
+        return self._now
+
+    def _hand_over(self, now):
+        self._changes, self.manager.state.changes = self.manager.state.changes, []
 
     def apply(self, changes):
         for change in copied(changes):
@@ -66,10 +64,6 @@ class Engine:
         claims = {token: (c.to_lock(), c.pinned, c.receivers) for token, c in state.claims.by_token.items()}
         waits = [(wait.arrival, wait.since, wait.claim.to_lock()) for wait in state.queue.by_arrival.values()]
         return claims, waits, state.connections, state.next_token, state.last_arrival, state.seq
-
-    def _serve(self, now):
-        while wait := self.manager.next_in_line():
-            self.manager.hand_over(now, wait)
 
 
 class Replicas:
@@ -131,7 +125,7 @@ class AsGuard:
         return self._call("steal" if steal else "request", Claim(_owner(owner), paths, read, "", ttl, key))
 
     def release_under(self, owner, *paths):
-        return self._call("release_under", _owner(owner), paths)
+        return self._call("release_under", Claim(_owner(owner), paths))
 
     def connect(self, agent, grace):
         owner = self._call("connect", agent, 0)

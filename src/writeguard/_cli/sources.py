@@ -10,8 +10,9 @@ from typing import BinaryIO, NamedTuple
 from .. import Snapshot, StateError
 from .._project.project import TABLE_VARIABLE, Project, default_table, find_root, required, stated_table, table_exists
 from ..state import StateLocation, read_state, resolve_state_path
+from ..state._location import as_checked
 from ..state._sqlite.files import MAGIC as SQLITE_MAGIC
-from ..state._url import as_url, is_postgres_url
+from ..state._url import as_url
 from .output import warn
 
 _MAX_GIB = 1  # a million locks take about a quarter of that
@@ -92,7 +93,7 @@ def load(source: str) -> Snapshot:
         if sys.stdin is None:
             raise StateError("Standard input is closed.")
         return _parse(_read_all(sys.stdin.buffer, "Standard input"), "Standard input")
-    if is_postgres_url(source):
+    if as_url(source) is not None:
         return read_state(source)
     path = resolve_state_path(source).path
     try:
@@ -102,7 +103,7 @@ def load(source: str) -> Snapshot:
             _check_size(os.fstat(file.fileno()).st_size, str(path))
     except OSError as error:
         raise StateError(f"Can't read {path}: {error.strerror}.") from error
-    return read_state(path)
+    return read_state(as_checked(path))
 
 
 def _read_all(file: BinaryIO, name: str) -> bytes:

@@ -1,7 +1,7 @@
 """The decisions, with a method for each call of the guard."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -46,11 +46,7 @@ class Totals:
 
 
 class LockManager:
-    """Its caller first has it `expire` what is due, then makes its call, and after each has it serve the waiters:
-
-    while wait := manager.next_in_line():
-        manager.hand_over(now, wait)
-    """
+    """A `Driver` calls it, and sees to what has to come before and after each call."""
 
     def __init__(self, limits: Limits, deadlock_after: float, locks: Iterable[Lock] = (), next_token: int = 1) -> None:
         self.state = LockState(locks, next_token, counts_agents=limits.held_paths_per_agent is not None)
@@ -58,11 +54,12 @@ class LockManager:
         self._claims = self.state.claims
         self._queue = self.state.queue
         self._limits = limits
-        # With no more paths than this held, no request can pass a limit.
+        # With no more paths than this held, no request without links can pass a limit.
         self._surely_within_limits = (
             -1 if limits.held_paths_per_agent is not None else _or_infinity(limits.held_paths) - MAX_PATHS
         )
         self.totals = Totals()
+        self.member = 0  # of a shared table: the one that it decides as
 
     # Taking and ending locks
 
@@ -77,8 +74,10 @@ class LockManager:
             self._queue.by_arrival and self._queue.is_anyone_ahead(wanted)
         ):
             return self._deny(now, wanted) if explain else None
-        if state.held_paths > self._surely_within_limits and (exceeded := self._limit_passed_by(wanted)):
-            return exceeded
+        if (state.held_paths > self._surely_within_limits or wanted.links) and (
+            passed := self._limit_passed_by(wanted)
+        ):
+            return passed
         self.totals.granted += 1
         return state.grant(now, wanted)
 
@@ -109,8 +108,8 @@ class LockManager:
         self.state.end(now, claim, "released")
         return True
 
-    def release_under(self, now: float, owner: OwnerKey, paths: tuple[str, ...]) -> Locks:
-        return self._end_all(now, _unscoped(self._claims.owned_within(owner, paths)), "released")
+    def release_under(self, now: float, asked: Claim) -> Locks:
+        return self._end_all(now, _unscoped(self._claims.owned_within(asked.owner, asked.targets)), "released")
 
     def revoke(self, now: float, token: int) -> Lock | None:
         if (claim := self._claims.by_token.get(token)) is None:
@@ -197,6 +196,10 @@ class LockManager:
     def expire(self, now: float) -> Locks:
         return self._end_all(now, self.state.due(now), "expired")
 
+    def just_expired(self, now: float) -> Locks:
+        """Those that the driver has ended on its way to this call."""
+        return tuple(c.lock for c in self.state.changes if type(c) is Ended and c.kind == "expired")
+
     def _update(self, now: float, successors: Sequence[Claim]) -> Locks:
         locks = tuple(map(Claim.to_lock, successors))
         old = self._claims.by_token
@@ -234,8 +237,11 @@ class LockManager:
 
     # Connections and sweeps
 
-    def connect(self, now: float, agent: str, grace: float, member: int = 0) -> ConnectionKey:
-        return self.state.connect(agent, grace, member)
+    def connect(self, now: float, agent: str, grace: float) -> ConnectionKey:
+        return self.state.connect(agent, grace, self.member)
+
+    def is_open(self, now: float, connection: ConnectionKey) -> bool:
+        return connection in self.state.connections
 
     def close_connection(self, now: float, owner: OwnerKey, grace: float) -> Locks:
         self._cut_off(now, [owner])
@@ -278,27 +284,38 @@ class LockManager:
 
     # Waiting
 
-    def enqueue(self, now: float, wanted: Claim) -> Refusal | None:
-        """Queue a request that has just been denied."""
-        most = self._limits.waiters
-        if most is not None and len(self._queue.by_arrival) >= most:
-            return LimitExceeded("waiters", most)
+    def acquire(
+        self, now: float, wanted: Claim, may_wait: bool, objection: Callable[[], Exception | None] | None
+    ) -> Lock | Exception | None:
+        """Try, or else join the queue and return `None`. `objection` says why this caller mustn't wait, if so."""
+        if (answer := self.request(now, wanted, explain=False)) is not None:
+            assert not isinstance(answer, Denied)
+            return answer
+        if not may_wait:
+            return self.time_out(now, wanted)
+        if objection is not None and (refusal := objection()) is not None:
+            return refusal
+        if len(self._queue.by_arrival) >= _or_infinity(most := self._limits.waiters):
+            return LimitExceeded("waiters", most or 0)
+        wanted.member = self.member
         self.state.enqueue(now, wanted)
         return None
 
     def next_in_line(self) -> Wait | None:
-        """The oldest wait that can be answered now. The caller has it handed over, or disconnected."""
+        """The oldest wait that can be answered now. The caller has it served, or disconnected."""
         scheduler = self.state.scheduler
         while (wait := scheduler.next_ready()) is not None:
             if (wait.owner, wait.claim.key) in self.state.by_key or not scheduler.park(wait):
                 return wait
         return None
 
-    def hand_over(self, now: float, wait: Wait) -> None:
+    def serve(self, now: float, wait: Wait) -> None:
         wanted = wait.claim
         if (wait.owner, wanted.key) in self.state.by_key:
             self._dequeue(now, wait, self._repeat(wanted))
-        elif self.state.held_paths > self._surely_within_limits and (exceeded := self._limit_passed_by(wanted)):
+        elif (self.state.held_paths > self._surely_within_limits or wanted.links) and (
+            exceeded := self._limit_passed_by(wanted)
+        ):
             self._dequeue(now, wait, exceeded)
         else:
             self.totals.granted += 1
@@ -393,6 +410,9 @@ class LockManager:
             connection = self.state.connections.get(claim.owner)
             tokens.setdefault(claim.member if connection is None else connection.member, []).append(claim.token)
         return tuple(Member(n, m.host, m.pid, tuple(tokens.get(n, ()))) for n, m in self.state.members.items())
+
+    def now(self, now: float) -> float:
+        return now
 
     def stats(self, now: float) -> Stats:
         return Stats(self.state.lock_count, len(self._queue.by_arrival), **vars(self.totals))

@@ -42,6 +42,7 @@ def apply(state: LockState, change: Change) -> None:
     claims = state.claims.by_token
     match change:
         case Granted():
+            assert change.lock.token not in claims
             state.next_token = change.lock.token
             state.grant(change.lock.acquired_at, Claim.from_lock(change.lock, change.member))
         case Ended():

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import FilePaths, StateError, WriteGuard
-from ..state._location import checked_path
+from ..state._location import as_checked, checked_location, checked_path
 from ..state._shared_table import SharedTable
-from ..state._url import as_url, is_postgres_url
+from ..state._url import as_url
 from .git import common_folder, work_tree_around
 
 ROOT_VARIABLE, TABLE_VARIABLE = "WRITEGUARD_ROOT", "WRITEGUARD_TABLE"
@@ -50,14 +50,15 @@ def required(root: Path | None, where: str = "The working folder") -> Path:
 
 
 def stated_table(table: Location | None) -> str | None:
+    argument = TABLE_VARIABLE if table is None else "table"
     if table is None and not (table := os.environ.get(TABLE_VARIABLE)):
         return None
-    return os.fspath(table) if as_url(table) else str(checked_path(table, "table").absolute())
+    return os.fspath(table) if as_url(table) else as_checked(checked_location(table, argument).absolute())
 
 
 def table_exists(table: str) -> bool:
     """A URL's is taken to, since finding out means connecting."""
-    return is_postgres_url(table) or os.path.exists(table)
+    return as_url(table) is not None or os.path.exists(table)
 
 
 def default_table(root: Path) -> Path:

@@ -6,6 +6,7 @@ from typing import Any
 from .._engine.claim import Claim
 from .._values.errors import LockLost
 from .._values.structs import Lock
+from .operations import GIVE_BACK, PIN
 from .runner import Runner
 
 
@@ -33,10 +34,10 @@ class _Block:
 
     def __exit__(self, error_type: type[BaseException] | None, error: object = None, traceback: object = None) -> None:
         try:
-            self._runner.run(self._runner.manager.give_back, self._claim, if_closed=None)
+            self._runner.run(GIVE_BACK, self._claim)
         except BaseException:
             # An interrupt may have come before the release, and no sweep would ever end this claim.
-            self._runner.run(self._runner.manager.give_back, self._claim, if_closed=None)
+            self._runner.let_go(GIVE_BACK, self._claim)
             raise
         if self._claim.revoked and error_type is None:
             raise LockLost(self._claim.token)
@@ -45,9 +46,9 @@ class _Block:
         self, error_type: type[BaseException] | None, error: object = None, traceback: object = None
     ) -> None:
         try:
-            await self._runner.run_async(self._runner.manager.give_back, self._claim, if_closed=None)
+            await self._runner.run_async(GIVE_BACK, self._claim)
         except BaseException:
-            self._runner.run(self._runner.manager.give_back, self._claim, if_closed=None)
+            self._runner.let_go(GIVE_BACK, self._claim)
             raise
         if self._claim.revoked and error_type is None:
             raise LockLost(self._claim.token)
@@ -67,24 +68,17 @@ class Writing(_Block):
         self._runner = runner
         self._unused = [owner]
         self._claim = pin
+        pin.scoped = pin.pinned = True
         self._token = token
         self._allow_unlocked = allow_unlocked
 
     def __enter__(self) -> None:
         self._use()
-        try:
-            self._runner.run(self._runner.manager.authorize, self._claim, self._token, self._allow_unlocked)
-        except BaseException:
-            self._runner.run(self._runner.manager.give_back, self._claim, if_closed=None)
-            raise
+        self._runner.run(PIN, self._claim, self._token, self._allow_unlocked)
 
     async def __aenter__(self) -> None:
         self._use()
-        try:
-            await self._runner.run_async(self._runner.manager.authorize, self._claim, self._token, self._allow_unlocked)
-        except BaseException:
-            self._runner.run(self._runner.manager.give_back, self._claim, if_closed=None)
-            raise
+        await self._runner.run_async(PIN, self._claim, self._token, self._allow_unlocked)
 
 
 class Hold(_Block):

@@ -6,8 +6,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+
+from .wakers import ThreadWaker
 
 logger = logging.getLogger("writeguard")
 
@@ -69,34 +71,41 @@ class CallbackQueue:
 
 
 class CallbackThread(CallbackQueue):
-    """For a member of a shared table, whose own thread mustn't wait for a callback. It starts when it is needed."""
+    """For a member of a shared table, whose own thread mustn't wait for a callback."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._orders: SimpleQueue[bool] = SimpleQueue()  # whether to go on afterwards
+        self._is_stopping = False
+
+    def start(self) -> None:
+        """From a caller's thread. Under gevent, callbacks then run as a greenlet among the caller's."""
+        self._waker = ThreadWaker()
         self._thread = threading.Thread(target=self._run, name="writeguard callbacks", daemon=True)
+        self._thread.start()
 
     def deliver_soon(self) -> None:
-        if self.pending and self._orders.empty():
-            self._orders.put(True)
-            if self._thread.ident is None:
-                self._thread.start()
+        if self.pending or self._is_stopping:
+            with suppress(RuntimeError):  # another thread has just woken it
+                self._waker.wake()
 
     def stop(self) -> None:
         """After what is pending."""
+        self._is_stopping = True
         self.deliver_soon()
-        self._orders.put(False)
 
     def wait_until_stopped(self, timeout: float) -> None:
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
+        if self._thread is not threading.current_thread():
             self._thread.join(timeout)
 
     def _run(self) -> None:
-        goes_on = True
-        while goes_on:
-            goes_on = self._orders.get()
+        while True:
+            self._waker.reset()
+            is_last = self._is_stopping
             while self.pending:
                 try:
                     self.deliver(as_helper=True)
                 except BaseException:  # such as SystemExit, which would end only this thread, and every later event
                     logger.exception("A subscriber raised.")
+            if is_last:
+                return
+            self._waker.sleep([])

@@ -15,7 +15,7 @@ NO_NOTE = ""
 class ArgumentChecks:
     def __init__(self, runner: Runner, style: PathStyle, default_ttl: float | None) -> None:
         self._runner = runner
-        self._style = style
+        self.style = style
         self._is_simple = type(style) in (SlashPaths, JsonPointers)  # one path is one place
         self._default_ttl = default_ttl
 
@@ -33,8 +33,8 @@ class ArgumentChecks:
     def question(self, owner: object, paths: tuple[PathArgument, ...], read: Reads) -> Claim:
         """A claim to ask about, which may have no paths."""
         if read is NO_READS and len(paths) == 1 and self._is_simple:
-            return Claim(self.owner(owner), (self._style.normalize(paths[0]),))
-        return Claim.on(self.owner(owner), arguments.places(self._style, paths, read))
+            return Claim(self.owner(owner), (self.style.normalize(paths[0]),))
+        return Claim.on(self.owner(owner), arguments.places(self.style, paths, read))
 
     def request(
         self,
@@ -46,7 +46,7 @@ class ArgumentChecks:
         key: str | None,
     ) -> Claim:
         if read is NO_READS and len(paths) == 1 and self._is_simple:  # `question`, without the call
-            wanted = Claim(self.owner(owner), (self._style.normalize(paths[0]),))
+            wanted = Claim(self.owner(owner), (self.style.normalize(paths[0]),))
         elif not (wanted := self.question(owner, paths, read)).size:
             raise arguments.no_paths()
         if note is not NO_NOTE:
@@ -61,6 +61,15 @@ class ArgumentChecks:
         wanted.ttl, wanted.scoped = None, True
         return wanted
 
+    def write(
+        self, owner: object, paths: tuple[PathArgument, ...], read: Reads, token: object, allow_unlocked: object
+    ) -> tuple[Claim, int | None, bool]:
+        return (
+            self.question(owner, paths, read),
+            None if token is None else arguments.token(token, "token"),
+            allow_unlocked is not False and arguments.flag(allow_unlocked, "allow_unlocked"),
+        )
+
     def narrowing(self, path: PathArgument | None, agent: str | None) -> tuple[str | None, str | None]:
         agent = None if agent is None else arguments.name(agent, "agent")
-        return None if path is None else self._style.normalize(path), agent
+        return None if path is None else self.style.normalize(path), agent

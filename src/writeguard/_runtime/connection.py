@@ -7,6 +7,7 @@ from .._engine.claim import ConnectionKey
 from .._values import arguments
 from .._values.arguments import Seconds
 from .._values.structs import Lock
+from .operations import ADOPT, CLOSE_CONNECTION, DROP_CONNECTION
 from .runner import Runner
 
 
@@ -53,7 +54,7 @@ class Connection:
                 guard.request(tab, "/doc")
                 tab.close(grace=30)
         """
-        return self._runner.run(self._runner.manager.close_connection, self._owner, self._settle(grace), if_closed=())
+        return self._runner.run(CLOSE_CONNECTION, self._owner, self._settle(grace))
 
     def adopt(self, locks: Iterable[Lock | int] | None = None) -> tuple[Lock, ...]:
         """Take over locks of this agent after a reconnect, and return them. Their tokens stay, and their leases
@@ -71,7 +72,7 @@ class Connection:
         Example:
             kept = guard.connect("alice").adopt()
         """
-        return self._runner.run(self._runner.manager.adopt, self._owner, _tokens(locks))
+        return self._runner.run(ADOPT, self._owner, _tokens(locks))
 
     def __enter__(self) -> Self:
         return self
@@ -91,7 +92,7 @@ class Connection:
     def __del__(self) -> None:
         """This releases nothing. It lets the guard forget a connection that can never be closed."""
         if self._is_known_to_be_open():
-            self._runner.defer(self._runner.manager.drop_connection, self._owner)
+            self._runner.defer(DROP_CONNECTION, self._owner)
 
     def __repr__(self) -> str:
         return f"<Connection {self.id} of {self.agent!r}, {'open' if self._is_known_to_be_open() else 'closed'}>"
@@ -120,13 +121,10 @@ class AsyncConnection:
 
     async def close(self, grace: Seconds | None = None) -> tuple[Lock, ...]:
         runner, owner = self._connection._runner, self._connection._owner
-        return await runner.run_async(
-            runner.manager.close_connection, owner, self._connection._settle(grace), if_closed=()
-        )
+        return await runner.run_async(CLOSE_CONNECTION, owner, self._connection._settle(grace))
 
     async def adopt(self, locks: Iterable[Lock | int] | None = None) -> tuple[Lock, ...]:
-        runner = self._connection._runner
-        return await runner.run_async(runner.manager.adopt, self._connection._owner, _tokens(locks))
+        return await self._connection._runner.run_async(ADOPT, self._connection._owner, _tokens(locks))
 
 
 def _tokens(locks: Iterable[Lock | int] | None) -> list[int] | None:

@@ -1,11 +1,13 @@
-"""What follows each decision, under the mutex: serve the waiters that it freed, record the changes, then tell."""
+"""The engine's driver in one process, under the mutex: it has changes stored, and only then tells of them."""
 
 import math
 import time
 from logging import INFO
 
 from .._engine.changes import Dequeued, Granted, Updated
+from .._engine.driver import Driver
 from .._engine.manager import LockManager
+from .._engine.queue import Wait
 from .._values.errors import StateError
 from .callbacks import CallbackQueue, logger
 from .events import EventBus, log_lines
@@ -13,96 +15,76 @@ from .sleepers import Sleepers
 from .store import Store
 
 
-class Dispatcher:
+class Dispatcher(Driver):
     def __init__(self, manager: LockManager, store: Store | None) -> None:
-        self.manager = manager
+        super().__init__(manager)
         self.callbacks = CallbackQueue()
         self.sleepers = Sleepers()
         self.events = EventBus(self.callbacks)
-        self._state = manager.state
-        self._store = store
-        self._recorded = 0  # how many of the state's changes the store has been given
-        self._state.is_recording = store is not None
-
-    def finish(self, now: float, refusable: bool) -> StateError | None:
-        """End a call. If it is `refusable` and its own change can't be stored, undo that and return the error."""
-        state, store, keeps_time = self._state, self._store, False
-        refusal = None if store is None else self._record(store, now, refusable)
-        if state.queue.by_arrival:
-            if state.scheduler.has_work():
-                self._serve(now)
-            keeps_time = (
-                bool(state.scheduler.waiting_holders) or state.next_deadline < math.inf or self.sleepers.has_alarms
-            )
-            while keeps_time and (self.manager.break_deadlocks(now, time.monotonic()) or self._drop_closed_loops(now)):
-                self._serve(now)
-        if store is not None:
-            self._flush(store, now)
-        if state.changes:
-            self._tell()
-        if keeps_time:
-            self.sleepers.set_alarms(now, state.next_deadline, self.manager.detector.search_at)
-        return refusal
-
-    def expire(self, now: float) -> None:
-        """Start a call, when a lease is due."""
-        self.manager.expire(now)
-        self._serve(now)
+        self._file = store
+        self._stored = 0  # how many of the state's changes the store has been given
+        self._state.is_recording = self.has_store = store is not None
 
     def repair(self, now: float) -> None:
         """Make everything agree with the locks and the waits again, after a call was cut short."""
         self.manager.repair(now)
         self.sleepers.repair()
-        if self._store is not None:
-            self._store.stage_all(self._state)
-            self._recorded = len(self._state.changes)
-        self.finish(now, refusable=False)
+        if self._file is not None:
+            self._file.stage_all(self._state)
+            self._stored = len(self._state.changes)
+        self.settle(now)
 
     def close(self, now: float) -> None:
         self.manager.fail_waits(now)
-        if (store := self._store) is not None:
-            self._record(store, now, refusable=False)
+        if (store := self._file) is not None:
+            self._store(now, False)
             try:
                 store.close(self._state, now)
             except StateError as error:
                 self._log_unwritten(error)
-            self._store = None
+            self._file, self.has_store = None, False
         self._tell()
         self.events.close()
         self._state.clear()
 
-    # Serving
+    # As a `Driver`
 
-    def _serve(self, now: float) -> None:
-        manager, store = self.manager, self._store
-        if store is not None:
-            self._record(store, now, refusable=False)
-        while (wait := manager.next_in_line()) is not None:
-            if self.sleepers.is_gone(wait.arrival):
-                manager.disconnect(now, wait)
-            else:
-                manager.hand_over(now, wait)
-            if store is not None:
-                self._record(store, now, refusable=True)
+    def _real_time(self) -> float:
+        return time.monotonic()
 
-    def _drop_closed_loops(self, now: float) -> bool:
+    def _hand_over(self, now: float) -> None:
+        state = self._state
+        if self._file is not None:
+            self._flush(self._file, now)
+        if state.changes:
+            self._tell()
+        search_at = self.manager.detector.search_at
+        if state.queue.by_arrival and (
+            state.next_deadline < math.inf or search_at < math.inf or self.sleepers.has_alarms
+        ):
+            self.sleepers.set_alarms(now, state.next_deadline, search_at)
+
+    def _is_gone(self, wait: Wait) -> bool:
+        return self.sleepers.is_gone(wait.arrival)
+
+    def _drop_the_gone(self, now: float) -> bool:
         """Before the timekeepers are woken, drop those that can't be, with the other waiters on their loops."""
-        if not self.sleepers.would_oversleep(self._state.next_deadline, self.manager.detector.search_at):
-            return False
         waits = self._state.queue.by_arrival
+        if not (waits and self.sleepers.would_oversleep(self._state.next_deadline, self.manager.detector.search_at)):
+            return False
         gone = [waits[arrival] for arrival in self.sleepers.on_closed_loops() if arrival in waits]
         for wait in gone:
             self.manager.disconnect(now, wait)
         return bool(gone)
 
-    # Recording
-
-    def _record(self, store: Store, now: float, refusable: bool) -> StateError | None:
-        """Give the store the changes of the last decision. A grant or renewal stands only once it is written."""
-        changes, start, refusal = self._state.changes, self._recorded, None
+    def _store(self, now: float, is_refusable: bool) -> StateError | None:
+        """A grant or renewal stands only once it is written."""
+        store = self._file
+        assert store is not None
+        changes, start, refusal = self._state.changes, self._stored, None
         # A steal has its grant last.
         if (
-            refusable
+            is_refusable
             and start < len(changes)
             and (type(changes[start]) in (Granted, Updated) or type(changes[-1]) is Granted)
         ):
@@ -113,7 +95,7 @@ class Dispatcher:
                 self.manager.undo(start, refusal := error)
         if start < len(changes):
             store.stage(self._state, changes[start:])
-        self._recorded = len(changes)
+        self._stored = len(changes)
         return refusal
 
     def _flush(self, store: Store, now: float) -> None:
@@ -140,5 +122,5 @@ class Dispatcher:
         if self.events.listeners:
             self.events.publish(state.changes, state.lock_count)
         else:
-            state.is_recording = self._store is not None
-        state.changes, self._recorded = [], 0
+            state.is_recording = self.has_store
+        state.changes, self._stored = [], 0

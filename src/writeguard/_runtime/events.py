@@ -44,11 +44,26 @@ def copy_of(event: Event) -> Event:
     return Event(event.seq, event.kind, event.at, replace(event.lock))
 
 
-class Subscriber:
-    def __init__(self, callback: Callable[[Event], object]) -> None:
-        self.callback = callback
-        self.seq = 0  # the last event that has been queued for it
+class _Listener:
+    def __init__(self) -> None:
+        self.seq = 0  # the last event that it has been given
         self.ended = False
+        self.bus: EventBus | None = None
+
+    def end(self) -> None:
+        self.ended = True
+        self.wake()
+        if self.bus is not None:
+            self.bus.listeners.pop(self, None)  # type: ignore[call-overload]
+
+    def wake(self) -> None:
+        pass
+
+
+class Subscriber(_Listener):
+    def __init__(self, callback: Callable[[Event], object]) -> None:
+        super().__init__()
+        self.callback = callback
 
     def hear(self, event: Event) -> None:
         try:
@@ -58,23 +73,22 @@ class Subscriber:
             logger.exception("A subscriber raised on event %d.", event.seq)
 
 
-class StreamBuffer:
+class StreamBuffer(_Listener):
     """The guard's end of a stream. It is filled under the mutex, and its reader empties it without."""
 
     def __init__(self, size: int, only: Filter, waker: Waker) -> None:
+        super().__init__()
         self.size = size
-        self._only = only
+        self.only = only
         self.waker = waker
-        self.seq = 0  # the last event that it has had
         self.batches: deque[list[Event]] = deque()  # one for each call
         self.asleep = False
         self.lagged = False
-        self.ended = False
         self._event_count = self._most_held = 0  # since it was last empty
 
     def add(self, events: list[Event], held: int) -> None:
-        if self._only:
-            events = [event for event in events if self._only.picks(event.lock)]
+        if self.only:
+            events = [event for event in events if self.only.picks(event.lock)]
         if not (batch := [event for event in events if event.seq > self.seq]):
             return
         if not self.batches:
@@ -108,14 +122,8 @@ class EventBus:
         self._published = 0  # the last event that subscribers' callbacks have been queued for
 
     def add(self, listener: Listener, seq: int) -> None:
-        listener.seq = seq
+        listener.seq, listener.bus = seq, self
         self.listeners[listener] = None
-
-    def remove(self, listener: Listener) -> None:
-        listener.ended = True
-        if isinstance(listener, StreamBuffer):
-            listener.wake()
-        self.listeners.pop(listener, None)
 
     def publish(self, changes: Iterable[Change], held: int) -> None:
         """If this is cut short, it can run again without repeating an event."""
@@ -148,11 +156,11 @@ class EventBus:
             listener.seq = seq
             if isinstance(listener, StreamBuffer):
                 listener.lag()
-                self.remove(listener)
+                listener.end()
 
     def close(self) -> None:
         """The streams end after what they have buffered, and the subscribers still hear what is queued."""
         for listener in list(self.listeners):
             if isinstance(listener, StreamBuffer):
-                self.remove(listener)
+                listener.end()
         self.listeners = {}

@@ -1,25 +1,25 @@
 """The public front. Each call checks its arguments, then has its runner ask the engine."""
 
 import inspect
-from collections.abc import Callable, Coroutine
-from functools import cached_property, wraps
-from typing import Any, Concatenate, NoReturn, ParamSpec, Self, TypeVar
+from collections.abc import Callable
+from functools import cached_property
+from typing import NoReturn, Self
 
 from .._values import arguments
 from .._values.arguments import Reads, Seconds
 from .._values.snapshot import Snapshot
 from .._values.structs import Conflict, Denied, Event, Limits, Lock, Stats
 from .._values.styles import DEFAULT_STYLE, PathArgument, PathStyle
+from . import operations
+from .aio import AsyncGuard
 from .blocks import Exclusive, Hold, Writing
 from .checks import ArgumentChecks
 from .connection import Connection, Owner
 from .events import Subscriber
 from .local import LocalRunner
-from .runner import Runner, Settings, StateSource
+from .operations import RELEASE, REQUEST
+from .runner import Clock, Runner, Settings, StateSource
 from .stream import EventStream
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _DEFAULT_LIMITS = Limits()
 
@@ -65,10 +65,9 @@ class WriteGuard:
             raise arguments.wrong_type("state", "a writeguard.state.SharedTable or StateFile", state)
         unstated = None if state is None else state._unstated_ttl
         lease = unstated if default_ttl is None else arguments.lease(default_ttl, "default_ttl")
-        settings = Settings(style, limits, deadlock_after, None if clock is None else arguments.clock(clock))
+        settings = Settings(style, limits, deadlock_after, None if clock is None else Clock(clock))
         self._runner: Runner = LocalRunner(settings) if state is None else state._start(settings)
         self._run = self._runner.run
-        self._manager = self._runner.manager
         self._checks = ArgumentChecks(self._runner, style, lease)
 
     @property
@@ -77,9 +76,9 @@ class WriteGuard:
         return self._style
 
     @cached_property
-    def aio(self) -> "AsyncGuard":
+    def aio(self) -> AsyncGuard:
         """The plain calls as coroutines, which don't block the event loop on a shared table."""
-        return AsyncGuard(self)
+        return AsyncGuard(self._runner, self._checks)
 
     # Taking and ending locks
 
@@ -122,8 +121,8 @@ class WriteGuard:
         """
         wanted = self._checks.request(owner, paths, read, ttl, note, key)
         if steal is not False and arguments.flag(steal, "steal"):
-            return self._run(self._manager.steal, wanted)  # type: ignore[return-value]
-        return self._run(self._manager.request, wanted)  # type: ignore[return-value]  # it explains
+            return self._run(operations.STEAL, wanted)
+        return self._run(REQUEST, wanted)
 
     def release(self, owner: Owner, lock: Lock | int) -> bool:
         """End one of the owner's locks.
@@ -143,7 +142,7 @@ class WriteGuard:
             assert guard.release("alice", lock)
         """
         token = lock.token if type(lock) is Lock and type(lock.token) is int else arguments.token(lock)
-        return self._run(self._manager.release, self._checks.owner(owner), token, if_closed=False)
+        return self._run(RELEASE, self._checks.owner(owner), token)
 
     def release_under(self, owner: Owner, *paths: PathArgument) -> tuple[Lock, ...]:
         """End the owner's locks that lie wholly at or under some paths, and return them. Its holds stay.
@@ -158,8 +157,7 @@ class WriteGuard:
         Example:
             guard.release_under("alice", "/drafts")
         """
-        question = self._checks.question(owner, paths, ())
-        return self._run(self._manager.release_under, question.owner, question.targets, if_closed=())
+        return self._run(operations.RELEASE_UNDER, self._checks.question(owner, paths, ()))
 
     def release_agent(self, agent: str) -> tuple[Lock, ...]:
         """Sweep an agent that has gone: end its locks, close its connections and fail its waits.
@@ -175,7 +173,7 @@ class WriteGuard:
         Example:
             guard.release_agent("alice")
         """
-        return self._run(self._manager.release_agent, arguments.name(agent, "agent"), if_closed=())
+        return self._run(operations.RELEASE_AGENT, arguments.name(agent, "agent"))
 
     def revoke(self, lock: Lock | int) -> Lock | None:
         """End anyone's lock, hold or pin. A block that loses its own raises `LockLost` when it is left.
@@ -190,7 +188,7 @@ class WriteGuard:
             for lock in guard.snapshot("/doc").locks:
                 guard.revoke(lock)
         """
-        return self._run(self._manager.revoke, arguments.token(lock), if_closed=None)
+        return self._run(operations.REVOKE, arguments.token(lock))
 
     # Leases
 
@@ -212,7 +210,7 @@ class WriteGuard:
             lock = guard.request("alice", "/doc", ttl=30)
             lock = guard.renew("alice", lock)
         """
-        return self._run(self._manager.renew, self._checks.owner(owner), arguments.token(lock), arguments.new_ttl(ttl))
+        return self._run(operations.RENEW, self._checks.owner(owner), arguments.token(lock), arguments.new_ttl(ttl))
 
     def renew_all(self, owner: Owner, ttl: Seconds | None = None) -> tuple[Lock, ...]:
         """Renew each of the owner's locks, as on a heartbeat.
@@ -230,7 +228,7 @@ class WriteGuard:
         Example:
             still_held = guard.renew_all("alice")
         """
-        return self._run(self._manager.renew_all, self._checks.owner(owner), arguments.new_ttl(ttl))
+        return self._run(operations.RENEW_ALL, self._checks.owner(owner), arguments.new_ttl(ttl))
 
     def expire(self) -> tuple[Lock, ...]:
         """End the leases that are due, and return their locks. Every other call ends them too, so this is rarely
@@ -240,7 +238,7 @@ class WriteGuard:
             for lock in guard.expire():
                 print(lock.agent, "went silent")
         """
-        return self._run(self._manager.expire)
+        return self._run(operations.EXPIRE)
 
     # The write gate
 
@@ -258,7 +256,7 @@ class WriteGuard:
         Example:
             holders = {conflict.lock.agent for conflict in guard.conflicts("bob", "/doc")}
         """
-        return self._run(self._manager.conflicts, self._checks.question(owner, paths, read))
+        return self._run(operations.CONFLICTS, self._checks.question(owner, paths, read))
 
     def authorize(
         self,
@@ -287,12 +285,8 @@ class WriteGuard:
             guard.request("alice", "/doc")
             guard.authorize("alice", "/doc/title")
         """
-        return self._run(
-            self._manager.authorize,
-            self._checks.question(owner, paths, read),
-            None if token is None else arguments.token(token, "token"),
-            allow_unlocked is not False and arguments.flag(allow_unlocked, "allow_unlocked"),
-        )
+        wanted, named, may_be_unlocked = self._checks.write(owner, paths, read, token, allow_unlocked)
+        self._run(operations.AUTHORIZE, wanted, named, may_be_unlocked)
 
     def writing(
         self,
@@ -325,11 +319,7 @@ class WriteGuard:
             with guard.writing("alice", "/doc/title", token=lock.token):
                 title = "A better title"
         """
-        pin = self._checks.question(owner, paths, read)
-        pin.scoped = pin.pinned = True
-        token = None if token is None else arguments.token(token, "token")
-        allow_unlocked = allow_unlocked is not False and arguments.flag(allow_unlocked, "allow_unlocked")
-        return Writing(self._runner, owner, pin, token, allow_unlocked)
+        return Writing(self._runner, owner, *self._checks.write(owner, paths, read, token, allow_unlocked))
 
     # Waiting
 
@@ -473,7 +463,7 @@ class WriteGuard:
                 guard.request(tab, "/doc")
         """
         agent, grace = arguments.name(agent, "agent"), arguments.seconds(grace, "grace")
-        return Connection(self._runner, self._run(self._manager.connect, agent, grace), grace)
+        return Connection(self._runner, self._run(operations.CONNECT, agent, grace), grace)
 
     # Looking
 
@@ -490,7 +480,7 @@ class WriteGuard:
         Example:
             print(guard.snapshot("/doc"))
         """
-        return self._run(self._manager.snapshot, self._style.name, *self._checks.narrowing(path, agent))
+        return self._run(operations.SNAPSHOT, self._style.name, *self._checks.narrowing(path, agent))
 
     def stats(self) -> Stats:
         """Count the locks and waiters that there are now, and what has happened since the guard was made.
@@ -498,7 +488,7 @@ class WriteGuard:
         Example:
             print(guard.stats().denied)
         """
-        return self._run(self._manager.stats)
+        return self._run(operations.STATS)
 
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
         """Call a function with each later `Event`, in order.
@@ -516,16 +506,11 @@ class WriteGuard:
         if not callable(callback) or inspect.iscoroutinefunction(callback):
             raise TypeError("callback must be a plain function. For async code, use events().")
         subscriber = Subscriber(callback)
-        try:
-            self._run(self._runner.listen, subscriber)
-        except BaseException:
-            subscriber.ended = True
-            self._runner.defer(self._runner.stop_listening, subscriber)
-            raise
+        self._run(operations.LISTEN, subscriber, self._runner.events)
 
         def unsubscribe() -> None:
             subscriber.ended = True
-            self._run(self._runner.stop_listening, subscriber, if_closed=None)
+            self._run(operations.STOP_LISTENING, subscriber)
 
         return unsubscribe
 
@@ -556,7 +541,7 @@ class WriteGuard:
             lock = guard.request("alice", "/doc", ttl=30)
             seconds_left = lock.expires_at - guard.now()
         """
-        return self._run(lambda now: now)
+        return self._run(operations.NOW)
 
     # The guard's own life
 
@@ -568,7 +553,7 @@ class WriteGuard:
         Example:
             guard.close()
         """
-        return self._run(self._runner.close, if_closed=None)
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -580,59 +565,6 @@ class WriteGuard:
         raise TypeError("A WriteGuard can't be pickled or copied: two would grant the same path. Share it.")
 
     def __repr__(self) -> str:
-        locks, waiters = self._manager.state.lock_count, len(self._manager.state.queue.by_arrival)
+        state = self._runner.manager.state
+        locks, waiters = state.lock_count, len(state.queue.by_arrival)
         return f"<WriteGuard {'closed' if self._runner.closed else f'locks={locks} waiters={waiters}'}>"
-
-
-def _as_coroutine(
-    method: Callable[Concatenate[WriteGuard, P], R],
-) -> Callable[Concatenate["AsyncGuard", P], Coroutine[Any, Any, R]]:
-    @wraps(method)
-    async def call(self: "AsyncGuard", /, *args: P.args, **options: P.kwargs) -> R:
-        awaitable: Any = method(self._twin, *args, **options)
-        result: R = await awaitable
-        return result
-
-    return call
-
-
-class AsyncGuard:
-    """What `WriteGuard.aio` gives. Cancelling a call gives back what it was granted, and loses no release."""
-
-    def __init__(self, guard: WriteGuard) -> None:
-        # Each plain call ends in `return self._run(...)`. So on this twin it checks its arguments as ever, and
-        # returns the coroutine that does the rest.
-        self._twin = object.__new__(WriteGuard)
-        vars(self._twin).update(vars(guard), _run=guard._runner.run_async)
-
-    request = _as_coroutine(WriteGuard.request)
-    release = _as_coroutine(WriteGuard.release)
-    release_under = _as_coroutine(WriteGuard.release_under)
-    release_agent = _as_coroutine(WriteGuard.release_agent)
-    revoke = _as_coroutine(WriteGuard.revoke)
-    renew = _as_coroutine(WriteGuard.renew)
-    renew_all = _as_coroutine(WriteGuard.renew_all)
-    expire = _as_coroutine(WriteGuard.expire)
-    conflicts = _as_coroutine(WriteGuard.conflicts)
-    authorize = _as_coroutine(WriteGuard.authorize)
-    snapshot = _as_coroutine(WriteGuard.snapshot)
-    stats = _as_coroutine(WriteGuard.stats)
-    close = _as_coroutine(WriteGuard.close)
-
-    async def acquire(
-        self,
-        owner: Owner,
-        *paths: PathArgument,
-        read: Reads = (),
-        ttl: Seconds | None = None,
-        note: str = "",
-        key: str | None = None,
-        timeout: Seconds | None = None,
-    ) -> Lock:
-        """The same as `WriteGuard.acquire_async`."""
-        return await self._twin.acquire_async(owner, *paths, read=read, ttl=ttl, note=note, key=key, timeout=timeout)
-
-    async def connect(self, agent: str, *, grace: Seconds = 0) -> Connection:
-        """A new owner for this agent. Close it with `async with`, or `await connection.aio.close()`."""
-        runner, agent, grace = self._twin._runner, arguments.name(agent, "agent"), arguments.seconds(grace, "grace")
-        return Connection(runner, await runner.run_async(runner.manager.connect, agent, grace), grace)

@@ -1,42 +1,120 @@
-"""The runner of a guard in one process. A waiting call tries; else it joins the queue, and sleeps until its outcome."""
+"""The runner of a guard in one process: the mutex, re-entry, interrupts, forks, and sleeping until a wait ends."""
 
 import math
+import os
+import threading
 import time
+from collections import deque
 from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakSet
 
 from .._engine.claim import Claim, ConnectionKey
 from .._engine.manager import LockManager
-from .._values.structs import Denied, Lock
+from .._values.errors import GuardClosed
+from .._values.structs import Lock
 from .._values.styles import PathStyle
 from .caller import caller_name
-from .critical_section import CriticalSection
 from .dispatcher import Dispatcher
-from .events import Listener
-from .runner import RAISE, Args, R, Settings, first_token, refusal_to_hang
+from .operations import ACQUIRE, CLOSE, DROP, FAIL, FINISH, GIVE_BACK, NOW, RAISE, RETRY_QUIETLY, Args, Operation, R
+from .runner import CLOCK_FAILED, Settings, first_token, refusal_to_hang, refusal_to_reenter
 from .sleepers import Sleeper, W
 from .store import Restored
 from .wakers import Alarm, TaskWaker, ThreadWaker, lease_alarm, load_anyio, task_waker
 
+_PAUSE = 50e-6
+_MOST_PAUSES = 40
 
-class LocalRunner(CriticalSection):
+
+class LocalRunner:
     def __init__(self, settings: Settings, restore: Callable[[PathStyle, float, int], Restored] | None = None) -> None:
         """`restore` opens a store, given the style, the time and the first token."""
-        read_clock = settings.clock or time.monotonic
-        clock_offset = 0.0 if settings.clock else time.time() - time.monotonic()
-        now = read_clock() + clock_offset
+        # The time is their sum. Adding them in `run` saves a call on every call.
+        self._read_clock = settings.clock.read if settings.clock else time.monotonic
+        self._clock_offset = 0.0 if settings.clock else time.time() - time.monotonic()
+        self._clock = settings.clock
+        now = self._read_clock() + self._clock_offset
         store, locks, next_token = (restore or _start_empty)(settings.style, now, first_token(now))
         self.manager = LockManager(settings.limits, settings.deadlock_after, locks, next_token)
-        dispatcher = Dispatcher(self.manager, store)
-        super().__init__(dispatcher, read_clock, clock_offset)
-        self._sleepers = dispatcher.sleepers
+        self._dispatcher = Dispatcher(self.manager, store)
+        self.events = self._dispatcher.events
+        self._sleepers = self._dispatcher.sleepers
+        self._callbacks = self._dispatcher.callbacks.pending
+        # Re-entrant, so that a finalizer or signal handler finds `_busy` instead of hanging.
+        self._mutex = threading.RLock()
+        self._busy = False  # a call is under way, or the guard is closed
+        self._blocked: set[int] = set()  # the threads that are waiting for the mutex
+        self._torn = False  # a call was cut short
+        self._deferred: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
+        self._forked = False
+        self.closed = False
+        _runners.add(self)
 
-    async def run_async(self, step: Callable[[float, *Args], R | Exception], *args: *Args, if_closed: R = RAISE) -> R:
-        if if_closed is RAISE:  # a cancellation mustn't keep anything from being let go
+    def run(self, operation: Operation[R, *Args], *args: *Args) -> R:
+        now = result = None
+        try:
+            if self._busy or self._blocked:
+                self._take_turns()
+            with self._mutex:
+                if self._blocked:
+                    self._blocked.discard(threading.get_ident())
+                if self._busy:
+                    return self._turn_away(operation, args)  # type: ignore[no-any-return]
+                self._busy = True
+                try:
+                    try:
+                        now = self._read_clock() + self._clock_offset
+                    except Exception as error:
+                        if operation.needs_clock or self._clock is None:
+                            raise
+                        self._dispatcher.callbacks.log(CLOCK_FAILED, repr(error))
+                        now = self._clock.last_reading
+                    if self._torn:
+                        self._dispatcher.repair(now)
+                        self._torn = False
+                    result = self._dispatcher.run(now, operation.perform, args, operation.is_refusable)
+                except BaseException:
+                    self._torn = self._torn or now is not None
+                    raise
+                finally:
+                    self._busy = self.closed
+            if self._callbacks or self._deferred:
+                self._follow_up(operation)
+            if not isinstance(result, Exception):
+                return result  # type: ignore[no-any-return]
+        except BaseException:
+            self._blocked.discard(threading.get_ident())
+            if now is not None:
+                if operation.undo is not None and not isinstance(result, Exception):
+                    self._deferred.append((operation.undo, (args[0], result)))  # type: ignore[misc]
+                self._follow_up(operation)
+            raise
+        raise result
+
+    async def run_async(self, operation: Operation[R, *Args], *args: *Args) -> R:
+        if operation.if_caller_leaves is DROP:
             await load_anyio().lowlevel.checkpoint()
-        return self.run(step, *args, if_closed=if_closed)
+        return self.run(operation, *args)
+
+    def let_go(self, operation: Operation[Any, *Args], *args: *Args) -> None:
+        self.run(operation, *args)
+
+    def defer(self, operation: Operation[Any, *Args], *args: *Args) -> None:
+        if not self.closed:
+            self._deferred.append((operation.perform, args))
+
+    def close(self) -> None:
+        self.run(CLOSE, self._close)
+
+    async def close_async(self) -> None:
+        self.close()
 
     def caller_name(self) -> str:
         return caller_name()
+
+    def task_waker(self) -> TaskWaker:
+        return task_waker()
 
     def is_open(self, connection: ConnectionKey) -> bool:
         return not self.closed and connection in self.manager.state.connections
@@ -46,72 +124,134 @@ class LocalRunner(CriticalSection):
 
     def stream_alarms(self) -> list[Alarm]:
         """Nobody else may call the guard when a lease ends, so the stream wakes to end it."""
-        now, deadline = self.run(lambda now: (now, self.manager.state.next_deadline))
+        now, deadline = self.run(NOW), self.manager.state.next_deadline
         return [] if deadline == math.inf else [lease_alarm(deadline, now)]
 
-    def listen(self, now: float, listener: Listener) -> None:
-        self.manager.state.is_recording = True
-        self._dispatcher.events.add(listener, self.manager.state.seq)
-
-    def stop_listening(self, now: float, listener: Listener) -> None:
-        self._dispatcher.events.remove(listener)
-
-    # Waiting
+    # Waiting: try, or else join the queue and sleep until there is an outcome
 
     def acquire(self, wanted: Claim, timeout: float) -> Lock:
+        objection = partial(refusal_to_hang, self._dispatcher.callbacks) if timeout == math.inf else None
         try:
-            tried: Lock | Sleeper[ThreadWaker] = self.run(self._try_or_join, wanted, timeout, ThreadWaker)
+            tried: Lock | Sleeper[ThreadWaker] = self.run(_TRY_OR_SLEEP, wanted, timeout, objection, ThreadWaker, self)
             if isinstance(tried, Lock):
                 return tried
             while tried.must_sleep():
                 tried.waker.sleep(self._sleepers.alarms_of(tried))
                 if tried.outcome is None:
-                    self.run(self._look, tried)
+                    self.run(_LOOK, tried, self)
             return tried.result()
         except BaseException:
-            self.run(self.manager.give_back, wanted, if_closed=None)
+            self.run(GIVE_BACK, wanted)
             raise
 
     async def acquire_async(self, wanted: Claim, timeout: float) -> Lock:
         lowlevel = load_anyio().lowlevel
         await lowlevel.checkpoint()
         try:
-            tried: Lock | Sleeper[TaskWaker] = self.run(self._try_or_join, wanted, timeout, task_waker)
+            tried: Lock | Sleeper[TaskWaker] = self.run(_TRY_OR_SLEEP, wanted, timeout, None, task_waker, self)
             if isinstance(tried, Lock):
                 return tried
             while tried.must_sleep():
                 await tried.waker.sleep(self._sleepers.alarms_of(tried))
                 if tried.outcome is None:
-                    self.run(self._look, tried)
+                    self.run(_LOOK, tried, self)
             await lowlevel.checkpoint_if_cancelled()  # a cancellation that raced with the grant wins
             return tried.result()
         except BaseException:
             # Never awaits, so a second cancellation can't cut it short.
-            self.run(self.manager.give_back, wanted, if_closed=None)
+            self.run(GIVE_BACK, wanted)
             raise
 
-    def _try_or_join(
-        self, now: float, wanted: Claim, timeout: float, new_waker: Callable[[], W]
-    ) -> Lock | Sleeper[W] | Exception:
-        if (answer := self.manager.request(now, wanted, explain=False)) is not None:
-            assert not isinstance(answer, Denied)
-            return answer
-        if timeout == 0:
-            return self.manager.time_out(now, wanted)
-        if timeout == math.inf and new_waker is ThreadWaker and (error := refusal_to_hang(self._dispatcher.callbacks)):
-            return error
-        sleeper = Sleeper(wanted, new_waker(), time.monotonic() + timeout)
-        if refusal := self.manager.enqueue(now, wanted):
-            return refusal
-        self._sleepers.add(sleeper)
-        return sleeper
+    # Around a call
 
-    def _look(self, now: float, sleeper: Sleeper[W]) -> None:
-        """Like any step, it first ends the leases that are due, and afterwards breaks the deadlocks."""
-        self._sleepers.note_a_look()
-        if sleeper.claim.arrival and time.monotonic() >= sleeper.gives_up_at:
-            self.manager.time_out(now, sleeper.claim)
+    def _take_turns(self) -> None:
+        """Make way for the threads that are blocked on the mutex, and say so if this one may block too.
+
+        Such a thread gets the mutex while it still lacks the GIL. If the others then block in their turn, every call
+        costs a switch of threads from there on, and four threads do a third of the work of one.
+        """
+        for _ in range(_MOST_PAUSES):
+            if not self._blocked or self.closed:
+                break
+            time.sleep(_PAUSE)
+        self._blocked.add(threading.get_ident())
+
+    def _turn_away(self, operation: Operation[Any, *Args], args: tuple[*Args]) -> Any:
+        if operation.if_closed is not RAISE:
+            self.defer(operation, *args)
+            return operation.if_closed
+        if self.closed:
+            raise GuardClosed(self._forked)
+        raise refusal_to_reenter()
+
+    def _follow_up(self, operation: object) -> None:
+        """Repair and run what was put off now, since waiters can't wait for a next call. Then call the callbacks."""
+        if operation is _RUN_DEFERRED:
+            return  # this is the run below
+        needs_repair = self._torn
+        while (needs_repair or self._deferred) and not self.closed:
+            self.run(_RUN_DEFERRED, self)
+            needs_repair = False
+        self._dispatcher.callbacks.deliver()
+
+    def _close(self, now: float) -> None:
+        self._dispatcher.close(now)
+        self.closed = True
+
+    def _after_fork(self) -> None:
+        self._mutex = threading.RLock()  # its holder may not exist in this process
+        self._forked = self._busy = self.closed = True
+        self._callbacks.clear()  # they are the parent's
 
 
 def _start_empty(style: PathStyle, now: float, first_token: int) -> Restored:
     return Restored(None, (), first_token)
+
+
+# The runner's own operations, which no public call names
+
+
+def _try_or_sleep(
+    manager: LockManager,
+    now: float,
+    wanted: Claim,
+    timeout: float,
+    objection: Callable[[], Exception | None] | None,
+    new_waker: Callable[[], W],
+    runner: LocalRunner,
+) -> Any:
+    if (answer := manager.acquire(now, wanted, timeout > 0, objection)) is not None:
+        return answer
+    runner._sleepers.add(sleeper := Sleeper(wanted, new_waker(), time.monotonic() + timeout))
+    return sleeper
+
+
+def _look(manager: LockManager, now: float, sleeper: Sleeper[Any], runner: LocalRunner) -> None:
+    """Like any operation, it comes after the leases that are due have ended, and before deadlocks are broken."""
+    runner._sleepers.note_a_look()
+    if sleeper.claim.arrival and time.monotonic() >= sleeper.gives_up_at:
+        manager.time_out(now, sleeper.claim)
+
+
+def _run_deferred(manager: LockManager, now: float, runner: LocalRunner) -> None:
+    while runner._deferred and not runner.closed:
+        perform, args = runner._deferred[0]
+        if isinstance(refusal := perform(manager, now, *args), Exception):
+            runner._dispatcher.callbacks.log("A release from a finalizer or signal handler failed. %s", str(refusal))
+        runner._deferred.popleft()  # only now, so that an interrupt can't lose it
+
+
+_TRY_OR_SLEEP: Operation[Any, *tuple[Any, ...]] = Operation(_try_or_sleep, True, RAISE, FAIL, DROP, ACQUIRE.undo)
+_LOOK = Operation(_look, True, RAISE, FAIL, DROP)
+_RUN_DEFERRED = Operation(_run_deferred, True, None, RETRY_QUIETLY, FINISH)
+
+_runners: WeakSet[LocalRunner] = WeakSet()
+
+
+def _close_inherited_guards() -> None:
+    for runner in _runners:
+        runner._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited_guards)

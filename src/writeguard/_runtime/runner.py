@@ -1,46 +1,38 @@
-"""What `WriteGuard` needs of whatever runs its calls: this process alone, or a member of a shared table.
+"""What `WriteGuard` needs of whatever runs its calls: this process alone, or a member of a shared table."""
 
-A *step* is a function `(now, *args)` that has the engine to itself while it runs. It returns a refusal, and the
-runner raises it.
-"""
-
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple, Protocol
 
 from .._engine.claim import Claim, ConnectionKey
 from .._engine.manager import LockManager
+from .._values import arguments
 from .._values.structs import Limits, Lock
 from .._values.styles import PathStyle
 from .callbacks import CallbackQueue
 from .caller import is_on_event_loop
-from .events import Listener
-from .wakers import Alarm
+from .events import EventBus
+from .operations import Args, Operation, R
+from .wakers import Alarm, TaskWaker
 
-R = TypeVar("R")
-Args = TypeVarTuple("Args")
-
-# For `if_closed`: the step takes or asks something, so on a closed guard it raises.
-RAISE: Any = object()
+CLOCK_FAILED = "The guard's clock raised %s. What has to be let go of goes by its last reading."
 
 
 class Runner(Protocol):
     manager: LockManager
+    events: EventBus
     closed: bool
 
-    def run(self, step: Callable[[float, *Args], R | Exception], *args: *Args, if_closed: R = RAISE) -> R:
-        """End the leases that are due, call the step, record and tell what it changed, and return its result.
+    def run(self, operation: Operation[R, *Args], *args: *Args) -> R:
+        """Have the engine's driver run it, record and tell what it changed, and return its result."""
 
-        A step that only lets go of something names its result `if_closed`. It is then harmless on a closed guard, and
-        in a re-entered call it is put off. Such a step must be safe to run twice.
-        """
+    async def run_async(self, operation: Operation[R, *Args], *args: *Args) -> R: ...
 
-    async def run_async(
-        self, step: Callable[[float, *Args], R | Exception], *args: *Args, if_closed: R = RAISE
-    ) -> R: ...
+    def let_go(self, operation: Operation[Any, *Args], *args: *Args) -> None:
+        """Run it before any later call, without waiting for a table. So it is safe on an event loop."""
 
-    def defer(self, step: Callable[[float, *Args], object], *args: *Args) -> None:
-        """Have a step run soon, or with the next call. It takes no lock, so a finalizer can do it anywhere."""
+    def defer(self, operation: Operation[Any, *Args], *args: *Args) -> None:
+        """Have it run soon, or with the next call. It takes no lock, so a finalizer can do it anywhere."""
 
     def acquire(self, wanted: Claim, timeout: float) -> Lock: ...
 
@@ -57,20 +49,33 @@ class Runner(Protocol):
     def stream_alarms(self) -> list[Alarm]:
         """When a stream that has nothing to read has to wake by itself."""
 
-    # Steps
+    def task_waker(self) -> TaskWaker:
+        """For the task that is running."""
 
-    def listen(self, now: float, listener: Listener) -> None: ...
+    def close(self) -> None: ...
 
-    def stop_listening(self, now: float, listener: Listener) -> None: ...
+    async def close_async(self) -> None: ...
 
-    def close(self, now: float) -> None: ...
+
+class Clock:
+    """The caller's own, with a check on each reading."""
+
+    def __init__(self, function: object) -> None:
+        if not callable(function):
+            raise arguments.wrong_type("clock", "a callable that returns seconds", function)
+        self._function = function
+        self.last_reading = -math.inf
+
+    def read(self) -> float:
+        self.last_reading = arguments.instant(self._function(), "What clock returns")
+        return self.last_reading
 
 
 class Settings(NamedTuple):
     style: PathStyle
     limits: Limits
     deadlock_after: float
-    clock: Callable[[], float] | None  # what it returns has been checked
+    clock: Clock | None
 
 
 class StateSource(ABC):

@@ -7,8 +7,9 @@ from .._values.errors import GuardClosed, Lagged
 from .._values.snapshot import Filter, Snapshot
 from .._values.structs import Event
 from .events import StreamBuffer, copy_of
+from .operations import OPEN_STREAM, STOP_LISTENING
 from .runner import Runner
-from .wakers import load_anyio, task_waker
+from .wakers import TaskWaker
 
 _ENTER_FIRST = "Enter the stream first: `async with guard.events() as stream`."
 
@@ -35,20 +36,21 @@ class EventStream:
     async def __aenter__(self) -> Self:
         if self._buffer is not None:
             raise RuntimeError("A stream can be entered once. Call events() again for a new one.")
-        self._waker = task_waker()
+        self._waker: TaskWaker = self._runner.task_waker()
         only = Filter(() if self._path is None else (self._path,), self._agent)
         self._buffer = StreamBuffer(self._size, only, self._waker)
         try:
-            self._snapshot = await self._runner.run_async(self._open, self._buffer)
+            self._snapshot = await self._runner.run_async(
+                OPEN_STREAM, self._buffer, self._runner.events, self._style_name
+            )
         except BaseException:
-            self._runner.defer(self._runner.stop_listening, self._buffer)
             self._buffer = None
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         if self._buffer is not None:
-            await self._runner.run_async(self._runner.stop_listening, self._buffer, if_closed=None)
+            await self._runner.run_async(STOP_LISTENING, self._buffer)
 
     def __aiter__(self) -> Self:
         return self
@@ -58,7 +60,7 @@ class EventStream:
             raise RuntimeError(_ENTER_FIRST)
         # One turn of the loop for all that is buffered. At a turn for each event, writers would outrun it.
         if not self._taken:
-            await load_anyio().lowlevel.checkpoint()
+            await self._waker.checkpoint()
         while not self._taken:
             await self._refill(self._buffer)
         return copy_of(self._taken.popleft())
@@ -84,7 +86,3 @@ class EventStream:
                 raise
         finally:
             buffer.asleep = False
-
-    def _open(self, now: float, buffer: StreamBuffer) -> Snapshot:
-        self._runner.listen(now, buffer)
-        return self._runner.manager.snapshot(now, self._style_name, self._path, self._agent)

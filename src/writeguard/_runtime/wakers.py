@@ -76,6 +76,16 @@ class TaskWaker(ABC):
     def sleep(self, alarms: list[Alarm]) -> Awaitable[None]:
         return self._sleep_with(alarms) if alarms else self._wait()
 
+    async def sleep_shielded(self, alarms: list[Alarm]) -> None:
+        with load_anyio().CancelScope(shield=True):
+            await self.sleep(alarms)
+
+    async def checkpoint(self) -> None:
+        await load_anyio().lowlevel.checkpoint()
+
+    async def checkpoint_if_cancelled(self) -> None:
+        await load_anyio().lowlevel.checkpoint_if_cancelled()
+
     async def _sleep_with(self, alarms: list[Alarm]) -> None:
         """A test's loop may jump its clock. If a deadline is still ahead after that, a thread times it instead."""
         real_timer = None

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import timedelta
 from itertools import islice
 
@@ -135,13 +135,6 @@ def _number(value: object, argument: str, expected: str) -> float:
     if math.isnan(number):
         raise ValueError(f"{argument} can't be NaN.")
     return number
-
-
-def clock(value: object) -> Callable[[], float]:
-    """The caller's clock, with a check on each reading."""
-    if not callable(value):
-        raise wrong_type("clock", "a callable that returns seconds", value)
-    return lambda: instant(value(), "What clock returns")
 
 
 def style(value: object) -> PathStyle:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from .._values import arguments
 from .._values.errors import StateError
 from .._values.text import needs_extra
+from ._near_misses import check_path
 
 VARIABLE = "WRITEGUARD_STATE"
 
@@ -23,19 +24,20 @@ def resolve_state_path(
     """Say which state file a guard would use, and which rule chose it.
 
     Args:
-        path: If given, this one. The disk isn't probed.
+        path: If given, this one.
         environ: Else its `WRITEGUARD_STATE`. Without that, it is the system's file if that exists, or else the user's.
 
     Raises:
+        ValueError: The path is nearly a URL, or is still in its quotes, say, and no file has just that name.
         StateError: It takes the extra `state` to find the last two.
 
     Example:
         path, source = resolve_state_path()
     """
     if path is not None:
-        return StateLocation(checked_path(path), "argument")
+        return StateLocation(checked_location(path), "argument")
     if override := environ.get(VARIABLE):
-        return StateLocation(checked_path(override), "environment")
+        return StateLocation(checked_location(override, VARIABLE), "environment")
     try:
         import platformdirs
     except ImportError as error:
@@ -44,6 +46,23 @@ def resolve_state_path(
     if os.path.exists(system):
         return StateLocation(system, "system")
     return StateLocation(platformdirs.user_state_path("writeguard", appauthor=False) / "state.db", "user")
+
+
+class _Checked(str):
+    """So that a location that is passed on isn't warned of twice."""
+
+
+def checked_location(path: object, argument: str = "path") -> Path:
+    """The path of a table's file."""
+    location = checked_path(path, argument)
+    if not isinstance(path, _Checked):
+        assert isinstance(path, str | os.PathLike)
+        check_path(os.path.expanduser(path), argument)
+    return location
+
+
+def as_checked(location: Path) -> str:
+    return _Checked(location)
 
 
 def checked_path(path: object, argument: str = "path") -> Path:

@@ -23,7 +23,7 @@ from ._shared.database import Saved
 from ._shared.replica import Replica
 from ._shared_table import require_posix
 from ._sqlite.files import finding_damage, has_log, missing_log, peek, read_kind, require_plain_file
-from ._url import Url, as_url, is_postgres_url, require_driver
+from ._url import Url, as_url, require_driver
 
 
 def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
@@ -41,7 +41,7 @@ def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
         WriteGuard(state=StateFile("state.db")).close()
         print(read_state("state.db"))
     """
-    if is_postgres_url(path) and (url := as_url(path)) is not None:
+    if (url := as_url(path)) is not None:
         return _read_postgres(url)
     file = Path(os.path.realpath(resolve_state_path(path).path))
     try:

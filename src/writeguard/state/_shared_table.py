@@ -13,9 +13,11 @@ from .._values import arguments
 from .._values.arguments import Seconds
 from .._values.errors import StateError
 from ._identity import check_on_corrupt
-from ._location import checked_path
+from ._location import checked_location
+from ._near_misses import flaw_of_path
 from ._shared.database import Database
 from ._shared.runner import SharedRunner
+from ._shared.thread import MemberThread
 from ._url import Url, as_url, require_driver
 
 
@@ -26,12 +28,15 @@ class SharedTable(StateSource):
 
     Args:
         location: The path of a SQLite file on a local disk, for one machine. Or, with the extra `postgres`, a
-            `postgresql://` URL, whose `table=NAME` picks one of many tables in the database.
+            `postgresql://` URL, whose `table=NAME` picks one of many tables in the database, and whose
+            `schema=NAME` says where they are.
         timeout: How many seconds a call may take to reach the table, before it raises `Unavailable`.
         member_ttl: On PostgreSQL, how many seconds a member may go without a heartbeat before it is dead.
         on_corrupt: `"empty"` moves a corrupt table aside and starts anew. `"raise"` refuses it.
+        lazy: Join at the guard's first call, so that the guard can be made when its module is imported.
 
     Raises:
+        ValueError: The location is nearly a URL or nearly a path, such as one that is still in its quotes.
         StateError: On making the guard, if the table can't be used.
 
     Example:
@@ -40,6 +45,7 @@ class SharedTable(StateSource):
     """
 
     _unstated_ttl = math.inf  # no lease, and a warning
+    _is_lazy = False  # for old pickles
 
     def __init__(
         self,
@@ -48,20 +54,27 @@ class SharedTable(StateSource):
         timeout: Seconds = 5,
         member_ttl: Seconds = 10,
         on_corrupt: Literal["empty", "raise"] = "empty",
+        lazy: bool = False,
     ) -> None:
-        self._location = as_url(location) or checked_path(location, "location")
+        self._location = as_url(location) or checked_location(location, "location")
         self._timeout = _span(timeout, "timeout")
         self._member_ttl = _span(member_ttl, "member_ttl")
         check_on_corrupt(on_corrupt)
         self._on_corrupt = on_corrupt
+        self._is_lazy = arguments.flag(lazy, "lazy")
 
     def __repr__(self) -> str:
         options = f"timeout={self._timeout:g}, member_ttl={self._member_ttl:g}, on_corrupt={self._on_corrupt!r}"
         shown = self._location.shown if isinstance(self._location, Url) else str(self._location)
-        return f"SharedTable({shown!r}, {options})"
+        if not isinstance(self._location, Url) and flaw_of_path(shown):
+            shown = "..."  # it may have a password in it
+        return f"SharedTable({shown!r}, {options}{', lazy=True' * self._is_lazy})"
 
     def _start(self, settings: Settings) -> Runner:
-        return SharedRunner(self._database(), self._timeout, settings)
+        runner = SharedRunner(self._database(), MemberThread, self._timeout, settings)
+        if not self._is_lazy:
+            runner.join()
+        return runner
 
     def _database(self) -> Callable[[], Database]:
         require_posix()

@@ -14,7 +14,7 @@ from .._values.styles import PathStyle
 from ._file.format import survivors
 from ._file.store import SqliteStore
 from ._identity import check_on_corrupt
-from ._location import checked_path, resolve_state_path
+from ._location import as_checked, checked_location, resolve_state_path
 
 
 class StateFile(StateSource):
@@ -42,7 +42,7 @@ class StateFile(StateSource):
         on_corrupt: Literal["empty", "raise"] = "empty",
     ) -> None:
         check_on_corrupt(on_corrupt)
-        self._path = None if path is None else checked_path(path)
+        self._path = None if path is None else checked_location(path)
         self._grace = arguments.seconds(grace, "grace")
         self._on_corrupt = on_corrupt
 
@@ -55,7 +55,7 @@ class StateFile(StateSource):
     def _open(self, style: PathStyle, now: float, first_token: int) -> Restored:
         wall = time.time()
         # The real path, so that two names of one file meet at one lock.
-        path = Path(os.path.realpath(resolve_state_path(self._path).path))
+        path = Path(os.path.realpath(resolve_state_path(self._path and as_checked(self._path)).path))
         store = SqliteStore(path, style, self._on_corrupt)
         saved = store.open()
         try:

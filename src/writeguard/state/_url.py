@@ -1,4 +1,4 @@
-"""Telling a PostgreSQL URL from a file's path, and taking it apart without ever showing its password."""
+"""Taking a PostgreSQL URL apart, without ever showing its password."""
 
 import os
 import re
@@ -9,54 +9,59 @@ from .._values import arguments
 from .._values.errors import StateError
 from .._values.text import needs_extra, printable
 
-_WHAT_TO_PASS = "Pass the path of a file, or a URL like postgresql://user@host/database."
-_find_scheme = re.compile(r"\s*([a-z][a-z0-9.-]+)(?:\+\w+)?:(?=//)|\s*(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?:", re.I).match
-_is_in_libpqs_other_form = re.compile(r"\s*(host|hostaddr|port|dbname|user|password|service)\s*=").match
+_find_scheme = re.compile(r"\s*postgres(?:ql)?(?:\+\w+)?:(?=//)", re.I).match
 _HOST = r"(?:\[[^\]@/]*\]|[^@/?:,\[]*)(?::\d*)?"
 _split = re.compile(rf"//(?:([^@/:]*)(?::[^@/]*)?@)?({_HOST}(?:,{_HOST})*(?:/[^@?]*)?)(?:\?(.*))?", re.S).fullmatch
+_may_have_an_at = re.compile(r"(user|password|passfile|application_name|options|table|schema|ssl\w+|krb\w+)=").match
+_LONGEST_SCHEMA = 63  # bytes. PostgreSQL cuts a longer name short, so two could name one schema
+
+_HOW_TO_ESCAPE = "In a password, write '@' as %40, '/' as %2F, '?' as %3F and '%' as %25."
 
 
 class Url(NamedTuple):
     for_libpq: str
     table: str
     shown: str  # with no password, and no parameter that could be one
+    schema: str | None = None
+    is_ambiguous: bool = False  # some of its password may have been taken for another part
 
     def __repr__(self) -> str:
         return repr(self.shown)
 
 
-def is_postgres_url(source: object) -> bool:
-    """For the readers, to which anything else has always been a path."""
-    return isinstance(source, str) and re.match(r"\s*postgres(ql)?(\+\w+)?://", source, re.I) is not None
-
-
 def as_url(location: object) -> Url | None:
-    """`None` for what can only be a path."""
+    """`None` for whatever doesn't start as a PostgreSQL URL does."""
     text = os.fspath(location) if isinstance(location, os.PathLike) else location
-    if not isinstance(text, str):
+    if not isinstance(text, str) or (scheme := _find_scheme(text)) is None:
         return None
-    if _is_in_libpqs_other_form(text):
-        raise ValueError(f"location can't be a list of connection settings. {_WHAT_TO_PASS}")
-    if (scheme := _find_scheme(text)) is None:
-        return None
-    if (scheme[1] or "").lower() not in ("postgres", "postgresql"):
-        kind = f"a {scheme[1]}:// URL" if scheme[1] else "a URL that doesn't start with postgresql://"
-        raise ValueError(f"location can't be {kind}. {_WHAT_TO_PASS}")
     rest = text[scheme.end() :].strip()
     if "\0" in rest or (parts := _split(rest)) is None:
-        raise ValueError("location isn't a valid URL. In a password, write '@' as %40, '/' as %2F and '%' as %25.")
+        raise ValueError(f"location isn't a valid URL. {_HOW_TO_ESCAPE}")
     user, place, query = parts.groups()
     settings = [setting for setting in (query or "").split("&") if setting]
-    tables = [unquote(setting[6:]) for setting in settings if setting.startswith("table=")]
-    if len(tables) > 1 or "\0" in "".join(tables):
-        raise ValueError("location can name one table, and its name can't have a NUL character.")
-    table = arguments.name(tables[0], "The URL's table") if tables else "default"
-    for_libpq = "&".join(setting for setting in settings if not setting.startswith("table="))
-    shown = f"postgresql://{f'{user}@' if user else ''}{place}{f'?table={table}' if tables else ''}"
-    return Url(f"postgresql:{rest[: parts.end(2)]}{'?' * bool(for_libpq)}{for_libpq}", table, printable(shown))
+    table, schema = _own_setting(settings, "table"), _own_setting(settings, "schema")
+    if schema is not None and len(schema.encode()) > _LONGEST_SCHEMA:
+        raise ValueError(f"The URL's schema has more than {_LONGEST_SCHEMA} bytes, which is PostgreSQL's limit.")
+    theirs = "&".join(setting for setting in settings if not setting.startswith(("table=", "schema=")))
+    for_libpq = f"postgresql:{rest[: parts.end(2)]}{'?' * bool(theirs)}{theirs}"
+    if re.search(r"[?&; ]\w+=", f"{user}@{place}") or any("@" in s and not _may_have_an_at(s) for s in settings):
+        return Url(for_libpq, table or "default", "postgresql://...", schema, is_ambiguous=True)
+    ours = "&".join(f"{key}={value}" for key, value in (("schema", schema), ("table", table)) if value)
+    shown = f"postgresql://{f'{user}@' if user else ''}{place}{'?' * bool(ours)}{ours}"
+    return Url(for_libpq, table or "default", printable(shown), schema)
+
+
+def _own_setting(settings: list[str], key: str) -> str | None:
+    values = [unquote(setting.partition("=")[2]) for setting in settings if setting.startswith(f"{key}=")]
+    if len(values) > 1 or "\0" in "".join(values):
+        raise ValueError(f"location can name one {key}, and its name can't have a NUL character.")
+    return arguments.name(values[0], f"The URL's {key}") if values else None
 
 
 def require_driver(url: Url) -> None:
+    """And a URL that it can read."""
+    if url.is_ambiguous:
+        raise ValueError(f"location isn't a valid URL. Its parameters come after one '?'. {_HOW_TO_ESCAPE}")
     try:
         import psycopg
     except ImportError as error:
@@ -64,9 +69,10 @@ def require_driver(url: Url) -> None:
     try:
         psycopg.conninfo.conninfo_to_dict(url.for_libpq)
     except (psycopg.Error, UnicodeError) as error:
-        # libpq's message quotes the part that it couldn't read, which may be the password.
+        # libpq's message quotes the part that it couldn't read, which may be the password, or follow an '&' in it.
         unknown = re.search(r'invalid URI query parameter: ("\w+")', str(error))
-        cause = f"libpq has no parameter {unknown[1]}" if unknown else "check its parameters, and write '%' as %25"
+        is_safe = unknown is not None and "password=" not in url.for_libpq
+        cause = f"libpq has no parameter {unknown[1]}" if unknown and is_safe else "check its parameters"
     else:
         return
-    raise ValueError(f"{url.shown} isn't a valid URL: {cause}.")
+    raise ValueError(f"{url.shown} isn't a valid URL: {cause}. In a value, write '%' as %25 and '&' as %26.")

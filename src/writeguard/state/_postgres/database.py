@@ -4,17 +4,21 @@ import itertools
 import math
 import re
 import select
+import time
 import zlib
 from collections.abc import Collection
 from contextlib import closing, suppress
+from typing import cast
 
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
 from ..._values.text import printable
+from .. import _native
 from .._identity import SHARED_TABLE, Corrupt, identify
-from .._shared.database import Database, Explaining, Removed, Row, Saved, Write
+from .._near_misses import flaw_of_name, refuse_unless
+from .._shared.database import Database, Explaining, Opening, Removed, Row, Saved, Write
 from .._url import Url
-from . import sql
+from . import schema, sql
 from .heartbeat import Heartbeat, steady_time
 from .link import Link, LinkError, Rows, Statement
 
@@ -24,12 +28,14 @@ _STALL, _WAIT, _SILENCE = 0.5, 0.6, 0.75
 # On a table so large that a checkpoint would pass for a stall, they are parts of this many seconds for each held path.
 _SECONDS_A_PATH = 100e-6
 _READING_PATIENCE = 10.0
+_NO_LIMIT = 2**31 - 1
 
 _LOCK_TIMEOUT, _NO_SUCH_RELATION = "55P03", "42P01"
 # Classes of SQLSTATE that trying again won't mend: bad data, read-only, authorization, no such schema, no privilege.
 _LASTING_CODES = ("22", "25006", "28", "3F", "42")
 # libpq gives no code for a failure to connect.
 _is_lasting = re.compile(r"authentication|password|pg_hba|does not exist|no such|denied|invalid|certificate").search
+_may_pass = re.compile(r"refused|timeout|starting up|shutting down").search  # as another of its hosts may
 
 
 class PostgresDatabase(Database):
@@ -46,6 +52,8 @@ class PostgresDatabase(Database):
         self._link: Link | None = None
         self._can_listen = False
         self._listens_as = 0
+        self._schema: str | None = None  # settled once, and then `_sql` names it
+        self._checkpoint: Rows = []  # which one it loaded last
         self._damage: Corrupt | None = None
         # Of the turn under way:
         self._has_turn = False
@@ -54,62 +62,71 @@ class PostgresDatabase(Database):
 
     def load(self, since: int) -> Saved:
         with self._explaining:
-            reading = (sql.READ_CHECKPOINT, self._name), (sql.READ_LOG_FOR_CHECKPOINT, self._name, since)
+            self._connected()
+            reading = (self._sql.read_checkpoint, self._name), (self._sql.read_log_for_checkpoint, self._name, since)
             if self._has_turn:
                 checkpoints, log = self._run(*reading)
             else:
                 _, checkpoints, log, _ = self._run((sql.BEGIN_READING,), *reading, (sql.COMMIT,))
         if self._heartbeat.member and not (checkpoints or log):
             raise Removed("The table was deleted.")
+        self._checkpoint = [row[:3] for row in checkpoints]
         return _as_saved(self.place, checkpoints, log)
 
-    def begin(self, since: int, size: int) -> tuple[float, list[Row]]:
+    def read_ahead(self, since: int) -> list[Row]:
+        return self._read_outside(since, _NO_LIMIT, _NO_LIMIT)
+
+    def may_have_gone_back(self, position: int, checksum: int) -> bool:
+        return self._read_outside(position, 1, 0) != [(position, checksum, b"")]
+
+    def begin(self, since: int, most: int | None, size: int) -> Opening:
         self._timeout = max(self._least_timeout, size * _SECONDS_A_PATH)
+        limits = (_NO_LIMIT, _NO_LIMIT) if most is None else (most, sql.PART_BYTES)
         with self._explaining:
             self._listen()
-            self._began_at, self._silence = steady_time(), self._heartbeat.silence()
+            asked_at, self._began_at, self._silence = time.monotonic(), steady_time(), self._heartbeat.silence()
             try:
-                *_, log, self._members, [(now,)] = self._run(
+                *_, log, self._members, [(now, began, version)] = self._run(
                     *self._taking_the_turn(),
-                    (sql.READ_LOG, self._name, since),
-                    (sql.READ_MEMBERS, self._name),
-                    (sql.READ_TIME,),
+                    (self._sql.read_log, self._name, since, *limits),
+                    (self._sql.read_members, self._name),
+                    (self._sql.read_time_and_version, self._name),
                 )
             except LinkError as error:
                 if error.code == _LOCK_TIMEOUT:
                     self._run((sql.END_A_STALLED_TURN, *self._lock_key, self._timeout * _STALL))
                 raise
         self._has_turn, self._heartbeat.heard_at = True, steady_time()
-        return now, list(map(Row._make, log))
+        identify(self.place, SHARED_TABLE.application_id, version)
+        # The transaction began after it was asked for, so the time was read at least this much later.
+        return Opening(list(map(Row._make, log)), now, min(asked_at + max(0.0, now - began), time.monotonic()))
 
     def enrol(self, member: int) -> None:
         with self._explaining:
-            self._run((sql.EXTEND_AFTER_SILENCE, self._name, self._silence), (sql.ENROL, self._name, member, self._ttl))
-        self._heartbeat.start(member, self._began_at)
+            self._run(self._extending(), (self._sql.enrol, self._name, member, self._ttl))
+        self._heartbeat.start(member, self._began_at, self._sql)
 
     def dead(self, members: Collection[int]) -> list[int]:
         me = self._heartbeat.member
         alive = {member for member, _, _ in self._members}
         if any(is_quiet and member != me for member, is_quiet, _ in self._members):
             with self._explaining:
-                _, overdue = self._run(
-                    (sql.EXTEND_AFTER_SILENCE, self._name, self._silence), (sql.REMOVE_OVERDUE, self._name, me)
-                )
+                _, overdue = self._run(self._extending(), (self._sql.remove_overdue, self._name, me))
             alive.difference_update(member for (member,) in overdue)
         return sorted(member for member in members if member not in alive)
 
     def commit(self, write: Write | None, wake: Collection[int], gone: Collection[int]) -> None:
-        statements: list[Statement] = []
-        if write is not None:
-            statements.append((sql.APPEND, self._name, *write.entry))
-            if write.checkpoint is not None:
-                statements.append((sql.SAVE_CHECKPOINT, self._name, SHARED_TABLE.version, *write.checkpoint))
-                statements.append((sql.TRIM, self._name, write.trim_before))
-        if gone:
-            statements.append((sql.REMOVE, self._name, _array(gone)))
-        if wake:  # only then, since a NOTIFY makes the whole server's commits wait for each other
-            statements.append((sql.WAKE, _array(wake)))
         with self._explaining:
+            statements: list[Statement] = []
+            if write is not None:
+                statements += self._saving(self._sql.append, write.entry)
+                if write.checkpoint is not None:
+                    statements += self._saving(self._sql.save_checkpoint, write.checkpoint, SHARED_TABLE.version)
+                    statements.append((self._sql.trim, self._name, write.trim_before))
+            if gone:
+                statements.append((self._sql.remove, self._name, sql.array(gone)))
+            if wake:  # only then, since a NOTIFY makes the whole server's commits wait for each other
+                statements.append((sql.WAKE, sql.array(wake)))
             self._run(*statements, (sql.COMMIT,))
         self._has_turn = False
 
@@ -120,7 +137,7 @@ class PostgresDatabase(Database):
             self._has_turn = False
 
     def sleep(self, pipe: int, seconds: float | None) -> None:
-        poll, link = select.poll(), self._link
+        poll, link = _native.new_poll(), self._link
         poll.register(pipe, select.POLLIN)
         try:
             if link is not None:
@@ -137,8 +154,9 @@ class PostgresDatabase(Database):
         return self._heartbeat.is_sure()
 
     def give_up_on(self, damage: Corrupt) -> None:
-        with suppress(LinkError):
-            self._run((sql.REMOVE, self._name, _array([self._heartbeat.member])))
+        if self._link is not None:
+            with suppress(LinkError):
+                self._run((self._sql.remove, self._name, sql.array([self._heartbeat.member])))
         self.close()
         self._damage = damage
 
@@ -149,11 +167,11 @@ class PostgresDatabase(Database):
         self._heartbeat.stop()
         self._disconnect()
 
-    # The connection
+    # Statements
 
     def _run(self, *statements: Statement) -> list[Rows]:
+        link = self._connected()
         try:
-            link = self._link or self._connect()
             link.patience = self._timeout * _SILENCE
             return link.run(*statements)
         except BaseException:
@@ -166,25 +184,67 @@ class PostgresDatabase(Database):
     def _taking_the_turn(self) -> list[Statement]:
         return [(sql.BEGIN,), self._settings(), (sql.TAKE_TURN, *self._lock_key)]
 
-    def _connect(self) -> Link:
-        link = self._link = Link(self._url.for_libpq, self._timeout * _SILENCE)
+    def _extending(self) -> Statement:
+        """When all members have gone quiet, the rows can't tell their deaths from a link or a pooler that was down."""
+        return self._sql.extend_after_silence, self._name, self._silence
+
+    def _read_outside(self, since: int, most_rows: int, most_bytes: int) -> list[Row]:
+        with self._explaining:
+            self._connected()
+            *_, log, [(_, _, version)], _ = self._run(
+                (sql.BEGIN_READING,),
+                self._settings(),
+                (self._sql.read_log, self._name, since, most_rows, most_bytes),
+                (self._sql.read_time_and_version, self._name),
+                (sql.COMMIT,),
+            )
+        identify(self.place, SHARED_TABLE.application_id, version)
+        return list(map(Row._make, log))
+
+    def _saving(self, statement: bytes, row: Row, *more: int) -> list[Statement]:
+        """What is left to run. A large row is sent at once, in parts, so that a slow link doesn't pass for a stall."""
+        head = self._name, row.position, row.checksum
+        if len(row.body) <= sql.PART_BYTES:
+            return [cast(Statement, (statement, *head, row.body, *more))]
+        starts = range(0, len(row.body), sql.PART_BYTES)
+        for number, start in enumerate(starts, 1):
+            self._run((sql.KEEP_A_PART, number, row.body[start : start + sql.PART_BYTES]))
+        self._run(cast(Statement, (sql.from_parts(statement), *head, len(starts), *more)))
+        return []
+
+    # The connection
+
+    def _connected(self) -> Link:
+        if self._link is None:
+            link = Link(self._url.for_libpq, self._timeout * _SILENCE, must_write=True)
+            try:
+                self._prepare(link)
+            except BaseException:
+                link.close()
+                raise
+            self._link = link
+        return self._link
+
+    def _prepare(self, link: Link) -> None:
         [[(is_read_only, pid)]] = link.run((sql.ABOUT_THE_SERVER,))
         if is_read_only:
-            raise LinkError("the server is read-only, as a replica is. Connect to the primary", "25006")
+            raise LinkError("the session is read-only")
         self._can_listen = pid == link.pid  # behind a pooler it would hear nothing, and leave its LISTEN to others
-        if not _has_schema(link, self.place):
+        name, is_complete = schema.find(link, self._url, self._schema)
+        if self._schema is None and (flaw := flaw_of_name(self._name)):
+            exists = is_complete and link.run((sql.Statements(name).identify_checkpoint, self._name)) != [[]]
+            refuse_unless(exists, "The URL's table", flaw, "Write its name as the other members do.")
+        if not is_complete:
             if self._heartbeat.member:
                 raise Removed("The table was deleted.")
-            creating = (sql.TAKE_TURN, SHARED_TABLE.application_id, -1)  # IF NOT EXISTS alone can race
-            link.run((sql.BEGIN,), self._settings(), creating, *((text,) for text in sql.SCHEMA), (sql.COMMIT,))
+            name = schema.create(link, self._url, self._schema, self._settings())
+        self._schema, self._sql = name, sql.Statements(name)
         if self._damage is not None:
             damage, self._damage = self._damage, None
             self._set_aside(link, damage)
-        return link
 
     def _listen(self) -> None:
-        if self._link is None:
-            self._run()
+        self._connected()
         if self._can_listen and self._listens_as != (member := self._heartbeat.member):
             self._run((b"UNLISTEN *",), (b"LISTEN writeguard_%d" % member,))
             self._listens_as = member
@@ -195,14 +255,22 @@ class PostgresDatabase(Database):
             link.close()
 
     def _set_aside(self, link: Link, damage: Corrupt) -> None:
-        *_, members, names = link.run(*self._taking_the_turn(), (sql.READ_MEMBERS, self._name), (sql.NAMES_IN_USE,))
+        *_, members, names, checkpoint = link.run(
+            *self._taking_the_turn(),
+            (self._sql.read_members, self._name),
+            (self._sql.names_in_use,),
+            (self._sql.identify_checkpoint, self._name),
+        )
+        if checkpoint != self._checkpoint:  # another member may have dealt with it, and this be a sound table
+            link.run((sql.ROLLBACK,))
+            return
         if not all(is_overdue for _, _, is_overdue in members):
             raise Unavailable(f"{damage} It can be dealt with once its other members have left.", self.place)
         if self._on_corrupt == "raise":
             raise StateError(f"{damage} Delete its rows to start empty.", self.place) from damage
         aside = next(name for n in itertools.count(1) if (name := f"{self._name}.corrupt-{n}",) not in names)
-        removing = sql.REMOVE, self._name, _array([member for member, _, _ in members])
-        link.run(*((text, self._name, aside) for text in sql.RENAME), removing, (sql.COMMIT,))
+        removing = self._sql.remove, self._name, sql.array([member for member, _, _ in members])
+        link.run(*((text, self._name, aside) for text in self._sql.rename), removing, (sql.COMMIT,))
         logger.warning("%s Starting empty; it is kept as the table %s.", str(damage), printable(aside))
 
     def _explain(self, error: BaseException) -> Exception | None:
@@ -213,22 +281,26 @@ class PostgresDatabase(Database):
         message = f"Can't use the shared table {self.place}: {error}."
         if error.code == _LOCK_TIMEOUT:
             message = "Another member has had the turn for too long."
-        will_last = error.code.startswith(_LASTING_CODES) if error.code else _is_lasting(str(error))
+        is_a_replica = "session is read-only" in str(error) and not _may_pass(str(error))
+        if is_a_replica:
+            message = f"The server of {self.place} is read-only, as a replica is. Connect to the primary."
+        will_last = is_a_replica or (error.code.startswith(_LASTING_CODES) if error.code else _is_lasting(str(error)))
         return (StateError if will_last and not self._heartbeat.member else Unavailable)(message, self.place)
 
 
 def read_saved(url: Url) -> tuple[Saved, set[int], float]:
     """Without joining: the table, its members that are alive, and the time."""
     try:
-        with closing(Link(url.for_libpq, _READING_PATIENCE)) as link:
-            if not _has_schema(link, url.shown):
-                return Saved(None, []), set(), 0.0
-            _, checkpoints, log, members, [(now,)], _ = link.run(
+        with closing(Link(url.for_libpq, _READING_PATIENCE, must_write=False)) as link:
+            if not (found := schema.find(link, url, None)).is_complete:
+                return Saved(None, []), set(), 0.0  # which the reader refuses
+            statements = sql.Statements(found.schema)
+            _, checkpoints, log, members, [(now, _, _)], _ = link.run(
                 (sql.BEGIN_READING,),
-                (sql.READ_CHECKPOINT, url.table),
-                (sql.READ_LOG_FOR_CHECKPOINT, url.table, 0),
-                (sql.READ_MEMBERS, url.table),
-                (sql.READ_TIME,),
+                (statements.read_checkpoint, url.table),
+                (statements.read_log_for_checkpoint, url.table, 0),
+                (statements.read_members, url.table),
+                (statements.read_time_and_version, url.table),
                 (sql.COMMIT,),
             )
     except LinkError as error:
@@ -237,23 +309,9 @@ def read_saved(url: Url) -> tuple[Saved, set[int], float]:
     return _as_saved(url.shown, checkpoints, log), alive, now
 
 
-def _has_schema(link: Link, place: str) -> bool:
-    found: dict[str, set[str]] = {}
-    for relation, column in link.run((sql.EXISTING_COLUMNS, _array(sql.COLUMNS)))[0]:
-        found.setdefault(relation, set()).add(column)
-    for relation, columns in found.items():
-        if not columns >= sql.COLUMNS[relation]:
-            raise StateError(f"{relation} in {place} is another program's table. Choose another schema.", place)
-    return found.keys() == sql.COLUMNS.keys()
-
-
 def _as_saved(place: str, checkpoints: Rows, log: Rows) -> Saved:
     checkpoint = None
     for version, *row in checkpoints:
         identify(place, SHARED_TABLE.application_id, version)
         checkpoint = Row._make(row)
     return Saved(checkpoint, list(map(Row._make, log)))
-
-
-def _array(items: Collection[object]) -> str:
-    return "{" + ",".join(map(str, items)) + "}"

@@ -1,9 +1,12 @@
 """How a member on PostgreSQL shows that it is alive: on a thread and a connection that nothing else can hold up."""
 
 import math
-import threading
 import time
+from _thread import LockType
 
+from ..._runtime.callbacks import logger
+from ..._values.text import printable
+from .. import _native
 from .._url import Url
 from . import sql
 from .link import Link, LinkError
@@ -26,7 +29,7 @@ class Heartbeat:
         self.member = 0
         self.heard_at = -math.inf  # when the server last answered this member, on either connection
         self._sent_at = -math.inf  # of the last beat that was acknowledged
-        self._stop: threading.Event | None = None
+        self._stop: LockType | None = None  # held until the thread is to stop
 
     def is_sure(self) -> bool:
         """Others may take the member for dead a whole ttl after a beat. It has its own doubts after half of that."""
@@ -35,40 +38,45 @@ class Heartbeat:
     def silence(self) -> float:
         return steady_time() - self.heard_at
 
-    def start(self, member: int, enrolled_at: float) -> None:
+    def start(self, member: int, enrolled_at: float, statements: sql.Statements) -> None:
         self.member, self._sent_at = member, enrolled_at
         if self._stop is None:
-            self._stop = threading.Event()
-            threading.Thread(target=self._run, args=(self._stop,), name="writeguard heartbeat", daemon=True).start()
+            stop = self._stop = _native.new_lock()
+            stop.acquire()
+            _native.start_thread(lambda: self._run(stop, statements), "writeguard heartbeat")
 
     def stop(self) -> None:
         if self._stop is not None:
-            self._stop.set()
+            self._stop.release()
         self.member, self._stop = 0, None
 
-    def _run(self, stop: threading.Event) -> None:
+    def _run(self, stop: LockType, statements: sql.Statements) -> None:
         link, interval = None, min(self._ttl / _BEATS_IN_A_TTL, _LONGEST_INTERVAL)
-        pause = interval
-        while not stop.wait(pause):
+        pause, has_warned = interval, False
+        while not stop.acquire(timeout=pause):
             try:
-                link = link or Link(self._url.for_libpq, self._patience)
-                self._beat(link)
-                pause = interval
-            except LinkError:
+                link = link or Link(self._url.for_libpq, self._patience, must_write=True)
+                self._beat(link, statements)
+                pause, has_warned = interval, False
+            except LinkError as error:
                 if link is not None:
                     link.close()
                 link, pause = None, min(interval, _RETRY if link else 2 * pause)
+                if not (has_warned or self.is_sure()) and self.member:
+                    has_warned = True
+                    message = "The heartbeat to %s fails, so this member's blocks count as lost: %s."
+                    logger.warning(message, self._url.shown, printable(str(error)))
         if link is not None:
             link.close()
 
-    def _beat(self, link: Link) -> None:
+    def _beat(self, link: Link, statements: sql.Statements) -> None:
         """It only updates, so it can't bring back a member that has been taken for dead."""
         member, sent_at, milliseconds = self.member, steady_time(), math.ceil(self._patience * 1000)
         *_, beaten, _ = link.run(
             (sql.BEGIN,),
             (sql.SETTINGS, milliseconds, milliseconds),
-            (sql.EXTEND_AFTER_SILENCE, self._url.table, self.silence()),
-            (sql.BEAT, self._url.table, member),
+            (statements.extend_after_silence, self._url.table, self.silence()),
+            (statements.beat, self._url.table, member),
             (sql.COMMIT,),
         )
         self.heard_at = steady_time()

@@ -15,6 +15,8 @@ from weakref import WeakSet
 import psycopg
 from psycopg.pq import DiagnosticField, ExecStatus, Format
 
+from .. import _native
+
 # SQL, and the values of its $1, $2 and so on.
 Statement = tuple[bytes, *tuple[bytes | str | float, ...]]
 Rows = list[tuple[Any, ...]]
@@ -39,9 +41,11 @@ class LinkError(Exception):
 
 
 class Link:
-    def __init__(self, url: str, patience: float) -> None:
+    def __init__(self, url: str, patience: float, *, must_write: bool) -> None:
         self.patience = patience
         defaults = {"connect_timeout": math.ceil(patience), "application_name": "writeguard"}
+        if must_write and "PGTARGETSESSIONATTRS" not in os.environ:
+            defaults["target_session_attrs"] = "read-write"  # of several hosts, the primary
         settings = defaults | psycopg.conninfo.conninfo_to_dict(url) | {"client_encoding": "utf8"}
         try:
             self._connection = psycopg.connect(psycopg.conninfo.make_conninfo(**settings), autocommit=True)  # type: ignore[arg-type]
@@ -103,7 +107,7 @@ class Link:
             )
 
     def _wait(self, events: int) -> None:
-        poll = select.poll()
+        poll = _native.new_poll()
         poll.register(self.socket, events)
         if not poll.poll(self.patience * 1000):
             raise LinkError("the server has gone silent")

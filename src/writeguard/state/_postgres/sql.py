@@ -1,7 +1,10 @@
 """All the SQL of a shared table on PostgreSQL. `$1` is the table's name, wherever one is needed.
 
-There is no session state here but `LISTEN`, so it works through a pooler in transaction mode.
+There is no session state here but `LISTEN`, so it works through a pooler in transaction mode. No statement on the rows
+goes by `search_path`, which another of the pooler's clients may have changed.
 """
+
+from collections.abc import Iterable
 
 COLUMNS = {
     "writeguard_log": {"name", "position", "checksum", "body"},
@@ -9,21 +12,15 @@ COLUMNS = {
     "writeguard_members": {"name", "id", "ttl", "beat_at", "expires_at", "is_extended"},
 }
 
-SCHEMA = (
-    b"""CREATE TABLE IF NOT EXISTS writeguard_log (
-        name text, position bigint, checksum bigint NOT NULL, body bytea NOT NULL, PRIMARY KEY (name, position))""",
-    b"""CREATE TABLE IF NOT EXISTS writeguard_checkpoints (
-        name text PRIMARY KEY, version bigint NOT NULL,
-        position bigint NOT NULL, checksum bigint NOT NULL, body bytea NOT NULL)""",
-    b"""CREATE TABLE IF NOT EXISTS writeguard_members (
-        name text, id bigint, ttl float8 NOT NULL,
-        beat_at float8 NOT NULL, expires_at float8 NOT NULL, is_extended boolean NOT NULL, PRIMARY KEY (name, id))""",
-)
-
 ABOUT_THE_SERVER = b"SELECT current_setting('transaction_read_only')::boolean, pg_backend_pid()::bigint"
+# In every schema, even those that this role may not use.
 EXISTING_COLUMNS = b"""
-    SELECT relation, attname::text FROM unnest($1::text[]) relation
-    JOIN pg_attribute ON attrelid = to_regclass(relation) AND attnum > 0"""
+    SELECT nspname::text, relname::text, attname::text FROM pg_catalog.pg_class
+    JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
+    JOIN pg_catalog.pg_attribute ON attrelid = pg_class.oid AND attnum > 0
+    WHERE relname = ANY($1::name[]) AND relpersistence <> 't'"""
+SEARCH_PATH = b"SELECT unnest(current_schemas(false))::text"
+FORGET_SET_SEARCH_PATH = b"SET LOCAL search_path TO DEFAULT"
 
 # Transactions
 
@@ -48,50 +45,85 @@ END_A_STALLED_TURN = b"""
         AND datname = current_database() AND usename = current_user
         AND state = 'active' AND wait_event_type = 'Client' AND query_start < clock_timestamp() - $3 * interval '1 s'"""
 
-# The log
+# So a large row is sent in parts, each a statement that shows progress. They are kept in settings of the transaction.
+PART_BYTES = 256 << 10
+KEEP_A_PART = b"SELECT set_config('writeguard.part_' || $1, encode($2::bytea, 'base64'), true) IS NULL"
+_PARTS = b"""(SELECT string_agg(decode(current_setting('writeguard.part_' || n), 'base64'), ''::bytea ORDER BY n)
+    FROM generate_series(1, $4::int) n)"""
 
-READ_LOG = b"SELECT position, checksum, body FROM writeguard_log WHERE name = $1 AND position >= $2 ORDER BY position"
-READ_CHECKPOINT = b"SELECT version, position, checksum, body FROM writeguard_checkpoints WHERE name = $1"
-READ_LOG_FOR_CHECKPOINT = b"""
-    SELECT position, checksum, body FROM writeguard_log WHERE name = $1
-        AND position >= least(
-            nullif($2::bigint, 0), coalesce((SELECT position FROM writeguard_checkpoints WHERE name = $1), 0))
-    ORDER BY position"""
-APPEND = b"INSERT INTO writeguard_log VALUES ($1, $2, $3, $4)"
-SAVE_CHECKPOINT = b"""
-    INSERT INTO writeguard_checkpoints VALUES ($1, $2, $3, $4, $5)
-    ON CONFLICT (name) DO UPDATE SET position = $3, checksum = $4, body = $5"""
-TRIM = b"DELETE FROM writeguard_log WHERE name = $1 AND position < $2"
 WAKE = b"SELECT pg_notify('writeguard_' || member, '') FROM unnest($1::bigint[]) member"
 
-NAMES_IN_USE = b"SELECT name FROM writeguard_log UNION SELECT name FROM writeguard_checkpoints"
-RENAME = (
-    b"UPDATE writeguard_log SET name = $2 WHERE name = $1",
-    b"UPDATE writeguard_checkpoints SET name = $2 WHERE name = $1",
-)
-
-# Members. `now()` is when the transaction began, which may be long before it had the turn.
-
-_NOW = b"date_part('epoch', clock_timestamp())"
+# `now()` is when the transaction began, which may be long before it had the turn.
+_NOW = "date_part('epoch', clock_timestamp())"
 # A live member beats five times in its ttl. This much of it without a beat means that it has died, or is cut off.
-_QUIET = b"0.6"
+_QUIET = 0.6
 
-READ_TIME = b"SELECT %b" % _NOW
-READ_MEMBERS = b"""
-    SELECT id, beat_at < %b - %b * ttl, expires_at < %b FROM writeguard_members WHERE name = $1""" % (
-    _NOW,
-    _QUIET,
-    _NOW,
-)
-ENROL = b"INSERT INTO writeguard_members VALUES ($1, $2, $3::float8, %b, %b + $3::float8, false)" % (_NOW, _NOW)
-BEAT = b"""
-    UPDATE writeguard_members SET beat_at = %b, expires_at = %b + ttl, is_extended = false
-    WHERE name = $1 AND id = $2 RETURNING id""" % (_NOW, _NOW)
-# $2 is the seconds since the caller last heard from the server. It comes before the caller's own beat.
-EXTEND_AFTER_SILENCE = b"""
-    UPDATE writeguard_members SET expires_at = %b + ttl, is_extended = true WHERE name = $1 AND id IN (
-        SELECT id FROM writeguard_members WHERE name = $1 AND NOT is_extended
-            AND least($2::float8, %b - (SELECT max(beat_at) FROM writeguard_members WHERE name = $1)) > %b * ttl
-        FOR UPDATE SKIP LOCKED)""" % (_NOW, _NOW, _QUIET)
-REMOVE_OVERDUE = b"DELETE FROM writeguard_members WHERE name = $1 AND id <> $2 AND expires_at < %b RETURNING id" % _NOW
-REMOVE = b"DELETE FROM writeguard_members WHERE name = $1 AND id = ANY($2::bigint[])"
+
+def from_parts(statement: bytes) -> bytes:
+    """A statement that saves a row, with the number of its parts in place of its body, which is `$4`."""
+    return _PARTS.join(statement.rsplit(b"$4::bytea", 1))
+
+
+class Statements:
+    """Those that name a relation, in one schema."""
+
+    def __init__(self, schema: str) -> None:
+        self.schema = schema
+        quoted = '"' + schema.replace('"', '""') + '"'
+        log, checkpoints, members = (f"{quoted}.{relation}" for relation in COLUMNS)
+
+        self.create = (
+            f"""CREATE TABLE IF NOT EXISTS {log} (
+            name text, position bigint, checksum bigint NOT NULL, body bytea NOT NULL,
+            PRIMARY KEY (name, position))""".encode(),
+            f"""CREATE TABLE IF NOT EXISTS {checkpoints} (
+            name text PRIMARY KEY, version bigint NOT NULL,
+            position bigint NOT NULL, checksum bigint NOT NULL, body bytea NOT NULL)""".encode(),
+            f"""CREATE TABLE IF NOT EXISTS {members} (
+            name text, id bigint, ttl float8 NOT NULL, beat_at float8 NOT NULL, expires_at float8 NOT NULL,
+            is_extended boolean NOT NULL, PRIMARY KEY (name, id))""".encode(),
+        )
+
+        # The log. The reader has the row at $2 already, and takes at most $3 rows, of at most $4 bytes each.
+        self.read_log = f"""
+            SELECT position, checksum, CASE WHEN position > $2 AND octet_length(body) <= $4 THEN body ELSE '' END
+            FROM {log} WHERE name = $1 AND position >= $2 ORDER BY position LIMIT $3""".encode()
+        self.read_time_and_version = f"""
+            SELECT {_NOW}, date_part('epoch', now()), (SELECT version FROM {checkpoints} WHERE name = $1)""".encode()
+        self.read_checkpoint = f"SELECT version, position, checksum, body FROM {checkpoints} WHERE name = $1".encode()
+        self.identify_checkpoint = f"SELECT version, position, checksum FROM {checkpoints} WHERE name = $1".encode()
+        self.read_log_for_checkpoint = f"""
+            SELECT position, checksum, body FROM {log} WHERE name = $1 AND position >= least(
+                nullif($2::bigint, 0), coalesce((SELECT position FROM {checkpoints} WHERE name = $1), 0))
+            ORDER BY position""".encode()
+        self.append = f"INSERT INTO {log} VALUES ($1, $2, $3, $4::bytea)".encode()
+        self.save_checkpoint = f"""
+            INSERT INTO {checkpoints} VALUES ($1, $5, $2, $3, $4::bytea)
+            ON CONFLICT (name) DO UPDATE
+            SET version = $5, position = $2, checksum = $3, body = excluded.body""".encode()
+        self.trim = f"DELETE FROM {log} WHERE name = $1 AND position < $2".encode()
+
+        self.names_in_use = f"SELECT name FROM {log} UNION SELECT name FROM {checkpoints}".encode()
+        self.rename = tuple(f"UPDATE {rows} SET name = $2 WHERE name = $1".encode() for rows in (log, checkpoints))
+
+        # Members
+        self.read_members = f"""
+            SELECT id, beat_at < {_NOW} - {_QUIET} * ttl, expires_at < {_NOW} FROM {members} WHERE name = $1""".encode()
+        self.enrol = f"INSERT INTO {members} VALUES ($1, $2, $3::float8, {_NOW}, {_NOW} + $3::float8, false)".encode()
+        self.beat = f"""
+            UPDATE {members} SET beat_at = {_NOW}, expires_at = {_NOW} + ttl, is_extended = false
+            WHERE name = $1 AND id = $2 RETURNING id""".encode()
+        # $2 is the seconds since the caller last heard from the server. It comes before the caller's own beat.
+        self.extend_after_silence = f"""
+            UPDATE {members} SET expires_at = {_NOW} + ttl, is_extended = true WHERE name = $1 AND id IN (
+                SELECT id FROM {members} WHERE name = $1 AND NOT is_extended
+                    AND least($2::float8, {_NOW} - (SELECT max(beat_at) FROM {members} WHERE name = $1))
+                        > {_QUIET} * ttl
+                FOR UPDATE SKIP LOCKED)""".encode()
+        self.remove_overdue = f"""
+            DELETE FROM {members} WHERE name = $1 AND id <> $2 AND expires_at < {_NOW} RETURNING id""".encode()
+        self.remove = f"DELETE FROM {members} WHERE name = $1 AND id = ANY($2::bigint[])".encode()
+
+
+def array(items: Iterable[object]) -> str:
+    return "{" + ",".join(map(str, items)) + "}"

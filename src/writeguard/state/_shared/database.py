@@ -30,6 +30,14 @@ class Write(NamedTuple):
     trim_before: int  # with a checkpoint, the entries before this position go
 
 
+class Opening(NamedTuple):
+    """The start of a turn."""
+
+    log: list[Row]
+    real: float  # the database's time
+    read_at: float  # the latest monotonic time at which it surely hadn't read that yet
+
+
 class Removed(Exception):
     """The table that this member had joined isn't there any more. The next use makes a new one."""
 
@@ -49,22 +57,28 @@ class Explaining:
 
 
 class Database(ABC):
-    """Only the member's own thread calls it, except for `why_stuck` and `is_surely_alive`."""
+    """One thread calls it at a time, except for `why_stuck` and `is_surely_alive`."""
 
     place: str  # for messages
+    reads_cheaply = False  # whether `read_ahead` costs next to nothing beside a turn
 
     @abstractmethod
     def load(self, since: int) -> Saved:
         """The checkpoint, and the log from there or from `since` if that is earlier. In a turn, or outside one."""
 
+    @abstractmethod
     def read_ahead(self, since: int) -> list[Row]:
-        """The log from `since` on, without waiting for the turn. Nothing, if that wouldn't be cheap."""
-        return []
+        """The log from `since` on, without waiting for the turn. Nothing, if it takes the turn to get at it."""
 
     @abstractmethod
-    def begin(self, since: int, size: int) -> tuple[float, list[Row]]:
-        """Wait for the turn, which one member has at a time. Returns the time, and the log from `since` on.
+    def may_have_gone_back(self, position: int, checksum: int) -> bool:
+        """Whether a member that last saw this row should take a turn to find out. This takes none, and is cheap."""
 
+    @abstractmethod
+    def begin(self, since: int, most: int | None, size: int) -> Opening:
+        """Wait for the turn, which one member has at a time. It reads at most `most` rows of the log from `since` on.
+
+        The first row comes without its body. With `most`, so may a row that is very large.
         `size` is the number of paths that are held. A checkpoint or a sweep takes time in proportion to it.
         """
 

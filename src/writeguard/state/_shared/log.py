@@ -109,7 +109,7 @@ def _row(position: int, value: Struct) -> Row:
 
 
 def _checked(row: Row) -> bytes:
-    if not isinstance(row.body, bytes) or zlib.crc32(row.body) != row.checksum:
+    if zlib.crc32(row.body) != row.checksum:
         raise Damage(f"the row at {row.position} doesn't match its checksum")
     return row.body
 

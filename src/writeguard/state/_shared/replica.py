@@ -1,7 +1,7 @@
 """One process's copy of a shared table: following its log, adding to it, and keeping its time."""
 
 import math
-import time
+from enum import Enum, auto
 
 from ..._engine import replication
 from ..._engine.changes import Change
@@ -14,13 +14,20 @@ from .database import Explaining, Row, Saved, Write
 from .log import Checkpoint, Damage, Entry, Time, checkpoint_row, entry_row, read_checkpoint, read_entry
 
 _SHORTEST_SEGMENT = 32 << 10  # bytes of log between two checkpoints, when next to nothing is held
+_BYTES_A_PATH = 250  # and this many more for each thing that is
 _LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
 _FORMER_MEMBERS = 256  # how many can still find out whether their last commit landed
 _STEP_BACK = 0.5  # seconds, beside a thousandth for drift. Less than this is put right only if time would go back
 
 
+class _Condition(Enum):
+    CURRENT = auto()  # `state` is the table as of `position`
+    APPLYING = auto()
+    STALE = auto()  # it has to be loaded anew
+
+
 class Replica:
-    """`state` is the table as of `position`, unless `is_stale`. A reader, which only looks, has no `style`."""
+    """A reader, which only looks, has no `style`."""
 
     def __init__(self, state: LockState, place: str, style: PathStyle | None) -> None:
         self.state = state
@@ -28,8 +35,8 @@ class Replica:
         self._explaining = Explaining(self._explain)
         self._style = style
         self.style_name = "" if style is None else style.name
-        self.is_stale = True
-        self.position = self._checksum = 0  # of the last entry
+        self._condition = _Condition.STALE
+        self.position = self.checksum = 0  # of the last entry
         self.time = Time(-math.inf, 0.0, 0.0)
         self.last_checksums: dict[int, int] = {}
         self._segments: list[tuple[int, int]] = []
@@ -39,33 +46,38 @@ class Replica:
     def last_reading(self) -> float:
         return self._last_reading[0]
 
+    @property
+    def is_stale(self) -> bool:
+        return self._condition is _Condition.STALE
+
+    @property
+    def is_applying(self) -> bool:
+        return self._condition is _Condition.APPLYING
+
+    def mark_stale(self) -> None:
+        self._condition = _Condition.STALE
+
     # Following
 
     def continues_in(self, log: list[Row]) -> bool:
         """Whether this log, from `position` on, is the one that the replica has followed."""
-        return log[0][:2] == (self.position, self._checksum) if log else self.position == 0
+        return log[0][:2] == (self.position, self.checksum) if log else self.position == 0
 
     def follow(self, log: list[Row]) -> list[Entry]:
         """Apply the entries after `position`, and return them."""
-        entries = []
-        self.state.is_recording, was_stale, self.is_stale = False, self.is_stale, True
+        if len(log) < 2 and self.position:
+            return []
+        self._condition = _Condition.APPLYING
         with self._explaining:
-            for row in log:
-                if row.position > self.position:
-                    entries.append(entry := read_entry(row, self._style))
-                    if not entry.position == row.position == self.position + 1:
-                        raise Damage(f"its log has a gap after {self.position}")
-                    for change in entry.changes:
-                        replication.apply(self.state, change)
-                    self._advance(entry, row)
-        self.state.changes, self.is_stale = [], was_stale
+            entries = self._apply(log)
+        self._condition = _Condition.CURRENT
         return entries
 
     def reload(self, saved: Saved) -> list[Entry] | None:
         """Start again from the checkpoint. Returns the entries that are new, or `None` if some of those are gone."""
         unseen = [row for row in saved.log if row.position >= self.position]
         is_whole = self.position > 0 and self.continues_in(unseen)
-        self.state.is_recording, self.is_stale = False, True
+        self.state.is_recording, self._condition = False, _Condition.APPLYING
         with self._explaining:
             if saved.checkpoint is None:
                 if saved.log:
@@ -75,9 +87,9 @@ class Replica:
                 self.last_checksums, self._segments = {}, []
             else:
                 self._load(saved.checkpoint, saved.log)
-            self.follow(saved.log)
+            self._apply(saved.log)
             news = [read_entry(row, self._style) for row in unseen[1:]] if is_whole else None
-        self.is_stale = False
+        self._condition = _Condition.CURRENT
         return news
 
     def went_back(self, saved: Saved) -> bool:
@@ -86,6 +98,20 @@ class Replica:
             return False
         return self.position > 0 and not self.continues_in([row for row in saved.log if row.position == self.position])
 
+    def _apply(self, log: list[Row]) -> list[Entry]:
+        entries = []
+        self.state.is_recording = False
+        for row in log:
+            if row.position > self.position:
+                entries.append(entry := read_entry(row, self._style))
+                if not entry.position == row.position == self.position + 1:
+                    raise Damage(f"its log has a gap after {self.position}")
+                for change in entry.changes:
+                    replication.apply(self.state, change)
+                self._advance(entry, row)
+        self.state.changes = []
+        return entries
+
     def _load(self, row: Row, log: list[Row]) -> None:
         checkpoint = read_checkpoint(row, self._style)
         if self._style is not None and not is_same_style(checkpoint.style, self._style.name):
@@ -93,12 +119,12 @@ class Replica:
         replication.load(self.state, checkpoint.image)
         if (summed_up := next((entry for entry in log if entry.position == row.position), None)) is None:
             raise Damage(f"its log lacks the row at {row.position}")
-        self._checksum = summed_up.checksum
+        self.checksum = summed_up.checksum
         self.style_name, self.position, self.time = checkpoint.style, row.position, checkpoint.time
         self.last_checksums, self._segments = checkpoint.last_checksums, checkpoint.segments
 
     def _advance(self, entry: Entry, row: Row) -> None:
-        self.position, self._checksum, self.time = row.position, row.checksum, entry.time
+        self.position, self.checksum, self.time = row.position, row.checksum, entry.time
         self.last_checksums.pop(entry.member, None)  # so that the latest are last
         self.last_checksums[entry.member] = row.checksum
         if self._segments:
@@ -112,6 +138,7 @@ class Replica:
                 del self.last_checksums[former]
 
     def _explain(self, error: BaseException) -> StateError | None:
+        self.mark_stale()
         if isinstance(error, Damage):
             return Corrupt(self._place, error, SHARED_TABLE)
         is_about_a_row = isinstance(error, Exception) and not isinstance(error, StateError | MemoryError)
@@ -119,24 +146,28 @@ class Replica:
 
     # Adding
 
-    def tell_time(self, reading: float, real: float, asked_at: float | None) -> Time:
-        """The table's time for a reading of its clock, which was asked for at the monotonic time `asked_at`."""
+    def tell_time(self, reading: float, real: float, between: tuple[float, float] | None) -> Time:
+        """The table's time for a reading of its clock. A real clock was read `between` these monotonic times."""
         last, last_at = self._last_reading
         now, offset = reading + self.time.offset, self.time.offset
         least = max(last, self.time.now)
-        if asked_at is not None and (passed := asked_at - last_at) > 0 and now < last + passed * 0.999 - _STEP_BACK:
+        if between is not None and (passed := between[0] - last_at) > 0 and now < last + passed * 0.999 - _STEP_BACK:
             least = max(least, last + passed)
         if now < least:
             now, offset = least, least - reading
-        self._last_reading = now, time.monotonic()
+        self._last_reading = now, math.inf if between is None else between[1]
         return Time(now, offset, real)
+
+    def last_time(self, real: float) -> Time:
+        """For when its clock can't be read."""
+        return Time(max(self.last_reading, self.time.now), self.time.offset, real)
 
     def prepare(self, member: int, at: Time, changes: list[Change]) -> tuple[Entry, Write]:
         """What to write for changes that have been made to the state. Then call `note_written`, or `reload`."""
         state = self.state
         # A checkpoint costs as much as what is held, so it waits for at least that much log.
         held = state.held_paths + len(state.queue.by_arrival) + len(state.connections) + len(state.members)
-        has_checkpoint = not self._segments or self._segments[-1][1] > _SHORTEST_SEGMENT + 250 * held
+        has_checkpoint = not self._segments or self._segments[-1][1] > _SHORTEST_SEGMENT + _BYTES_A_PATH * held
         entry = Entry(self.position + 1, member, at, has_checkpoint, changes)
         row = entry_row(entry)
         if not has_checkpoint:

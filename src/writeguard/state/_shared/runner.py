@@ -2,267 +2,253 @@
 
 import math
 import os
-import platform
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
-from functools import cache
 from typing import Any
 
 from ..._engine.claim import Claim, ConnectionKey
 from ..._engine.manager import LockManager, Totals
-from ..._runtime.caller import caller_name
-from ..._runtime.events import Listener, Subscriber
-from ..._runtime.runner import RAISE, Args, R, Settings, refusal_to_hang, refusal_to_reenter
-from ..._runtime.wakers import Alarm, ThreadWaker, Waker, load_anyio, task_waker
-from ..._values.errors import GuardClosed, StateError, Unavailable
+from ..._runtime.events import EventBus, Subscriber
+from ..._runtime.operations import ACQUIRE, DROP, IS_OPEN, NOW, RAISE, RETRY_AS_LOST, RETRY_QUIETLY, Args, Operation, R
+from ..._runtime.runner import Settings, refusal_to_hang, refusal_to_reenter
+from ..._runtime.wakers import Alarm, TaskWaker, Waker
+from ..._values.errors import Disconnected, GuardClosed, StateError, Unavailable
 from ..._values.structs import Lock
-from ..._values.text import printable
-from .calls import PENDING, Acquire, Call, Connect, LeaveBlock, Release, Retried, Take
+from .calls import GONE, LEAVING, PENDING, QUEUED, SERVED, TIMED_OUT, Call
 from .database import Database
-from .member import Member
+from .process import Process
+from .protocol import MemberProtocol
 
 # Seconds that a cancelled or interrupted caller stays for its call to be taken back, so that others see that done.
-_TIME_TO_TIDY_UP = 0.5
+_TIME_TO_SETTLE = 0.5
 
 
 class SharedRunner:
-    def __init__(self, new_database: Callable[[], Database], timeout: float, settings: Settings) -> None:
+    def __init__(
+        self,
+        new_database: Callable[[], Database],
+        new_process: Callable[[], Process],
+        timeout: float,
+        settings: Settings,
+    ) -> None:
         self.manager = LockManager(settings.limits, settings.deadlock_after)
         self.closed = False
         self._new_database = new_database
+        self._new_process = new_process
         self._timeout = timeout
         self._settings = settings
-        self._member: Member | None = None  # in a forked child, until its first call
-        self._subscribers: list[Subscriber] = []  # which that member takes over
-        self._starting = threading.RLock()
+        self._prepare([])
         _runners.add(self)
+
+    def join(self) -> None:
+        """Now, and not at the first call."""
         try:
-            self.run(lambda now: None)
+            self.run(NOW)
         except BaseException:
-            self.defer(self.close)
+            if self._member is not None:
+                self._member.submit(self._member.close_call(0))
             raise
 
-    def run(self, step: Callable[[float, *Args], R | Exception], *args: *Args, if_closed: R = RAISE) -> R:
-        if (call := self._call_for(step, args, if_closed)) is None:
-            return if_closed
-        result: R = self._perform(call)
-        if step == self.close and self._member is not None and self._member.inbox.is_closed:
-            self._member.callbacks.wait_until_stopped(self._timeout)
-        return result
+    def run(self, operation: Operation[R, *Args], *args: *Args) -> R:
+        call = self._call_for(operation, args)
+        return operation.if_closed if call is None else self._perform(call)  # type: ignore[no-any-return]
 
-    async def run_async(self, step: Callable[[float, *Args], R | Exception], *args: *Args, if_closed: R = RAISE) -> R:
-        if (call := self._call_for(step, args, if_closed)) is None:
-            return if_closed
-        result: R = await self._perform_async(call)
-        return result
+    async def run_async(self, operation: Operation[R, *Args], *args: *Args) -> R:
+        call = self._call_for(operation, args)
+        return operation.if_closed if call is None else await self._perform_async(call)  # type: ignore[no-any-return]
 
-    def defer(self, step: Callable[[float, *Args], object], *args: *Args) -> None:
-        if self._member is not None and (call := self._call_for(step, args, None)) is not None:
-            self._member.inbox.submit(call)
+    def defer(self, operation: Operation[Any, *Args], *args: *Args) -> None:
+        if self._member is not None and (call := self._call_for(operation, args)) is not None:
+            self._member.abandon(call, LEAVING)
+
+    let_go = defer
 
     def acquire(self, wanted: Claim, timeout: float) -> Lock:
-        refusal = refusal_to_hang(self._joined().callbacks) if timeout == math.inf else None
-        lock: Lock = self._perform(Acquire(wanted, timeout, refusal))
-        return lock
+        refusal = refusal_to_hang(self._process.callbacks) if timeout == math.inf else None
+        call = self._call_for(ACQUIRE, (wanted, timeout > 0, lambda: refusal))
+        assert call is not None
+        return self._perform(call, timeout or math.inf)  # type: ignore[no-any-return]
 
     async def acquire_async(self, wanted: Claim, timeout: float) -> Lock:
-        lock: Lock = await self._perform_async(Acquire(wanted, timeout, None))
-        return lock
+        call = self._call_for(ACQUIRE, (wanted, timeout > 0, None))
+        assert call is not None
+        return await self._perform_async(call, timeout or math.inf)  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        self.closed = True
+        if (member := self._member) is not None:
+            self._perform(member.close_call(self._timeout))
+            if member.has_ended:
+                self._process.wait_for_callbacks(self._timeout)
+
+    async def close_async(self) -> None:
+        self.closed = True
+        if (member := self._member) is not None:
+            await self._perform_async(member.close_call(self._timeout))
 
     def caller_name(self) -> str:
-        return f"{caller_name()} {_where(os.getpid())}"
+        return self._process.caller_name()
+
+    def task_waker(self) -> TaskWaker:
+        return self._process.task_waker()
 
     def is_open(self, connection: ConnectionKey) -> bool:
-        def is_open(now: float) -> bool:
-            return connection in self.manager.state.connections and not self._joined().me.is_anothers(connection)
-
         try:
-            return self.run(is_open)
-        except GuardClosed:
+            return self.run(IS_OPEN, connection)
+        except (GuardClosed, Disconnected):
             return False
-        except Unavailable:
-            return is_open(0.0)
+        except Unavailable:  # as far as this member knows
+            known = self.manager.state.connections.get(connection)
+            return known is not None and known.member == self._started().me.id
 
     def may_have_lost(self, block: Claim) -> bool:
-        return (member := self._member) is not None and block.token in member.me.blocks and not member.is_surely_alive()
+        return (member := self._member) is not None and member.me.runs(block) and not member.is_surely_alive()
 
     def stream_alarms(self) -> list[Alarm]:
         return []  # the member wakes for the leases
 
-    # Steps
+    # A call, from top to bottom
 
-    def listen(self, now: float, listener: Listener) -> None:
-        self._joined().events.add(listener, self.manager.state.seq)
-
-    def stop_listening(self, now: float, listener: Listener) -> None:
-        self._joined().events.remove(listener)
-
-    def close(self, now: float) -> None:
-        """Stands for the member's own call."""
-
-    # Calling
-
-    def _call_for(self, step: Callable[..., object], args: tuple[Any, ...], if_closed: object) -> Call | None:
+    def _call_for(self, operation: Operation[Any, *Args], args: tuple[*Args]) -> Call | None:
         """`None` if there is nothing to do."""
-        manager, member = self.manager, self._member
-        if step == manager.give_back:
-            # Any other block has ended, was never entered, or is the parent process's.
-            is_running = member is not None and member.me.blocks.get(args[0].token) is args[0]
-            return LeaveBlock(step, args, None) if is_running and not args[0].given_back else None
-        if step == self.close:
-            self.closed = True
-            return None if member is None else member.close_call()
-        if self.closed and if_closed is not RAISE:
+        if operation.if_unanswered is RETRY_AS_LOST:  # a running block is left even after `close`
+            if self._member is None or not self._member.me.runs(args[0]):  # type: ignore[misc]
+                return None
+        elif self.closed:
+            if operation.if_closed is RAISE:
+                raise GuardClosed
             return None
-        if step in (manager.request, manager.steal, manager.authorize):
-            return Take(step, args)
-        if step in (manager.close_connection, manager.drop_connection, self.stop_listening):
-            return Retried(step, args, if_closed)
-        kind = Release if step == manager.release else Connect if step == manager.connect else Call
-        return kind(step, args, if_closed)
+        return Call(operation, args, self._process.monotonic())
 
-    def _perform(self, call: Call) -> Any:
-        member = self._joined(call)
-        if threading.current_thread() is member.thread or sys.is_finalizing():  # so nobody would answer
-            if call.if_closed is RAISE:
-                raise refusal_to_reenter()
-            member.inbox.submit(call)
-            return call.if_closed
-        waker = ThreadWaker()
+    def _perform(self, call: Call, longest_wait: float = math.inf) -> Any:
+        member = self._member or self._started()
+        if not self._process.can_wait():
+            return self._without_waiting(member, call)
+        waker = call.waker = self._process.thread_waker()
         try:
-            for alarms in self._submit(member, call, waker):
+            for alarms in self._until_answered(member, call, waker, longest_wait):
                 waker.sleep(alarms)
-            return self._result(call)
+            return self._result(member, call)
         except BaseException as error:
-            if (rest := self._abandon(member, call, error)) is not None:
-                for alarms in _until_tidied_up(call, rest, waker):
+            if error is not call.result and member.abandon(call, LEAVING):
+                for alarms in self._until_settled(call, waker):
                     waker.sleep(alarms)
             raise
 
-    async def _perform_async(self, call: Call) -> Any:
-        anyio = load_anyio()
-        if call.if_closed is RAISE:  # a cancellation mustn't keep anything from being let go
-            await anyio.lowlevel.checkpoint_if_cancelled()
-        member = self._joined(call)
-        if call.if_closed is not RAISE and isinstance(sys.exception(), GeneratorExit):  # it may await nothing
-            member.inbox.submit(call)
-            return call.if_closed
-        waker = task_waker()
+    async def _perform_async(self, call: Call, longest_wait: float = math.inf) -> Any:
+        if call.operation.if_closed is not RAISE and isinstance(sys.exception(), GeneratorExit):  # it may await nothing
+            return self._without_waiting(self._started(), call)
+        waker = call.waker = self._process.task_waker()
+        if call.operation.if_caller_leaves is DROP:
+            await waker.checkpoint_if_cancelled()
+        member = self._member or self._started()
         try:
-            for alarms in self._submit(member, call, waker):
+            for alarms in self._until_answered(member, call, waker, longest_wait):
                 await waker.sleep(alarms)
-            if call.is_queued:
-                await anyio.lowlevel.checkpoint_if_cancelled()  # a cancellation that raced with the grant wins
-            return self._result(call)
+            if call.arrival:
+                await waker.checkpoint_if_cancelled()  # a cancellation that raced with the grant wins
+            return self._result(member, call)
+        except GeneratorExit:
+            member.abandon(call, GONE)
+            raise
         except BaseException as error:
-            if (rest := self._abandon(member, call, error)) is not None:
-                with anyio.CancelScope(shield=True):
-                    for alarms in _until_tidied_up(call, rest, waker):
-                        await waker.sleep(alarms)
+            if error is not call.result and member.abandon(call, LEAVING):
+                for alarms in self._until_settled(call, waker):
+                    await waker.sleep_shielded(alarms)
             raise
 
-    def _submit(self, member: Member, call: Call, waker: Waker) -> Iterator[list[Alarm]]:
-        """Yields each time that the caller has to sleep, and ends when the call is answered or has run out of time."""
-        call.waker, deadline = waker, call.made_at + self._timeout
-        gives_up_at = call.gives_up_at if isinstance(call, Acquire) else math.inf
-        has_given_up = False
-        member.inbox.submit(call)
-        while True:
-            waker.reset()
-            if call.result is not PENDING:
+    def _without_waiting(self, member: MemberProtocol, call: Call) -> Any:
+        if call.operation.if_closed is RAISE:
+            raise refusal_to_reenter()
+        call.is_due_at = call.made_at + self._timeout
+        member.abandon(call, GONE)
+        return call.operation.if_closed
+
+    def _until_answered(
+        self, member: MemberProtocol, call: Call, waker: Waker, longest_wait: float
+    ) -> Iterator[list[Alarm]]:
+        """Submits the call, and yields each time that the caller has to sleep. It ends at the answer or the timeout."""
+        gives_up_at, call.is_due_at = call.made_at + longest_wait, call.made_at + self._timeout
+        waker.reset()
+        member.submit(call)
+        while call.result is PENDING:
+            now = self._process.monotonic()
+            if now >= gives_up_at:
+                gives_up_at, call.caller = math.inf, TIMED_OUT
+                if call.stage is QUEUED:
+                    call.is_due_at = now + self._timeout
+                member.submit(call)
+            if call.stage is QUEUED and call.caller is not TIMED_OUT:
+                call.is_due_at = math.inf
+            elif member.replica.is_applying:
+                call.is_due_at = now + self._timeout  # the table has answered, and is large
+            elif now >= call.is_due_at:
+                member.abandon(call, GONE)
                 return
-            now = time.monotonic()
-            if isinstance(call, Acquire) and now >= gives_up_at:
-                member.inbox.submit(call.time_out())
-                gives_up_at, has_given_up = math.inf, True
-                if call.is_queued:
-                    deadline = now + self._timeout
-            if call.is_queued and not has_given_up:
-                deadline = math.inf
-            elif member.is_loading:
-                deadline = now + self._timeout  # the table has answered, and is large
-            elif now >= deadline:
-                call.is_late = True
-                return
-            due = min(deadline, gives_up_at)
+            due = min(call.is_due_at, gives_up_at)
             yield [] if due == math.inf else [Alarm(due - now, due)]
+            waker.reset()
 
-    def _result(self, call: Call) -> Any:
-        result = self._joined().unavailable(self._timeout) if call.result is PENDING else call.result
-        if not isinstance(result, Exception):
+    def _result(self, member: MemberProtocol, call: Call) -> Any:
+        result, if_unanswered = call.result, call.operation.if_unanswered
+        if not call.is_late:
+            call.caller = SERVED
+        elif not isinstance(result, BaseException):
+            result = call.result = member.unavailable()
+        if not isinstance(result, BaseException):
             return result
-        if isinstance(result, StateError) and isinstance(call, LeaveBlock):
+        if if_unanswered is RETRY_AS_LOST and isinstance(result, StateError):
             call.args[0].revoked = True  # the table hasn't confirmed that it was held to the end
-            return None
-        if isinstance(result, Unavailable) and call.step in (self.manager.close_connection, self.stop_listening):
-            return call.if_closed  # it is retried, and its caller could do nothing more
-        raise result
+        elif not (if_unanswered is RETRY_QUIETLY and isinstance(result, Unavailable)):
+            raise result
+        return call.operation.if_closed
 
-    def _abandon(self, member: Member, call: Call, error: BaseException) -> Call | None:
-        """Returns a call that is worth waiting for."""
-        if error is call.result and not call.is_late:
-            return None  # a refusal, which left nothing
-        call.expires_at = call.made_at + self._timeout
-        if isinstance(call, LeaveBlock):
-            call.args[0].given_back = call.is_submitted  # so that the block needn't try again
-        rest = member.inbox.abandon(call)
-        return None if call.is_late or isinstance(error, GeneratorExit) else rest
+    def _until_settled(self, call: Call, waker: Waker) -> Iterator[list[Alarm]]:
+        deadline = self._process.monotonic() + _TIME_TO_SETTLE
+        try:
+            waker.reset()
+            while not (call.is_late or call.is_settled) and (left := deadline - self._process.monotonic()) > 0:
+                yield [Alarm(left, deadline)]
+                waker.reset()
+        finally:
+            call.caller = GONE
 
-    def _joined(self, call: Call | None = None) -> Member:
-        if call is not None and self.closed and call.if_closed is RAISE:
-            raise GuardClosed
-        if self._member is None:
-            with self._starting:
-                if self._member is None:
-                    self._start_member()
-        assert self._member is not None
-        return self._member
+    # Its member, of which each process has its own
 
-    def _start_member(self) -> None:
-        self.manager.totals = Totals()
-        member = Member(self._new_database(), self.manager, self._settings)
-        for subscriber in self._subscribers:
-            member.events.add(subscriber, 0)
-        member.thread.start()
-        self._member = member
-        # Nothing of the member's refers to this runner. A guard that is dropped unclosed leaves no thread behind.
-        self._finalizer = weakref.finalize(self, member.inbox.submit, member.close_call())
-        self._finalizer.atexit = False
+    def _prepare(self, subscribers: list[Subscriber]) -> None:
+        self._process = self._new_process()
+        self._member: MemberProtocol | None = None  # until the first call
+        self._starting = threading.RLock()
+        self.events = EventBus(self._process.callbacks)
+        for subscriber in subscribers:
+            self.events.add(subscriber, 0)
+
+    def _started(self) -> MemberProtocol:
+        with self._starting:
+            if self._member is None:
+                self.manager.totals = Totals()
+                database, process = self._new_database(), self._process
+                member = MemberProtocol(database, process, self.manager, self.events, self._settings, self._timeout)
+                process.start(member, database)
+                self._member = member
+                # Nothing of the member's refers to this runner. A guard that is dropped unclosed leaves no thread.
+                self._finalizer = weakref.finalize(self, member.close_soon)
+                self._finalizer.atexit = False
+            return self._member
 
     def _after_fork(self) -> None:
-        self._starting = threading.RLock()
         if self._member is not None:
             self._finalizer.detach()
-            self._subscribers = [x for x in self._member.events.listeners if isinstance(x, Subscriber)]
-            self._member.inbox.leave_to_the_parent()
-            self._member = None
-
-
-def _until_tidied_up(call: Call, rest: Call, waker: Waker) -> Iterator[list[Alarm]]:
-    rest.waker, deadline = waker, time.monotonic() + _TIME_TO_TIDY_UP
-    waker.reset()
-    while rest.result is PENDING:
-        if (left := deadline - time.monotonic()) <= 0:
-            call.is_late = rest.is_late = True
-            return
-        yield [Alarm(left, deadline)]
-        waker.reset()
-
-
-@cache
-def _where(pid: int) -> str:
-    """The random part is for containers, which can have the same host name and the same pid."""
-    return f"of process {pid} on {printable(platform.node())[:64]} [{os.urandom(4).hex()}]"
+        self._process.leave_to_the_parent()
+        self._prepare([listener for listener in self.events.listeners if isinstance(listener, Subscriber)])
 
 
 _runners: weakref.WeakSet[SharedRunner] = weakref.WeakSet()
 
 
 def _leave_the_members_to_the_parent() -> None:
-    _where.cache_clear()
     for runner in _runners:
         runner._after_fork()
 

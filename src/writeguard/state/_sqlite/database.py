@@ -3,7 +3,6 @@
 import errno
 import os
 import sqlite3
-import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
@@ -13,8 +12,9 @@ from weakref import WeakSet
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
 from ..._values.text import printable
-from .._identity import SHARED_TABLE, Corrupt
-from .._shared.database import Database, Explaining, Removed, Row, Saved, Write
+from .. import _native
+from .._identity import SHARED_TABLE, Corrupt, identify
+from .._shared.database import Database, Explaining, Opening, Removed, Row, Saved, Write
 from . import files
 from .files import SqliteFile, file_id, sidecar
 from .members_folder import CHECK_THE_FILE, MembersFolder
@@ -26,21 +26,24 @@ PRAGMA user_version = {SHARED_TABLE.version};
 CREATE TABLE log (position INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
 CREATE TABLE checkpoint (position INTEGER PRIMARY KEY, checksum INTEGER NOT NULL, body BLOB NOT NULL);
 """
+_ROW = "position, checksum, CAST(body AS BLOB)"
+_READ_LOG = """
+    SELECT position, checksum, CASE WHEN position > ?1 THEN CAST(body AS BLOB) ELSE x'' END
+    FROM log WHERE position >= ?1 ORDER BY position LIMIT ?2"""
 _MAY_PASS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOENT)
 _BUSY_TIMEOUT = 0.1  # members take turns, so only another program can have SQLite's own lock
 
 
 def read_saved(database: sqlite3.Connection, since: int) -> Saved:
-    checkpoint = next(map(Row._make, database.execute("SELECT * FROM checkpoint").fetchall()), None)
+    checkpoint = next(map(Row._make, database.execute(f"SELECT {_ROW} FROM checkpoint").fetchall()), None)
     start = 0 if checkpoint is None else min(since or checkpoint.position, checkpoint.position)
-    return Saved(checkpoint, _read_log(database, start))
-
-
-def _read_log(database: sqlite3.Connection, since: int) -> list[Row]:
-    return list(map(Row._make, database.execute("SELECT * FROM log WHERE position >= ? ORDER BY position", (since,))))
+    log = database.execute(f"SELECT {_ROW} FROM log WHERE position >= ? ORDER BY position", (start,))
+    return Saved(checkpoint, list(map(Row._make, log)))
 
 
 class SqliteDatabase(Database):
+    reads_cheaply = True
+
     def __init__(self, path: Path, on_corrupt: str) -> None:
         self.place = str(path)
         self._path = path
@@ -49,6 +52,7 @@ class SqliteDatabase(Database):
         self._folder_name = str(self._folder.path)
         self._explaining = Explaining(self._explain)
         self._file: SqliteFile | None = None
+        self._file_ids: dict[str, files.FileId | None] = {}  # of the last connection's database and log
         self._member = 0
         self._has_turn = False
         self._must_check = False  # another member has found damage
@@ -56,8 +60,8 @@ class SqliteDatabase(Database):
         self._is_first = False  # nothing that this member has written is in the database itself yet
         self._damage: tuple[Corrupt, object] | None = None  # and the file that had it
         # Held while it uses SQLite or changes its descriptors, and so across a fork.
-        self._busy = threading.RLock()
-        _tables.add(self)
+        self._busy = _native.RLock()
+        _databases.add(self)
 
     def load(self, since: int) -> Saved:
         with self._explaining:
@@ -68,6 +72,7 @@ class SqliteDatabase(Database):
             with self._busy:
                 self._end_turn()
                 database.execute("BEGIN")
+                self._check_version(database)
                 saved = read_saved(database, since)
                 database.execute("COMMIT")
             return saved
@@ -76,16 +81,22 @@ class SqliteDatabase(Database):
         with self._explaining, self._busy:
             file = self._file
             is_usable = file is not None and not file.has_moved(self._folder_name, self._folder.id)
-            return _read_log(file.connection, since) if file is not None and is_usable else []
+            return self._read_log(file.connection, since, None) if file is not None and is_usable else []
 
-    def begin(self, since: int, size: int) -> tuple[float, list[Row]]:
+    def may_have_gone_back(self, position: int, checksum: int) -> bool:
+        """Files that are only missing don't count. A turn could get in the way of deleting their folder."""
+        with self._explaining:
+            return self._must_check or any(file_id(name) not in (None, known) for name, known in self._file_ids.items())
+
+    def begin(self, since: int, most: int | None, size: int) -> Opening:
         with self._explaining:
             database = self._take_turn()
             database.execute("BEGIN IMMEDIATE")
-            if self._must_check:
-                self._must_check = False
-                return time.time(), []  # the member finds its place missing, and reads it all again
-            return time.time(), _read_log(database, since)
+            log = self._read_log(database, since, most)
+        if self._must_check:
+            self._must_check, log = False, []  # the member finds its place missing, and reads it all again
+        read_at = time.monotonic()
+        return Opening(log, time.time(), read_at)
 
     def enrol(self, member: int) -> None:
         with self._explaining:
@@ -191,6 +202,17 @@ class SqliteDatabase(Database):
             self._folder.end_turn()
             self._busy.release()
 
+    def _read_log(self, database: sqlite3.Connection, since: int, most: int | None) -> list[Row]:
+        try:
+            return list(map(Row._make, database.execute(_READ_LOG, (since, most or -1))))
+        finally:
+            self._check_version(database)  # afterwards, so that nothing of a newer format can pass for damage
+
+    def _check_version(self, database: sqlite3.Connection) -> None:
+        [(version,)] = database.execute("PRAGMA user_version")
+        if version != SHARED_TABLE.version:
+            identify(self._path, SHARED_TABLE.application_id, version)
+
     def _check_before_touching(self) -> None:
         if self._member and not self._path.exists():
             raise Removed("The table was deleted.")
@@ -211,6 +233,7 @@ class SqliteDatabase(Database):
             files.remove_log(path)
         self._lacked_log = files.has_contents(path, SHARED_TABLE) and not files.has_log(path)
         self._file = SqliteFile(path, lambda database: database.executescript(_SCHEMA), busy_timeout=_BUSY_TIMEOUT)
+        self._file_ids = self._file.ids
         files.read_kind(self._file.connection, path, SHARED_TABLE)
         with suppress(OSError):
             record.touch(0o600)
@@ -242,26 +265,26 @@ class SqliteDatabase(Database):
             return None
         if files.is_damage(error):
             return Corrupt(self._path, error, SHARED_TABLE)
-        is_read_only = getattr(error, "sqlite_errorname", "").startswith("SQLITE_READONLY")
-        will_last = error.errno not in _MAY_PASS if isinstance(error, OSError) else is_read_only
+        is_refused = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_READONLY", "SQLITE_ERROR"))
+        will_last = error.errno not in _MAY_PASS if isinstance(error, OSError) else is_refused
         message = f"Can't use the shared table {self.place}: {files.why_it_failed(error)}."
         return (StateError if will_last and not self._member else Unavailable)(message, self.place)
 
 
 # A connection mustn't cross a fork, and a child that kept the descriptors would keep a dead parent alive.
 
-_tables: WeakSet[SqliteDatabase] = WeakSet()
-_forking = threading.RLock()
+_databases: WeakSet[SqliteDatabase] = WeakSet()
+_forking = _native.RLock()
 _paused: list[SqliteDatabase] = []
 
 
 def _before_fork() -> None:
     _forking.acquire()
-    for table in list(_tables):
-        table._busy.acquire()
-        _paused.append(table)
-        if not table._has_turn:  # unless its own thread is forking
-            table._disconnect(keep_log=True)
+    for database in list(_databases):
+        database._busy.acquire()
+        _paused.append(database)
+        if not database._has_turn:  # unless its own thread is forking
+            database._disconnect(keep_log=True)
 
 
 def _after_fork_in_parent() -> None:
@@ -272,11 +295,11 @@ def _after_fork_in_parent() -> None:
 
 def _after_fork_in_child() -> None:
     global _forking
-    _forking = threading.RLock()
+    _forking = _native.RLock()
     _paused.clear()
-    for table in _tables:
-        table._folder.close()
-    _tables.clear()
+    for database in _databases:
+        database._folder.close()
+    _databases.clear()
 
 
 os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

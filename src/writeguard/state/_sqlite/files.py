@@ -6,7 +6,6 @@ import shutil
 import sqlite3
 import struct
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -17,6 +16,7 @@ from weakref import WeakSet
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError
 from ..._values.text import printable
+from .. import _native
 from .._identity import STATE_FILE, Corrupt, Kind, identify
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ _IN_USE = {"": (0x40000002, 510), "-shm": (128, 1)}
 _PARTS = ("-wal", "-shm", "-journal", "")
 
 # Held while this process opens, closes or reads a file, since those disturb each other, and across a fork.
-_opening = threading.RLock()
+_opening = _native.RLock()
 _open_files: WeakSet["SqliteFile"] = WeakSet()
 _inherited: dict[FileId | None, FileId | None] = {}  # the databases that were open at a fork, and their logs' indexes
 
@@ -114,9 +114,16 @@ class SqliteFile:
 
 def _create(path: Path, schema: Callable[[sqlite3.Connection], object]) -> None:
     """In one write, so that a process that is killed leaves either an empty file or one that says whose it is."""
-    with closing(sqlite3.connect(":memory:", isolation_level=None)) as draft:
-        schema(draft)
-        contents = draft.serialize()
+    draft = sidecar(path, "-new")  # a file, since not every SQLite can serialize a database in memory
+    try:
+        draft.unlink(missing_ok=True)
+        draft.touch(0o600)
+        with closing(sqlite3.connect(draft, isolation_level=None)) as database:
+            database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            schema(database)
+        contents = draft.read_bytes()
+    finally:
+        draft.unlink(missing_ok=True)
     if not path.exists():
         path.touch(0o600)  # SQLite gives its log the same mode
     try:
@@ -131,17 +138,18 @@ def _lock_bytes(descriptor: int, start: int, length: int, *, take: bool) -> None
     import fcntl
 
     kind = fcntl.F_RDLCK if take else fcntl.F_UNLCK
+    # F_OFD_SETLK by its number, since a Python that was built against an old C library lacks the name.
     if sys.platform == "darwin":
         command, flock = 90, struct.pack("qqihh", start, length, 0, kind, os.SEEK_SET)
     else:
-        command, flock = fcntl.F_OFD_SETLK, struct.pack("hhqqi0q", kind, os.SEEK_SET, start, length, 0)
+        command, flock = 37, struct.pack("hhqqi0q", kind, os.SEEK_SET, start, length, 0)
     with suppress(OSError):
         fcntl.fcntl(descriptor, command, flock)
 
 
 def _after_fork_in_child() -> None:
     global _opening
-    _opening = threading.RLock()
+    _opening = _native.RLock()
     for file in _open_files:
         file._disown()
     _open_files.clear()
@@ -249,12 +257,15 @@ def finding_damage(path: Path, kind: Kind) -> Iterator[None]:
 
 def is_damage(error: Exception) -> bool:
     """Anything else, such as a lack of permission, says nothing about the contents."""
-    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"))
+    is_said = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+    return is_said or str(error).startswith("no such table")  # whose rows are all missing
 
 
 def why_it_failed(error: Exception) -> str:
     if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return "it is busy, since another connection has it locked. Close that one"
+    if getattr(error, "sqlite_errorname", "") == "SQLITE_ERROR":
+        return f"{error}. It is left as it is. Upgrade writeguard, or if this is the newest release, report it"
     return f"{error}. Check its {'permissions' if isinstance(error, PermissionError) else 'disk'}"
 
 

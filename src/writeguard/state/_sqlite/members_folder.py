@@ -18,9 +18,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ..._values.errors import StateError
+from .. import _native
 from .files import file_id, sidecar
 
 WAKE, CHECK_THE_FILE = b"\0", b"!"
+_NO_FIFOS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL)  # as on FAT, SMB, or a Windows drive in WSL
 _IF_THE_DISK_ALLOWS = suppress(OSError)
 
 
@@ -49,7 +52,7 @@ class MembersFolder:
         self._own: int | None = None
         self._own_name = ""
         self._others: dict[int, int] = {}  # by member, its FIFO, open for writing
-        self._hung_up = select.poll()
+        self._hung_up = _native.new_poll()
 
     def open(self) -> None:
         if self._turn is not None:
@@ -118,7 +121,13 @@ class MembersFolder:
         self.resign()
         self._own_name = str(self.path / str(member))
         self.remove(member)
-        os.mkfifo(self._own_name, 0o600)
+        try:
+            os.mkfifo(self._own_name, 0o600)
+        except OSError as error:
+            if error.errno not in _NO_FIFOS:
+                raise
+            problem = f"The disk of {self.path} can't have a FIFO, which a shared table needs ({error.strerror})."
+            raise StateError(f"{problem} Put the table on a disk of this system's own kind.", str(self.path)) from error
         self.access.grant(self._own_name)
         self._own = os.open(self._own_name, os.O_RDWR | os.O_NONBLOCK)  # for writing too, so that it never hangs up
 
@@ -156,6 +165,7 @@ class MembersFolder:
         try:
             descriptor = os.open(self.path / str(member), os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         except OSError as error:
+            # A live member whose FIFO was deleted makes it again at its next turn, or learns there that it is out.
             if error.errno in (errno.ENXIO, errno.ENOENT, errno.ENOTDIR):
                 return False
             raise
@@ -176,7 +186,7 @@ class MembersFolder:
 
     def sleep(self, pipe: int, seconds: float | None) -> bytes:
         """Returns what the others have sent."""
-        poll = select.poll()
+        poll = _native.new_poll()
         for descriptor in (pipe, self._own):
             if descriptor is not None:
                 poll.register(descriptor, select.POLLIN)

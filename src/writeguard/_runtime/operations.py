@@ -1,0 +1,134 @@
+"""Every operation of a guard, and how each behaves when something is in its way. Both runners go by this table."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, Generic, TypeVar, TypeVarTuple, cast
+
+from .._engine.claim import Claim, ConnectionKey
+from .._engine.manager import LockManager
+from .._values.snapshot import Snapshot
+from .._values.structs import Denied, Lock
+from .events import EventBus, Listener, StreamBuffer
+
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+
+RAISE: Any = object()
+
+
+class IfUnanswered(Enum):
+    """What happens when a shared table gives no answer in time."""
+
+    FAIL = auto()  # it raises `Unavailable`, and isn't tried again
+    RETRY = auto()  # it raises, and is tried until it lands
+    RETRY_UNLESS_USED = auto()  # the same, unless its lock has since gone to another call
+    RETRY_QUIETLY = auto()  # it returns as if the guard were closed, since its caller could do nothing more
+    RETRY_AS_LOST = auto()  # the same, and its block counts as lost
+
+
+class IfCallerLeaves(Enum):
+    """What happens when its caller is cancelled or interrupted."""
+
+    DROP = auto()  # it isn't performed, or else is undone if it can be
+    FINISH = auto()
+
+
+FAIL, RETRY, RETRY_UNLESS_USED, RETRY_QUIETLY, RETRY_AS_LOST = IfUnanswered
+DROP, FINISH = IfCallerLeaves
+
+
+class Operation(Generic[R, *Args]):
+    """`perform` has the engine to itself while it runs. It returns a refusal, and the runner raises it.
+
+    One that only lets go of something has a result `if_closed`. It is then harmless on a closed guard, is put off in a
+    re-entered call, and must be safe to run twice. `undo` gets its first argument, and its result if there was one.
+    """
+
+    def __init__(
+        self,
+        perform: Callable[[LockManager, float, *Args], R | Exception],
+        changes: bool,
+        if_closed: Any,
+        if_unanswered: IfUnanswered,
+        if_caller_leaves: IfCallerLeaves,
+        undo: Callable[[LockManager, float, Any, Any], None] | None = None,
+    ) -> None:
+        self.perform = perform
+        self.changes = changes
+        self.if_closed = if_closed
+        self.if_unanswered = if_unanswered
+        self.if_caller_leaves = if_caller_leaves
+        self.undo = undo
+        self.is_refusable = changes and if_closed is RAISE  # by a state file that can't be written
+        # The others clean up after a caller who won't try again. If the clock fails, they go by its last reading.
+        self.needs_clock = if_unanswered in (FAIL, RETRY_UNLESS_USED)
+
+
+def _listen(manager: LockManager, now: float, listener: Listener, bus: EventBus) -> None:
+    manager.state.is_recording = True
+    bus.add(listener, manager.state.seq)
+
+
+def _open_stream(manager: LockManager, now: float, buffer: StreamBuffer, bus: EventBus, style_name: str) -> Snapshot:
+    _listen(manager, now, buffer, bus)
+    return manager.snapshot(now, style_name, next(iter(buffer.only.paths), None), buffer.only.agent)
+
+
+def _stop_listening(manager: LockManager, now: float, listener: Listener) -> None:
+    listener.end()
+
+
+def _close(manager: LockManager, now: float, close: Callable[[float], None]) -> None:
+    """What there is to close differs between the runners, so each passes its own function."""
+    close(now)
+
+
+def _give_back(manager: LockManager, now: float, wanted: Claim, result: object) -> None:
+    manager.give_back(now, wanted)
+
+
+def _unlisten(manager: LockManager, now: float, listener: Listener, result: object) -> None:
+    listener.end()
+
+
+def _close_unused(manager: LockManager, now: float, agent: str, connection: ConnectionKey | None) -> None:
+    if connection is not None:
+        manager.close_connection(now, connection, 0)
+
+
+_M = LockManager
+STEAL: Operation[Lock | Denied, Claim]
+# It explains a denial unless it is told not to, so here it never returns `None`.
+_request = cast(Callable[[LockManager, float, Claim], Lock | Denied | Exception], _M.request)
+# fmt: off
+#                            perform              changes  closed  unanswered         caller leaves  undo
+REQUEST          = Operation(_request,            True,    RAISE,  FAIL,              DROP,          _give_back)
+STEAL            = Operation(_M.steal,            True,    RAISE,  FAIL,              DROP,          _give_back)
+ACQUIRE          = Operation(_M.acquire,          True,    RAISE,  FAIL,              DROP,          _give_back)
+PIN              = Operation(_M.authorize,        True,    RAISE,  FAIL,              DROP,          _give_back)
+CONNECT          = Operation(_M.connect,          True,    RAISE,  FAIL,              DROP,          _close_unused)
+LISTEN           = Operation(_listen,             True,    RAISE,  FAIL,              DROP,          _unlisten)
+OPEN_STREAM      = Operation(_open_stream,        True,    RAISE,  FAIL,              DROP,          _unlisten)
+RENEW            = Operation(_M.renew,            True,    RAISE,  FAIL,              DROP)
+RENEW_ALL        = Operation(_M.renew_all,        True,    RAISE,  FAIL,              DROP)
+ADOPT            = Operation(_M.adopt,            True,    RAISE,  FAIL,              DROP)
+EXPIRE           = Operation(_M.just_expired,     True,    RAISE,  FAIL,              DROP)
+
+AUTHORIZE        = Operation(_M.authorize,        False,   RAISE,  FAIL,              DROP)
+CONFLICTS        = Operation(_M.conflicts,        False,   RAISE,  FAIL,              DROP)
+SNAPSHOT         = Operation(_M.snapshot,         False,   RAISE,  FAIL,              DROP)
+STATS            = Operation(_M.stats,            False,   RAISE,  FAIL,              DROP)
+IS_OPEN          = Operation(_M.is_open,          False,   RAISE,  FAIL,              DROP)
+NOW              = Operation(_M.now,              False,   RAISE,  FAIL,              DROP)
+
+# A sweep isn't retried, because a late one could end a newer lock.
+RELEASE_UNDER    = Operation(_M.release_under,    True,    (),     FAIL,              FINISH)
+RELEASE_AGENT    = Operation(_M.release_agent,    True,    (),     FAIL,              FINISH)
+REVOKE           = Operation(_M.revoke,           True,    None,   FAIL,              FINISH)
+RELEASE          = Operation(_M.release,          True,    False,  RETRY_UNLESS_USED, FINISH)
+GIVE_BACK        = Operation(_M.give_back,        True,    None,   RETRY_AS_LOST,     FINISH)
+CLOSE_CONNECTION = Operation(_M.close_connection, True,    (),     RETRY_QUIETLY,     FINISH)
+DROP_CONNECTION  = Operation(_M.drop_connection,  True,    None,   RETRY_QUIETLY,     FINISH)
+STOP_LISTENING   = Operation(_stop_listening,     True,    None,   RETRY_QUIETLY,     FINISH)
+CLOSE            = Operation(_close,              True,    None,   RETRY,             FINISH)
+# fmt: on

@@ -1,0 +1,91 @@
+"""Getting a turn with the replica up to date, while keeping the others waiting as little as can be."""
+
+import math
+from typing import NamedTuple
+
+from ..._engine.deadlock import DeadlockDetector
+from .database import Database, Opening, Row
+from .log import Entry
+from .replica import Replica
+
+# A longer backlog is applied outside the turn. Each other member may add its rows while this one waits for the turn.
+_MOST_ROWS, _MOST_ROWS_A_MEMBER, _MOST_BYTES = 32, 2, 256 << 10
+
+
+class Gap(NamedTuple):
+    """Some of the log was gone, so what happened can only be told from the result."""
+
+    seq: int
+    used: set[int]  # the locks that have been renewed, adopted or taken by their keys
+
+
+class Follower:
+    def __init__(self, replica: Replica, database: Database, detector: DeadlockDetector) -> None:
+        self._detector = detector
+        self._replica = replica
+        self._database = database
+        self._is_crowded = False  # others have written between its last two turns
+        # What it has learnt, for the member to take:
+        self.news: list[Entry | Gap] = []
+        self.has_gone_back = False
+
+    def begin(self, member: int, doubt: int | None, has_failed: bool) -> Opening:
+        """`doubt` is the checksum of an entry of this member's that may or may not have landed."""
+        replica, database, known = self._replica, self._database, len(self.news)
+        most = _MOST_ROWS + _MOST_ROWS_A_MEMBER * len(replica.state.members)
+        # A turn that failed may have been ended for reading too much.
+        is_behind = has_failed or (self._is_crowded and database.reads_cheaply)
+        for is_last_try in (False, False, True):
+            if replica.is_stale:
+                self._reload(member, doubt)
+                is_behind = True
+            is_close = (is_behind and self._read_ahead(most)) or is_last_try
+            opening = database.begin(replica.position, None if is_close else most, replica.state.held_paths)
+            if not replica.continues_in(opening.log):
+                if is_last_try:  # the log is trimmed faster than it can be loaded
+                    self._reload(member, doubt)
+                    break
+                replica.mark_stale()
+            elif is_close or _is_short(opening.log, most):
+                self.news += replica.follow(opening.log)
+                break
+            database.abort()
+            is_behind = True
+        self._is_crowded = len(self.news) > known
+        return opening
+
+    def _read_ahead(self, most: int) -> bool:
+        """Until little is left, or the others write faster than it reads. False if the log doesn't go on from here."""
+        before = math.inf
+        while self._replica.continues_in(log := self._database.read_ahead(self._replica.position)):
+            self.news += self._replica.follow(log)
+            if _is_short(log, most) or len(log) >= before:
+                return True
+            before = len(log)
+        return False
+
+    def _reload(self, member: int, doubt: int | None) -> None:
+        replica = self._replica
+        saved = self._database.load(replica.position)
+        went_back, own_last = replica.went_back(saved), replica.last_checksums.get(member)
+        before = dict(replica.state.claims.by_token)
+        news = replica.reload(saved)
+        self._detector.reset()  # the waits that it has seen are other objects now
+        if went_back or replica.last_checksums.get(member) not in (own_last, doubt):
+            self.has_gone_back = True
+        if news is not None:
+            self.news += news
+            return
+        used = {
+            token
+            for token, new in replica.state.claims.by_token.items()
+            if (old := before.get(token)) is not None
+            and (new.owner, new.expires_at, new.receivers) != (old.owner, old.expires_at, old.receivers)
+        }
+        self.news.append(Gap(replica.state.seq, used))
+
+
+def _is_short(log: list[Row], most: int) -> bool:
+    """The first row is the one that the replica has already."""
+    sizes = [len(row.body) for row in log[1:]]
+    return len(log) < most and sum(sizes) < _MOST_BYTES and all(sizes)

@@ -1,0 +1,137 @@
+"""The real `Process`: a thread that runs one member's turns, and what becomes of it at exit and at a fork."""
+
+import atexit
+import os
+import platform
+import signal
+import sys
+import time
+import weakref
+from collections.abc import Iterable
+from contextlib import suppress
+
+from ..._engine.changes import Joined
+from ..._runtime.callbacks import CallbackThread
+from ..._runtime.caller import caller_name
+from ..._runtime.wakers import Alarm, TaskWaker, ThreadWaker, Waker, task_waker, wake_all
+from ..._values.text import printable
+from .. import _native
+from .database import Database
+from .process import Process, Work
+
+
+class MemberThread(Process):
+    callbacks: CallbackThread
+
+    def __init__(self) -> None:
+        self.callbacks = CallbackThread()
+        self._closers: list[weakref.finalize[[int], MemberThread]] = []
+        # The random part is for containers, which can have the same host name and the same pid.
+        self._where = f"of process {os.getpid()} on {printable(platform.node())[:64]} [{os.urandom(4).hex()}]"
+        self._is_asleep = False
+        self._thread_id: int | None = None
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def introduce(self) -> Joined:
+        return Joined(int.from_bytes(os.urandom(6)) + 1, platform.node(), os.getpid(), False)
+
+    def caller_name(self) -> str:
+        return f"{caller_name()} {self._where}"
+
+    def start(self, member: Work, database: Database) -> None:
+        self._reading_end, self._writing_end = ends = os.pipe()
+        self._closers = [weakref.finalize(self, os.close, end) for end in ends]
+        for end, closer in zip(ends, self._closers, strict=True):
+            os.set_blocking(end, False)
+            closer.atexit = False
+        self.callbacks.start()
+        _native.start_thread(lambda: self._run(member, database), "writeguard member")
+        _running[self] = member
+        _AtExit.register()
+
+    def wake_member(self) -> None:
+        if self._is_asleep:
+            self._is_asleep = False
+            try:
+                self._write_a_byte()
+            except BaseException:
+                self._write_a_byte()  # an interrupt may have come first, and other callers now count on this one
+                raise
+
+    def tell(self, wakers: Iterable[Waker] = ()) -> None:
+        self.callbacks.deliver_soon()
+        wake_all(wakers)
+
+    def can_wait(self) -> bool:
+        return _native.thread_id() != self._thread_id and not sys.is_finalizing()
+
+    def thread_waker(self) -> ThreadWaker:
+        return ThreadWaker()
+
+    def task_waker(self) -> TaskWaker:
+        return task_waker()
+
+    def wait_for_callbacks(self, timeout: float) -> None:
+        self.callbacks.wait_until_stopped(timeout)
+
+    def leave_to_the_parent(self) -> None:
+        """By the time this is collected, the child may have other files under these numbers."""
+        self._is_asleep = False
+        self.callbacks.pending.clear()  # under gevent, their thread lives on
+        for closer in self._closers:
+            closer()
+
+    def _write_a_byte(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self._writing_end, b"\0")
+
+    def _run(self, member: Work, database: Database) -> None:
+        self._thread_id = _native.thread_id()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # waking a member that has just died is no error
+        while not member.has_ended:
+            if member.pause:
+                _native.new_poll().poll(member.pause * 1000)
+            self._is_asleep = True
+            if not member.has_calls:
+                database.sleep(self._reading_end, member.longest_sleep())
+                with suppress(BlockingIOError):
+                    os.read(self._reading_end, 4096)
+            self._is_asleep = False
+            member.act()
+        self._thread_id = None  # a later thread may get the same
+        self.callbacks.stop()
+        _running.pop(self, None)
+
+
+_running: dict[MemberThread, Work] = {}
+
+
+class _AtExit:
+    """Closes this process's members after all of the program's own `atexit` functions, which may still use them.
+
+    Those that were registered earlier run later than ours would. But Python drops the arguments only after the last.
+    """
+
+    _registered: "weakref.ref[_AtExit] | None" = None
+
+    @classmethod
+    def register(cls) -> None:
+        if cls._registered is None or cls._registered() is None:  # a child of `multiprocessing` may have dropped it
+            cls._registered = weakref.ref(closer := cls())
+            atexit.register(id, closer)
+
+    def __del__(self) -> None:
+        closing = []
+        for thread, member in _running.copy().items():
+            (waker := ThreadWaker()).reset()
+            closing.append((thread, member, waker, member.close_soon(waker)))
+        for thread, member, waker, deadline in closing:
+            waker.sleep([Alarm(max(0.0, deadline - time.monotonic()), deadline)])
+            if member.has_ended:
+                thread.wait_for_callbacks(max(0.0, deadline - time.monotonic()))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_running.clear)

@@ -1,0 +1,141 @@
+"""What a member decides in one turn.
+
+Its commit may fail. So deciding touches only the engine and the calls' stages, and what a caller can see waits until
+the turn has landed.
+"""
+
+import math
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..._engine.changes import Change, Dequeued
+from ..._engine.claim import Claim, split_owner
+from ..._engine.driver import Driver
+from ..._engine.manager import LockManager
+from ..._runtime.operations import RAISE, RETRY_AS_LOST
+from ..._values.errors import Disconnected
+from .calls import DECIDED, DONE, ENDED, NEW, QUEUED, TIMED_OUT, UNDOING, Call, Stage
+from .log import Time
+from .membership import Membership
+
+
+class Turn(Driver):
+    def __init__(self, manager: LockManager, membership: Membership, at: Time, monotonic: float) -> None:
+        super().__init__(manager)
+        self.membership = membership
+        self.at = at
+        self.changes: list[Change] = []
+        self.checksum: int | None = None  # of its entry, once that may have been committed
+        self.calls: list[tuple[Call, Stage]] = []  # each with the stage that it had before
+        self._monotonic = monotonic
+        self._outcomes: list[Dequeued] = []  # of this member's waits
+        self._totals_before = dict(vars(manager.totals))
+        manager.member, manager.state.is_recording = membership.id, True
+
+    # Deciding
+
+    def see_to(self, call: Call, objection: BaseException | None) -> None:
+        """Do what the call's two states ask for, which may be nothing. An `objection` is a new call's answer."""
+        stage, now = call.stage, self.at.now
+        if stage is NEW:
+            call.move_to(DECIDED)  # first: a caller who leaves reads these two in the other order
+            if call.is_unwanted(self._monotonic):
+                call.move_to(ENDED)
+            self.calls.append((call, stage))
+            if call.stage is DECIDED:
+                call.outcome = objection or self.run(now, self._perform, (call,))
+        elif stage is not ENDED and call.has_left and call.operation.undo is not None:
+            call.move_to(UNDOING)
+            self.calls.append((call, stage))
+            self.run(now, self._take_back, (call,))
+        elif stage is QUEUED and call.caller is TIMED_OUT:
+            self.calls.append((call, stage))
+            self.run(now, self._time_out, (call,))
+
+    def collect_outcomes(self) -> None:
+        """End what is due, even if there was no call. Then take the outcomes of this member's waits."""
+        self.run(self.at.now, LockManager.now, ())
+        self.settle(self.at.now)
+        member = self.membership.id
+        self._outcomes = list(self._state.unconfirmed.get(member, {}).values())
+        for outcome in self._outcomes:
+            self._state.confirm(outcome.arrival, member)
+
+    def _perform(self, manager: LockManager, now: float, call: Call) -> Any:
+        operation, args, me = call.operation, call.args, self.membership
+        owner = None if not args else args[0].owner if type(args[0]) is Claim else args[0]
+        if type(owner) is tuple and owner in (opened := self._state.connections) and opened[owner].member != me.id:
+            # Another member has that connection open, as the parent has after a fork.
+            return Disconnected(*split_owner(owner)) if operation.if_closed is RAISE else operation.if_closed
+        if (call.is_used and call.is_late) or (operation.if_unanswered is RETRY_AS_LOST and not me.runs(args[0])):
+            return operation.if_closed
+        if call.request is None:
+            return operation.perform(manager, now, *args)
+        wanted = replace(call.request, member=me.id if call.request.scoped else 0)
+        if wanted.ttl == math.inf:  # none was stated
+            wanted.ttl = None
+        outcome = operation.perform(manager, now, wanted, *args[1:])
+        call.member, call.token, call.arrival = me.id, wanted.token, wanted.arrival
+        return outcome
+
+    def _take_back(self, manager: LockManager, now: float, call: Call) -> None:
+        assert call.operation.undo is not None
+        subject = call.args[0]
+        if call.request is not None:
+            token, is_used = call.token, call.is_used
+            handed = self._state.unconfirmed.get(call.member, {}).get(call.arrival)
+            if handed is not None and handed.lock is not None:
+                token, claim = handed.lock.token, self._state.live_lock(handed.lock.token)
+                is_used = claim is not None and claim.to_lock() != handed.lock
+            if is_used and call.is_late and not call.request.scoped:
+                return  # it has been renewed, so its owner knows of it
+            arrival = call.arrival if call.member == self.membership.id else 0
+            subject = Claim(call.request.owner, (), token=token, arrival=arrival)
+        call.operation.undo(manager, now, subject, None if isinstance(call.outcome, BaseException) else call.outcome)
+
+    def _time_out(self, manager: LockManager, now: float, call: Call) -> None:
+        if call.member == self.membership.id and (wait := self._state.queue.by_arrival.get(call.arrival)):
+            manager.time_out(now, wait.claim)
+
+    def _real_time(self) -> float:
+        return self._monotonic
+
+    def _hand_over(self, now: float) -> None:
+        self.changes += self._state.changes
+        self._state.changes = []
+
+    # Its end
+
+    def land(self) -> list[Call]:
+        """It is in the table. Returns the calls that are done, or have ended."""
+        me, finished = self.membership, []
+        for call, _ in self.calls:
+            if call.stage is DECIDED and call.arrival:
+                call.move_to(QUEUED)
+                me.waits[call.arrival] = call
+            elif call.stage is not QUEUED:
+                call.move_to(DONE if call.stage is DECIDED else ENDED)
+                if me.waits.get(call.arrival) is call:
+                    del me.waits[call.arrival]
+                finished.append(call)
+        for change in self._outcomes:
+            if (waiting := me.waits.pop(change.arrival, None)) is not None:
+                waiting.move_to(DONE)
+                waiting.outcome, waiting.token = change.outcome, 0 if change.lock is None else change.lock.token
+                finished.append(waiting)
+        for call in finished:
+            me.start_block(call)
+        return finished
+
+    def roll_back(self) -> None:
+        """It isn't in the table. The replica has been loaded again, so this is all that is left of it."""
+        vars(self.manager.totals).update(self._totals_before)
+        for call, before in reversed(self.calls):
+            if call.stage is UNDOING:
+                call.move_to(before)
+            elif call.stage is DECIDED:
+                call.move_to(NEW if call.is_retried else DONE)
+                call.outcome = None
+                if call.request is not None:
+                    call.token = call.arrival = 0

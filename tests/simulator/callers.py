@@ -1,0 +1,207 @@
+"""What the simulated users do: every public call, in short episodes that clean up after themselves."""
+
+import math
+from contextlib import contextmanager, suppress
+
+from writeguard import Lagged, WriteGuardError
+
+PATHS = ["/a", "/a/b", "/a/c", "/a/b/d", "/e", "/e/f", "/g", "/h", "/i", "/j/k", "/j/l", "/"]
+AGENTS = ["alice", "bob", "carol"]
+
+
+class ClockError(Exception):
+    pass
+
+
+EXPECTED = (WriteGuardError, ClockError)
+
+
+class Caller:
+    def __init__(self, task):
+        self._task, self._world, self._judge = task, task.world, task.world.judge
+        self._random, self._guard = task.world.random, task.process.guard
+
+    async def episode(self):
+        episodes = self.lock, self.hold, self.connect, self.ask, self.administer, self.listen
+        with suppress(*EXPECTED):
+            await self._random.choices(episodes, self._world.odds.episodes)[0](self._random.choice(AGENTS))
+
+    async def join(self):
+        with suppress(*EXPECTED):
+            await self.call("stats")
+
+    async def close(self):
+        self._task.process.is_closed = self._task.process.may_lose_undos = True
+        with suppress(*EXPECTED):
+            await self.call("close")
+
+    # Episodes
+
+    async def lock(self, owner):
+        random, judge = self._random, self._judge
+        paths, options = self._wanted()
+        options |= {"ttl": random.choice([math.inf, math.inf, 0.5, 3]), "key": None}
+        if random.random() < self._world.odds.key:  # few keys, each with its own path, so that they are repeated
+            paths, options["read"] = [path := random.choice(PATHS[:2])], ()
+            options["key"] = path
+            judge.note_key(path, self._task.process)
+        if random.random() < 0.5:
+            name, options["steal"] = "request", random.random() < 0.1
+        else:
+            name, options["timeout"] = "acquire", self._timeout()
+        started = judge.start()
+        with self._asking(options):
+            lock = await self.call(name, owner, *paths, **options)
+        if not lock:
+            return
+        belief = judge.believe(lock, started, self._task.process, is_new=lock.note == options["note"])
+        try:
+            await self._use(owner, lock)
+        finally:
+            judge.forget(belief)
+            if lock.ttl is None or random.random() < 0.8:
+                await self._release(owner, lock)
+
+    async def hold(self, owner):
+        paths, options = self._wanted()
+        options["timeout"] = self._timeout()
+        is_exclusive = self._random.random() < 0.3
+        block = self._guard.exclusive(*paths, **options) if is_exclusive else self._guard.hold(owner, *paths, **options)
+
+        async def body():
+            await self._think()
+            if not is_exclusive and self._random.random() < 0.3:  # which makes for deadlocks
+                await self._random.choice([self.lock, self.hold])(owner)
+
+        await self._inside(block, options, body)
+
+    async def connect(self, agent):
+        random = self._random
+        tab = await self.call("connect", agent, grace=random.choice([0, 0, 2]))
+        try:
+            if random.random() < 0.3:
+                await self.call("adopt", on=tab)
+            if random.random() < 0.3:  # and leave it to the close
+                paths, options = self._wanted()
+                await self.call("request", tab, *paths, ttl=math.inf, **options)
+            else:
+                await random.choice([self.lock, self.hold, self.ask])(tab)
+                if random.random() < 0.2 and not self._judge.has_locks(tab):
+                    tab = None  # dropped without a close
+            if self._task.is_thread and tab is not None:
+                self._world.count("closed")
+                assert tab.closed in (True, False)
+        finally:
+            if tab is not None:
+                await self.call("close", on=tab)
+
+    async def ask(self, owner):
+        random = self._random
+        paths, options = self._wanted()
+        match random.randrange(6):
+            case 0:
+                await self.call("conflicts", owner, *paths, read=options["read"])
+            case 1:
+                await self.call("authorize", owner, *paths, allow_unlocked=True)
+            case 2:
+                await self.call("snapshot", random.choice([None, *paths]))
+            case 3:
+                await self.call("now" if self._task.is_thread else "stats")
+            case 4:
+                await self.call("expire")
+            case _:
+                await self._write(owner, paths, options["read"], allow_unlocked=True)
+
+    async def administer(self, agent):
+        random, judge = self._random, self._judge
+        match random.randrange(4):
+            case 0:
+                with judge.ending(agent):
+                    await self.call("release_agent", agent)
+            case 1:
+                with judge.ending(agent):
+                    await self.call("release_under", agent, random.choice(PATHS))
+            case 2:
+                await self.call("revoke", random.choice([1, *judge.truth.claims.by_token]))
+            case _:
+                await self.call("renew_all", agent)
+
+    async def listen(self, agent):
+        if self._task.is_thread:
+            self._world.count("subscribe")
+            stop = self._guard.subscribe(self._judge.check_event)
+            try:
+                await self._think()
+            finally:
+                stop()
+            return
+        self._world.count("events")
+        async with self._guard.events(2, agent=self._random.choice([None, agent])) as stream:
+            self._world.cancel_soon(self._task)  # nothing else ends a stream that has nothing to read
+            with suppress(Lagged):
+                async for event in stream:
+                    self._judge.check_event(event)
+
+    # Their parts
+
+    async def call(self, name, *args, on=None, **options):
+        self._world.count(name)
+        if self._task.is_thread:
+            return getattr(on or self._guard, name)(*args, **options)
+        return await getattr((on or self._guard).aio, name)(*args, **options)
+
+    async def _use(self, owner, lock):
+        with suppress(*EXPECTED):
+            match self._random.randrange(6):
+                case 0:
+                    started = self._judge.start()
+                    self._judge.check_renewal(await self.call("renew", owner, lock), started)
+                case 1:
+                    await self._write(owner, lock.paths, (), token=lock)
+                case 2:
+                    await self.call("authorize", owner, *lock.paths, token=lock)
+                case _:
+                    await self._think()
+
+    async def _release(self, owner, lock):
+        with self._judge.releasing(lock.token):
+            await self.call("release", owner, lock)
+
+    async def _write(self, owner, paths, read, **options):
+        if paths or read:
+            await self._inside(self._guard.writing(owner, *paths, read=read, **options), {"note": None}, self._think)
+
+    async def _inside(self, block, options, body):
+        task, started = self._task, self._judge.start()
+        self._world.count(type(block).__name__.lower())
+        with self._asking(options):
+            block.__enter__() if task.is_thread else await block.__aenter__()
+        lock = block._claim.to_lock()
+        belief = self._judge.believe(lock, started, task.process, block=block)
+        try:
+            await body()
+        finally:
+            self._judge.forget(belief)
+            self._world.count("exit")
+            block.__exit__(KeyError) if task.is_thread else await block.__aexit__(KeyError)
+
+    @contextmanager
+    def _asking(self, options):
+        self._task.waits_with = options["note"]
+        try:
+            yield
+        finally:
+            self._task.waits_with = None
+
+    def _think(self):
+        return self._task.sleep(self._random.choice([0, 0, 0, 0.01, 0.01, 0.1, 0.6]))
+
+    def _timeout(self):
+        return self._random.choice([0, 0.05, 1, 5] if self._task.is_thread else [0, 0.05, 1, None, None])
+
+    def _wanted(self):
+        random = self._random
+        paths = random.sample(PATHS, 1 if random.random() < 0.7 else 2)
+        writes = len(paths) - (random.random() < 0.2)
+        note = f"{self._task.process.number} {self._world.new_number()}"
+        return paths[:writes], {"read": tuple(paths[writes:]), "note": note}

@@ -1,0 +1,135 @@
+"""A database in memory. Before and after each thing that it does, the world may move on or go wrong."""
+
+from typing import NamedTuple
+
+from writeguard import Unavailable
+from writeguard.state._shared.database import Database, Opening, Saved
+
+MEMBER_TTL = 4.0
+
+
+class Contents(NamedTuple):
+    checkpoint: object
+    log: tuple
+    members: dict  # by id, the link through which it shows life
+
+    def since(self, position):
+        return list(self.log[max(0, position - self.log[0].position) :]) if self.log else []
+
+    def saved(self, since):
+        start = 0 if self.checkpoint is None else min(since or self.checkpoint.position, self.checkpoint.position)
+        return Saved(self.checkpoint, self.since(start))
+
+
+class Server:
+    """With heartbeats it is like PostgreSQL, which can take a live member for dead. Without, it is like a file."""
+
+    def __init__(self, has_heartbeats):
+        self.has_heartbeats = has_heartbeats
+        self.contents = Contents(None, (), {})
+        self.has_the_turn = None
+
+    @property
+    def position(self):
+        return self.contents.log[-1].position if self.contents.log else 0
+
+
+class Link(Database):
+    place = "the simulated table"
+
+    def __init__(self, world, process):
+        self._world, self._server, self._process = world, world.server, process
+        self.reads_cheaply = not world.server.has_heartbeats
+        self._member = 0
+        self._enrolling = {}
+        self._backlog = 0
+
+    def load(self, since):
+        self._backlog = 0  # in a turn, it is the last resort of a member whose log is trimmed again and again
+        return self._reply(lambda: self._server.contents.saved(since))
+
+    def read_ahead(self, since):
+        return self._reply(lambda: self._server.contents.since(since))
+
+    def may_have_gone_back(self, position, checksum):
+        return self._reply(lambda: [row[:2] for row in self._server.contents.since(position)[:1]]) != [
+            (position, checksum)
+        ]
+
+    def begin(self, since, most, size):
+        def take_the_turn():
+            server, world = self._server, self._world
+            if server.has_the_turn is not None and not (server.has_heartbeats and world.happens(0.3, "ended turn")):
+                raise Unavailable("Another member has the turn.")
+            server.has_the_turn, self._enrolling = self, {}
+            self._backlog = self._process.woke_at_position - since
+            return Opening(server.contents.since(since)[:most], world.now, world.now)
+
+        return self._reply(take_the_turn)
+
+    def enrol(self, member):
+        self._reply(self._require_the_turn)
+        self._member, self._enrolling = member, {member: self}
+
+    def dead(self, members):
+        self._require_the_turn()
+        links = self._server.contents.members
+        return sorted(member for member in members if member not in links or links[member].is_dead(member))
+
+    def commit(self, write, wake, gone):
+        def commit():
+            self._require_the_turn()
+            server = self._server
+            server.has_the_turn = None
+            if write is None:
+                return
+            checkpoint, log, members = server.contents
+            assert write.entry.position == server.position + 1, "an entry is out of order"
+            log += (write.entry,)
+            if write.checkpoint is not None:
+                checkpoint, log = write.checkpoint, tuple(row for row in log if row.position >= write.trim_before)
+            members = {member: link for member, link in (members | self._enrolling).items() if member not in gone}
+            server.contents = Contents(checkpoint, log, members)
+            self._world.note_commit(self._backlog)
+            for member in sorted(wake):
+                if member in members and not self._world.happens(self._world.odds.lost_wake, "lost wake"):
+                    members[member]._process.wake_member()
+
+        self._reply(commit)
+
+    def abort(self):
+        if self._server.has_the_turn is self:
+            self._server.has_the_turn = None
+
+    def sleep(self, pipe, seconds):
+        raise AssertionError("the world decides when a member acts")
+
+    def is_surely_alive(self):
+        if not self._server.has_heartbeats:
+            return True
+        return self._member in self._server.contents.members and self._process.silence < MEMBER_TTL / 2
+
+    def is_dead(self, member):
+        if self._server.has_heartbeats:
+            return member != self._member or self._process.silence >= MEMBER_TTL
+        return member != self._member or self._process.is_killed
+
+    def give_up_on(self, damage):
+        self._world.fail(f"a table whose bytes are sound was given up on: {damage}")
+
+    def why_stuck(self):
+        return "It is simulated."
+
+    def close(self):
+        self.abort()
+        self._member = 0
+
+    def _require_the_turn(self):
+        if self._server.has_the_turn is not self:
+            raise Unavailable("Its turn was ended.")
+
+    def _reply(self, work):
+        self._world.meanwhile(self._process, "lost request")
+        result = work()
+        self._world.meanwhile(self._process, "lost reply")
+        return result

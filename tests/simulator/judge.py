@@ -1,0 +1,232 @@
+"""What has to be true after each step, and at the end. It goes by the database's rows, and what callers were told."""
+
+import math
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from writeguard import Limits, StateError
+from writeguard._engine.changes import Ended, Kept, Shared, Unpinned, Updated
+from writeguard._engine.manager import LockManager
+from writeguard.state._identity import Unreadable
+from writeguard.state._shared.log import read_entry
+from writeguard.state._shared.replica import Replica
+
+from ..support import naive
+from .callers import ClockError
+
+
+@dataclass(eq=False)
+class Belief:
+    """A caller was told that it holds this, and hasn't let go of it."""
+
+    item: naive.Item
+    started: float  # when its call was made
+    process: object
+    block: object
+
+
+def everything_in(state):
+    """With its indexes, but not how its waits are parked."""
+    claims, queue = state.claims, state.queue
+    return {
+        "claims": {token: (c.to_lock(), c.pinned, c.member, c.receivers) for token, c in claims.by_token.items()},
+        "waits": [(w.arrival, w.since, w.claim.to_lock(), w.claim.member) for w in queue.by_arrival.values()],
+        "connections": dict(state.connections),
+        "members": dict(state.members),
+        "unconfirmed": {(m, n): end.lock for m, ends in state.unconfirmed.items() for n, end in ends.items()},
+        "counters": (state.seq, state.last_arrival, state.held_paths, state.lock_count),
+        "leases": (list(state._leases), state.next_deadline),
+        "keys": {key: set(keyed) for key, keyed in state.by_key.items()},
+        "agents": dict(state.paths_by_agent),
+        "owners": {owner: set(owned) for owner, owned in claims.by_owner.items()},
+        "open": {owner for owners in state._open_by_agent.values() for owner in owners},
+        "closed": {owner for owners in state._closed_by_agent.values() for owner in owners},
+        "paths": [
+            {(path, claim.token) for path, claim in tree.overlapping("/")} if tree.root.labels else set()
+            for tree in (claims._written, claims._pinned, claims._read)
+        ],
+        "lines": [{path: [*line.arrivals] for path, line in lines.items()} for lines in queue._exact + queue._beneath],
+        "waiters": {owner: [*waits] for owner, waits in queue.by_owner.items()},
+    }
+
+
+class Judge:
+    def __init__(self, world):
+        self._world = world
+        self._beliefs = {}
+        self._loaded = {}  # by position and checksum, all that is in a replica that was loaded there
+        self._checked = {}  # by process, where its replica was when it was last compared
+        self._endings = {}  # by token: how it ended
+        self._gone_back_at = -math.inf
+        self._void = set()  # the tokens that were there before the table went back, or after
+        # Until when a call could end a lock, by its token or its agent. One under way can at any time.
+        self._releases, self._sweeps = {}, {}
+        self._renewed, self._shared, self._late, self._unreleased, self._key_users = set(), set(), set(), set(), {}
+        self._load()
+
+    # What the database does
+
+    def check_commit(self):
+        row = self._world.server.contents.log[-1]
+        entry = read_entry(row, None)
+        for change in entry.changes:
+            if type(change) is Ended:
+                self._endings[change.lock.token] = change.kind
+                self._require(change.kind != "expired" or change.at >= change.lock.expires_at, "a lease ended early")
+            elif type(change) is Unpinned:
+                self._endings[change.token] = "revoked" if change.revoked else "released"
+            elif type(change) is Updated:
+                self._renewed.update(lock.token for lock in change.locks)
+            elif type(change) is Kept:
+                self._renewed.update(change.tokens)
+            elif type(change) is Shared:
+                self._shared.add(change.token)
+        manager = self._load()
+        state, limit = manager.state, self._world.limits.held_paths
+        self._require(manager.next_in_line() is None, "a waiter could have been served")
+        self._require(limit is None or state.held_paths <= limit, "more is held than the limit allows")
+        overdue = [claim for claim in state.claims.by_token.values() if claim.deadline <= entry.time.now]
+        self._require(not overdue, f"a lock has outlived its lease: {overdue}")
+        for belief in list(self._beliefs):
+            self._check_belief(belief)
+
+    def note_going_back(self):
+        before = self.truth
+        self._load()
+        self._gone_back_at = self._world.now
+        self._void |= self.truth.claims.by_token.keys() | before.claims.by_token.keys()
+
+    def _load(self):
+        world = self._world
+        manager = LockManager(Limits(held_paths_per_agent=world.limits.held_paths_per_agent), math.inf)
+        replica = Replica(manager.state, "the simulated table", None)
+        try:
+            replica.reload(world.server.contents.saved(0))
+        except StateError as error:
+            world.fail(f"the table can't be loaded: {error}")
+        self._loaded[replica.position, replica.checksum] = everything_in(manager.state)
+        self.truth = manager.state
+        return manager
+
+    # What members and callers have
+
+    def check_member(self, process):
+        member = process.member
+        if member._failure is not None and not isinstance(member._failure, StateError):
+            raise member._failure
+        if isinstance(member._failure, Unreadable):
+            process.may_lose_undos = True
+        replica = member.replica
+        place = replica.position, replica.checksum, replica.state.seq, replica.state.last_arrival
+        if not (replica.is_stale or member.has_ended) and self._checked.get(process) != place:
+            self._checked[process] = place
+            theirs, loaded = everything_in(replica.state), self._loaded[replica.position, replica.checksum]
+            if theirs != loaded:
+                differences = {part: (theirs[part], loaded[part]) for part in loaded if theirs[part] != loaded[part]}
+                self._world.fail(f"a replica differs from one loaded at its position: {differences}")
+
+    def start(self):
+        return self._world.now
+
+    def believe(self, lock, started, process, *, is_new=False, block=None):
+        self._require(not is_new or lock.acquired_at >= started, "a lease began before its call")
+        item = naive.Item((lock.agent, lock.connection), lock.paths + lock.links, lock.reads, token=lock.token)
+        belief = Belief(item, started, process, block)
+        self._beliefs[belief] = None
+        self._check_belief(belief)
+        for other in self._beliefs:
+            if naive.clashes(item, other.item) and self._still_counts(belief) and self._still_counts(other):
+                self._world.fail(f"two callers hold conflicting paths: {item} and {other.item}")
+        return belief
+
+    def forget(self, belief):
+        self._beliefs.pop(belief, None)
+
+    def check_renewal(self, lock, started):
+        self._require(lock.ttl is None or lock.expires_at >= started + lock.ttl, "a lease began before its call")
+
+    def check_event(self, event):
+        is_known = event.lock.token in self.truth.claims.by_token or event.lock.token in self._endings
+        self._require(is_known or event.lock.token in self._void, "an event told of what never landed")
+
+    def has_locks(self, connection):
+        return (connection.agent, connection.id) in self.truth.claims.by_owner
+
+    def _still_counts(self, belief):
+        """Of a belief that has been checked. An adoption takes a lock from the connection that had it."""
+        claim = self.truth.claims.by_token.get(belief.item.token)
+        is_its_own = claim is not None and claim.to_lock().connection == belief.item.owner[1]
+        return is_its_own and not belief.process.is_killed and not (belief.block and belief.block.lost)
+
+    def _check_belief(self, belief):
+        """Whoever believes that it holds a lock does, unless something that it has to reckon with has ended that."""
+        token, (agent, connection) = belief.item.token, belief.item.owner
+        if token in self.truth.claims.by_token or belief.process.is_killed:
+            return
+        ending = self._endings.get(token)
+        if belief.started <= self._gone_back_at and token in self._void:
+            return
+        if belief.block is not None:
+            is_excused = belief.block.lost or ending == "revoked"
+        elif ending in ("released", "swept"):
+            is_excused = (ending == "swept" and (connection is not None or token in self._renewed)) or any(
+                until >= belief.started for until in self._releases.get(token, []) + self._sweeps.get(agent, [])
+            )
+        else:
+            is_excused = ending is not None
+        self._require(is_excused, f"a caller holds what the table doesn't have: {belief.item}, {ending}")
+        self.forget(belief)
+
+    @contextmanager
+    def releasing(self, token):
+        """Once its caller has gone on, a release has to leave alone a lock that a later call is given."""
+        (untils := self._releases.setdefault(token, [])).append(math.inf)
+        try:
+            yield
+        except BaseException as error:
+            # After the clock's error it has changed nothing, and says so.
+            (self._unreleased if isinstance(error, ClockError) else self._late).add(token)
+            raise
+        finally:
+            untils[untils.index(math.inf)] = self._world.now
+
+    @contextmanager
+    def ending(self, agent):
+        """A sweep whose caller has left may still be made until its timeout, and land after a stall."""
+        (untils := self._sweeps.setdefault(agent, [])).append(math.inf)
+        yield
+        untils[untils.index(math.inf)] = self._world.now
+
+    def note_key(self, key, process):
+        self._key_users.setdefault(key, []).append(process)
+
+    # The end
+
+    def check_waiting(self, task):
+        notes = {wait.claim.note for wait in self.truth.queue.by_arrival.values()}
+        self._require(task.waits_with in notes, "a caller waits for an answer that will never come")
+
+    def check_abandoned(self, task):
+        """Its loop has closed, and it hasn't been collected yet."""
+        holds = [c for c in self.truth.claims.by_token.values() if c.scoped and c.note == task.waits_with]
+        self._require(not holds, f"a closed loop keeps what it was granted: {holds}")
+
+    def check_nothing_is_stranded(self):
+        state = self.truth
+        stranded = [claim for claim in state.claims.by_token.values() if not self._may_outlast_its_call(claim)]
+        stranded += [wait.claim for wait in state.queue.by_arrival.values()]
+        stranded += [*state.connections, *state.unconfirmed]
+        self._require(not stranded, f"stranded: {stranded}")
+
+    def _may_outlast_its_call(self, claim):
+        """Only a plain name's lock with no lease can, and the manual says when."""
+        if claim.scoped or claim.expires_at is not None or type(claim.owner) is not str:
+            return False
+        askers = [self._world.processes[int(claim.note.split()[0])], *self._key_users.get(claim.key, ())]
+        token = claim.token
+        is_left_alone = token in self._renewed or (token in self._shared and token in self._late)
+        return is_left_alone or token in self._void | self._unreleased or any(p.may_lose_undos for p in askers)
+
+    def _require(self, condition, failure):
+        if not condition:
+            self._world.fail(failure)

@@ -1,0 +1,120 @@
+"""Fixed seeds find nothing, and each fault that the engine or the protocol has had is found if it is put back."""
+
+import inspect
+import sys
+import textwrap
+from collections import Counter
+
+import pytest
+
+from writeguard._engine import replication
+from writeguard._engine.manager import LockManager
+from writeguard._engine.state import LockState
+from writeguard._runtime.blocks import Writing
+from writeguard.state._shared.follower import Follower
+from writeguard.state._shared.protocol import MemberProtocol
+from writeguard.state._shared.replica import Replica
+from writeguard.state._shared.turn import Turn
+
+from ..support.common import PROJECT, python
+from .world import CALLS_A_SEED, World
+
+HAVE_FAILED = []
+
+CALLS = """request acquire release release_under release_agent revoke renew renew_all expire conflicts authorize writing
+hold exclusive connect adopt close closed snapshot stats now subscribe events"""
+FAULTS = "cancel close_a_loop collect_a_task force_a_checkpoint cut stall kill join go_back clock"
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_seed_finds_no_fault(seed):
+    assert World(seed).run(CALLS_A_SEED)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_nor_do_more_which_make_every_call_and_meet_every_fault():
+    seen = Counter()
+    for seed in [*HAVE_FAILED, *range(4, 30)]:
+        (world := World(seed)).run(CALLS_A_SEED)
+        seen += world.seen
+    expected = [*CALLS.split(), *FAULTS.split(), "lost request", "lost reply", "lost wake", "ended turn"]
+    assert [what for what in expected if seen[what] < 3] == []
+
+
+def test_a_seed_replays_exactly_in_another_process(sandbox, monkeypatch):
+    code = "from tests.simulator.world import World; print(World(5).run(500))"
+    assert python(sandbox, "-c", code, cwd=PROJECT).stdout == f"{World(5).run(500)}\n"
+    assert World(6).run(500) != World(5).run(500)
+
+
+# By fault: what the simulator says of it, and the edits that put it back.
+PLANTED = {
+    "a lock in its grace has no lease after a checkpoint": (
+        "differs|can't be loaded|outlived",
+        (replication.image_of, "lock.ttl is None and lock.expires_at is not None", "False"),
+        (LockState.grant, "self._index_lock(claim)", "(claim.ttl or claim.key or self._counts_agents) and self._index_lock(claim)"),
+    ),
+    "a row of an unknown kind is corruption": (
+        "bytes are sound",
+        (Replica._explain, "isinstance(error, Damage)", "isinstance(error, Exception)"),
+    ),
+    "a call is taken back twice": (
+        "holds what the table doesn't have",
+        (Turn.see_to, "stage is not ENDED and call.has_left", "call.has_left"),
+        (Turn.see_to, "call.move_to(UNDOING)", "call.stage = UNDOING"),
+        (MemberProtocol.abandon, "if not call.is_settled:", "if True:"),
+    ),
+    "a clock's error drops an undo": (
+        "stranded|will never come",
+        (MemberProtocol._see_to_the_calls, "if self.standing is CLOSING", "if clock_error and call.has_left:\n                continue\n            if self.standing is CLOSING"),
+    ),
+    "a cancelled block is given back by a plain call": (
+        "blocked an event loop",
+        (Writing.__aexit__, "self._runner.let_go(", "self._runner.run("),
+    ),
+    "a lease begins before its call": (
+        "began before its call",
+        (MemberProtocol._see_to_the_calls, "call.made_at > read_at or ", ""),
+    ),
+    "an idle member catches up in its turn": (
+        "kept the turn",
+        (Follower.begin, "(is_behind and self._read_ahead(most)) or is_last_try", "True"),
+    ),
+    "an idle member doesn't notice a failover": (
+        "stranded|will never come",
+        (MemberProtocol._needs_a_turn, "self._database.may_have_gone_back(self.replica.position, self.replica.checksum)", "False"),
+    ),
+    "links don't count towards a limit": (
+        "more is held",
+        (LockManager.request, " or wanted.links", ""),
+    ),
+    "a grant to a closed loop waits for the collector": (
+        "closed loop",
+        (MemberProtocol.act, "if self._untaken:", "if False:"),
+    ),
+}  # fmt: skip
+
+
+def plant(monkeypatch, edits):
+    sources = {}
+    for function, old, new in edits:
+        source = sources.get(function) or inspect.getsource(function)
+        assert source.count(old) == 1, f"{function.__qualname__} has changed"
+        sources[function] = source.replace(old, new)
+    for function, source in sources.items():
+        defined = {}
+        exec(textwrap.dedent(source), vars(sys.modules[function.__module__]), defined)
+        monkeypatch.setattr(function, "__code__", defined[function.__name__].__code__)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("fault", PLANTED)
+def test_a_fault_that_is_put_back_is_found(fault, monkeypatch):
+    verdict, *edits = PLANTED[fault]
+    plant(monkeypatch, edits)
+    with pytest.raises(AssertionError, match=rf"^seed \d+, .*({verdict})") as caught:
+        for seed in range(100):
+            World(seed).run(CALLS_A_SEED)
+    print(str(caught.value)[:200])

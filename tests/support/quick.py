@@ -1,0 +1,23 @@
+"""A pytest plugin: without `--all`, leave out what needs a server or a browser, or takes long."""
+
+_SERVERS = ("postgres", "pgbouncer")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also PostgreSQL, PgBouncer, the browser and the slow tests")
+
+
+def _is_quick(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    if item.get_closest_marker("slow") or "server" in item.fixturenames:
+        return False
+    if any(isinstance(value, str) and value in _SERVERS for value in params.values()):
+        return False
+    # Each kind of caller meets the guard in memory. On the other tables, the mix of them all has to do.
+    return params.get("table", "memory") == "memory" or len(params.get("wait", "mixed")) > 1
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
+        items[:] = filter(_is_quick, items)
