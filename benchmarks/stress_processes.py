@@ -11,6 +11,7 @@ import json
 import multiprocessing
 import os
 import random
+import runpy
 import signal
 import sys
 import tempfile
@@ -20,6 +21,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -155,9 +157,10 @@ def plant(fault: str | None) -> None:
         LockManager.remove_member = lambda self, now, member: self.state.leave(member)  # type: ignore[method-assign]
 
 
-def work(table: SharedTable, folder: Path, seed: str, fault: str | None) -> None:
-    plant(fault)
-    guard, journal = None, Journal(folder)
+def work(location: str, folder: Path, seed: str, fault: str | None) -> None:
+    if fault is not None:
+        plant(fault)
+    guard, journal, table = None, Journal(folder), SharedTable(location, timeout=TIMEOUT, member_ttl=MEMBER_TTL)
     while guard is None:
         with suppress(Unavailable):
             guard = WriteGuard(state=table, deadlock_after=0.05)
@@ -169,6 +172,16 @@ def work(table: SharedTable, folder: Path, seed: str, fault: str | None) -> None
         await asyncio.gather(*(worker.in_a_task() for worker in workers[THREADS:]))
 
     asyncio.run(main())
+
+
+def work_as_released(source: str, location: str, *arguments: Any) -> None:
+    """`work`, on the package in another folder."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "writeguard"]:
+        del sys.modules[name]
+    sys.path.insert(0, source)
+    released = runpy.run_path(__file__)
+    assert str(sys.modules["writeguard"].__file__).startswith(source)
+    released["work"](location, *arguments)
 
 
 class Crowd:
@@ -187,9 +200,9 @@ class Crowd:
         self._children += map(self._start, range(self._options.processes))
 
     def _start(self, slot: int) -> Any:
-        table = SharedTable(self.location(slot), timeout=TIMEOUT, member_ttl=MEMBER_TTL)
-        arguments = table, self._folder, str(self._chance.random()), self._options.plant
-        child = self._context.Process(target=work, args=arguments, daemon=True)
+        arguments = self.location(slot), self._folder, str(self._chance.random()), self._options.plant
+        target = partial(work_as_released, self._options.beside) if self._options.beside and slot % 2 else work
+        child = self._context.Process(target=target, args=arguments, daemon=True)
         child.start()
         return child
 
@@ -317,6 +330,7 @@ def main() -> int:
     parser.add_argument("--processes", type=int, default=6)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--patience", type=float, default=60, help="seconds without progress that mean a hang")
+    parser.add_argument("--beside", help="the folder src of another release, which half of the processes then run")
     parser.add_argument("--plant", choices=["double-grant", "stranded-lock"], help="break the guard on purpose")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:

@@ -66,7 +66,10 @@ class _Reporter:
 
     def __init__(self, provider: MeterProvider) -> None:
         self.guards: dict[object, WriteGuard] = {}
-        self._latest: list[Stats] = []
+        self._latest: list[Stats] = []  # of the guards that answered
+        # A counter mustn't go down when a guard closes or doesn't answer, so it adds up their increases.
+        self._totals = dict.fromkeys(_COUNTERS, 0)
+        self._counted: WeakKeyDictionary[WriteGuard, Stats] = WeakKeyDictionary()
         self._unreported: set[str] = set()
         meter = provider.get_meter("writeguard", __version__)
         for create, fields in ((meter.create_observable_gauge, _GAUGES), (meter.create_observable_counter, _COUNTERS)):
@@ -79,9 +82,18 @@ class _Reporter:
             self._latest, self._unreported = [], {*_GAUGES, *_COUNTERS}
             for guard in set(self.guards.copy().values()):
                 with suppress(GuardClosed, StateError):
-                    self._latest.append(guard.stats())
+                    self._count(guard, guard.stats())
         self._unreported.discard(field)
+        if field in _COUNTERS:
+            return [Observation(self._totals[field])] if self.guards else []
         return [Observation(sum(getattr(stats, field) for stats in self._latest))] if self._latest else []
+
+    def _count(self, guard: WriteGuard, stats: Stats) -> None:
+        self._latest.append(stats)
+        before, self._counted[guard] = self._counted.get(guard), stats
+        for field in _COUNTERS:
+            new, old = getattr(stats, field), getattr(before, field, 0)
+            self._totals[field] += new - old if new >= old else new  # in a forked child, it has begun again
 
 
 _reporters: WeakKeyDictionary[MeterProvider, _Reporter] = WeakKeyDictionary()

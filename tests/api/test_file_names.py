@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from writeguard import FilePaths, InvalidPath, LockConflict, LockRegistry, LockTable, NotLocked
+from writeguard import FilePaths, InvalidPath, LimitExceeded, Limits, LockConflict, LockRegistry, LockTable, NotLocked
 
 from ..support.callers import Thread, queued
 from ..support.common import is_empty
@@ -118,3 +118,10 @@ def test_what_only_looks_like_a_name_is_refused_unless_it_is_one(guard, root, na
     (root / first).mkdir()
     assert guard.request("alice", name).paths[0].startswith(f"{first}/")
     assert not guard.request("bob", root / first)
+
+
+def test_links_count_towards_the_limit_on_held_paths(new_guard, root):
+    guard = new_guard(style=FilePaths(root), limits=Limits(held_paths=10_000))
+    with pytest.raises(LimitExceeded):
+        guard.request("alice", *(f"dir/{number}" for number in range(5001)))
+    assert guard.stats().locks == 0

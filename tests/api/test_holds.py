@@ -330,3 +330,25 @@ def test_a_hand_over_between_tasks_takes_one_turn_of_their_loop(guard):
 
     assert loop.finish(release())
     loop.close()
+
+
+@pytest.mark.parametrize("ending", ["a waiting hold is cancelled", "a hold is left", "a connection closes"])
+def test_a_clock_that_raises_keeps_nothing_from_being_let_go(new_guard, ending):
+    is_broken = []
+    guard, loop = new_guard(clock=lambda: 1 / 0 if is_broken else 0), SteppedLoop()
+    lock = guard.request("alice", "/a")
+    if ending == "a waiting hold is cancelled":
+        task = loop.start(guard.hold("bob", "/a").__aenter__())
+        until(lambda: waiting(guard))
+        is_broken.append(True), task.cancel(), loop.close()
+        assert task.cancelled()
+    else:
+        with guard.hold("bob", "/b") if ending == "a hold is left" else guard.connect("bob") as entered:
+            guard.request(entered, "/b") if ending == "a connection closes" else None
+            is_broken.append(True)
+        loop.close()
+    with pytest.raises(ZeroDivisionError):
+        guard.request("carol", "/c")
+    is_broken.clear()
+    guard.release("alice", lock)
+    assert is_empty(guard)

@@ -83,3 +83,15 @@ def test_guards_add_up_and_a_closed_one_is_left_out(metrics, caplog):
 def test_without_the_extra_the_message_names_it(sandbox):
     code = "import sys; sys.modules['opentelemetry'] = None; import writeguard.otel"
     assert "extra 'otel'" in python(sandbox, "-c", code).stderr
+
+
+@pytest.mark.parametrize("end", ["close", "stop"])
+def test_no_counter_goes_down_when_one_of_two_guards_ends(metrics, end):
+    (provider, collect), guards = metrics, [WriteGuard(), WriteGuard()]
+    stops = [instrument(guard, provider) for guard in guards]
+    for guard in guards:
+        guard.request("alice", "/a")
+    assert collect()["granted"] == 2
+    guards[0].close() if end == "close" else stops[0]()
+    guards[1].request("alice", "/b")
+    assert collect()["granted"] == 3

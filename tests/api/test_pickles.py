@@ -7,7 +7,7 @@ import pickle
 import pytest
 
 import writeguard as wg
-from writeguard import Lock, LockRegistry, LockTable, WriteGuard
+from writeguard import Lock, LockRegistry, LockTable, WriteGuard, state
 
 from ..support.common import PROJECT, python
 
@@ -73,3 +73,14 @@ def test_a_table_pickles_as_its_locks_and_a_subclass_keeps_its_fields(duplicate)
 @pytest.mark.parametrize("kind", [WriteGuard, wg.Connection])
 def test_the_source_of_the_guard_can_be_read(kind):
     assert inspect.getsource(kind).startswith(f"class {kind.__name__}")
+
+
+def test_what_the_first_release_with_shared_tables_pickled_loads_and_opens(tmp_path, monkeypatch):
+    old = pickle.loads(FILE.with_name("pickles-ed9c58b.pickle").read_bytes())
+    monkeypatch.chdir(tmp_path)
+    for name in ("file_table", "state_file"):
+        WriteGuard(state=old[name]).close()
+    assert {"t.db", "s.db"} <= {file.name for file in tmp_path.iterdir()}
+    assert repr(old["url_table"]) == repr(state.SharedTable("postgresql://app:x@db/app?table=shop", member_ttl=3))
+    assert old["functions"] == [state.read_state, state.project_guard, state.resolve_state_path]
+    assert (old["corrupt"].path, type(old["unavailable"]), old["member"].pid) == ("t.db", wg.Unavailable, 2)

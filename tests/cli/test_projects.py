@@ -129,3 +129,21 @@ def test_inspect_serves_the_table_on_loopback(checkout):
         [address] = re.findall(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())
         with build_opener(ProxyHandler({})).open(address, timeout=30) as page:
             assert b"alice" in page.read()
+
+
+def test_a_work_tree_that_is_cut_off_from_its_git_folder_makes_no_second_table(checkout):
+    checkout.commit()
+    checkout.git("worktree", "add", "../second")
+    (checkout.root / ".git").rename(checkout.root / "not mounted")
+    second = checkout.root.with_name("second")
+    for result in (checkout("check", "src", cwd=second), checkout.hook("bob", second / "README.md")):
+        assert (result.returncode, "git folder" in result.stderr) == (2, True)
+    assert not (second / ".writeguard").exists()
+    assert checkout("check", "src", "--table", second / "named.db", cwd=second).returncode == 0
+
+
+def test_an_error_that_nobody_foresaw_is_exit_2_and_no_answer(checkout):
+    code = "import os, sys; del os.mkfifo; from writeguard._cli.main import main; sys.exit(main())"
+    result = checkout.run("python", "-c", code, "lock", "src", agent="alice")
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "mkfifo" in result.stderr.splitlines()[-1]

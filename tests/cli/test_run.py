@@ -6,7 +6,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from writeguard.state import read_state
+
 from ..support.checkout import is_running
+from ..support.common import until
 
 pytestmark = pytest.mark.posix
 
@@ -188,3 +191,77 @@ with open("/dev/tty") as terminal:
         assert run.stdout.readline() == "typed\n"
         run.send_signal(signal.SIGUSR1)  # which is passed on after a second Ctrl-C would have been
         assert (run.stdout.readline(), run.wait()) == ("0\n", 0)
+
+
+# Closes what it has inherited, if told to. Prints the pids from the front down to its own, and runs until stopped.
+WRITER = """
+import os, sys, time
+def parent(pid): return int(open(f"/proc/{pid}/stat").read().rpartition(")")[2].split()[1])
+if sys.argv[1] == "closes": os.closerange(3, 1000)
+print(parent(parent(os.getppid())), parent(os.getppid()), os.getppid(), os.getpid(), flush=True)
+while not os.path.exists("stop"): time.sleep(0.001)
+"""
+
+
+@contextmanager
+def killed(checkout, which, descriptors, table):
+    """Yields the command's pid. The others are stopped, so that they are late to notice."""
+    group = {"start_new_session": False, "process_group": 0}  # an orphaned group would be woken by the kernel
+    with checkout.start("run", "src", "--table", table, "--", "python", "-c", WRITER, descriptors, **group) as run:
+        *pids, command = map(int, run.stdout.readline().split())
+        processes = dict(zip(("front", "keeper", "supervisor"), pids, strict=True))
+        assert processes["front"] == run.pid
+        try:
+            for pid in pids:
+                os.kill(pid, signal.SIGSTOP)
+            for name in reversed(which.split()):
+                os.kill(processes[name], signal.SIGKILL)
+            until(lambda: not any(is_running(processes[name]) for name in which.split()))
+            yield command, [pid for name, pid in processes.items() if name not in which]
+        finally:
+            (checkout.root / "stop").touch()
+
+
+@pytest.mark.parametrize(
+    ("which", "descriptors"),
+    [("supervisor", "closes"), ("keeper supervisor", "closes"), ("front keeper supervisor", "keeps")],
+)
+def test_in_a_file_nobody_gets_the_paths_while_the_command_of_a_killed_run_runs(checkout, which, descriptors):
+    with killed(checkout, which, descriptors, checkout.table) as (command, others), checkout.guard() as guard:
+        assert is_running(command)
+        assert not guard.request("bob", "src", ttl=60)
+        for pid in others:
+            os.kill(pid, signal.SIGCONT)
+        if not others:
+            (checkout.root / "stop").touch()
+        with guard.exclusive("src", timeout=30):
+            until(lambda: not is_running(command))  # a process closes its files a moment before it has ended
+
+
+def test_if_the_front_and_the_supervisor_are_killed_the_descendants_end_before_the_lock(checkout):
+    with family(checkout) as (run, pids), checkout.guard() as guard:
+        [supervisor] = (member.pid for member in guard.snapshot().members if member.tokens)
+        os.kill(supervisor, signal.SIGSTOP)
+        run.kill(), os.kill(supervisor, signal.SIGKILL)
+        with guard.exclusive("src", timeout=30):
+            assert not any(map(is_running, pids))
+
+
+@pytest.mark.parametrize("kind", ["postgres"])
+@pytest.mark.parametrize("which", ["supervisor", "front keeper supervisor"])
+def test_on_postgresql_the_command_of_a_killed_run_is_ended_first(checkout, new_location, kind, which):
+    with killed(checkout, which, "keeps", table := new_location(kind)) as (command, others):
+        until(lambda: not is_running(command))
+        assert len(read_state(table).locks) == 1
+        for pid in others:
+            os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_the_process_that_the_table_names_ends_the_run(checkout, number):
+    with holding(checkout, "src") as run, checkout.start("run", "src", "--", "echo", "ran") as waiting:
+        checkout.until_queued()
+        for member, ended in zip(reversed(checkout.snapshot().members), (waiting, run), strict=True):
+            os.kill(member.pid, number)
+            assert ended.wait(30) == 128 + number
+    assert checkout.held() == []

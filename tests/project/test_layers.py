@@ -104,3 +104,10 @@ def test_the_tests_of_the_public_api_use_nothing_private(file):
     ]
     for source in (path.read_text(encoding="utf-8") for path in (file, *helpers)):
         assert re.findall(r"(?<!\bself)\._(?!_)\w+|\bconsistency\b", source) == []
+
+
+@pytest.mark.parametrize("name", ["protocol", "turn", "calls", "membership", "follower", "late", "replica", "log"])
+def test_a_members_protocol_has_no_thread_socket_or_clock(name):
+    imported = set(imports(f"writeguard.state._shared.{name}"))
+    assert imported & {"time", "threading", "_thread", "os", "select", "socket", "sqlite3", "random"} == set()
+    assert [other for other in imported if other.endswith((".thread", "._native", ".caller"))] == []

@@ -7,6 +7,9 @@ import pytest
 from writeguard import Event, Lock, Snapshot, Waiter
 
 from ..support.common import PROJECT, python
+from ..support.releases import FIRST_SHARED, source_of
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_short_seeded_round_finds_no_fault(sandbox):
@@ -54,3 +57,14 @@ def test_and_so_does_one_on_postgresql_with_every_kind_of_fault(sandbox, planted
     result = python(sandbox, PROJECT / "benchmarks/stress_processes.py", *options, timeout=280)
     assert result.returncode == len(planted), result.stdout + result.stderr
     assert verdict in result.stdout
+
+
+@pytest.mark.posix
+@pytest.mark.timeout(300)
+@pytest.mark.usefixtures("server")
+@pytest.mark.parametrize("database", [[], ["--postgres"]], ids=["sqlite", "postgres"])
+def test_and_so_does_one_beside_the_first_release_that_shared_tables(sandbox, tmp_path, database):
+    options = "--operations=3000", "--faults=12", "--seed=7", f"--beside={source_of(FIRST_SHARED, sandbox, tmp_path)}"
+    result = python(sandbox, PROJECT / "benchmarks/stress_processes.py", *database, *options, timeout=280)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "0 faults" in result.stdout

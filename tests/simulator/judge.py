@@ -12,7 +12,6 @@ from writeguard.state._shared.log import read_entry
 from writeguard.state._shared.replica import Replica
 
 from ..support import naive
-from .callers import ClockError
 
 
 @dataclass(eq=False)
@@ -61,7 +60,7 @@ class Judge:
         self._void = set()  # the tokens that were there before the table went back, or after
         # Until when a call could end a lock, by its token or its agent. One under way can at any time.
         self._releases, self._sweeps = {}, {}
-        self._renewed, self._shared, self._late, self._unreleased, self._key_users = set(), set(), set(), set(), {}
+        self._renewed, self._shared, self._late, self._key_users = set(), set(), set(), {}
         self._load()
 
     # What the database does
@@ -183,9 +182,8 @@ class Judge:
         (untils := self._releases.setdefault(token, [])).append(math.inf)
         try:
             yield
-        except BaseException as error:
-            # After the clock's error it has changed nothing, and says so.
-            (self._unreleased if isinstance(error, ClockError) else self._late).add(token)
+        except BaseException:
+            self._late.add(token)
             raise
         finally:
             untils[untils.index(math.inf)] = self._world.now
@@ -204,7 +202,7 @@ class Judge:
 
     def check_waiting(self, task):
         notes = {wait.claim.note for wait in self.truth.queue.by_arrival.values()}
-        self._require(task.waits_with in notes, "a caller waits for an answer that will never come")
+        self._require(task.waits_with in notes, f"a caller waits for an answer that will never come: {task.waits_with}")
 
     def check_abandoned(self, task):
         """Its loop has closed, and it hasn't been collected yet."""
@@ -225,7 +223,7 @@ class Judge:
         askers = [self._world.processes[int(claim.note.split()[0])], *self._key_users.get(claim.key, ())]
         token = claim.token
         is_left_alone = token in self._renewed or (token in self._shared and token in self._late)
-        return is_left_alone or token in self._void | self._unreleased or any(p.may_lose_undos for p in askers)
+        return is_left_alone or token in self._void or any(p.may_lose_undos for p in askers)
 
     def _require(self, condition, failure):
         if not condition:

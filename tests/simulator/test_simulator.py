@@ -19,7 +19,7 @@ from writeguard.state._shared.turn import Turn
 from ..support.common import PROJECT, python
 from .world import CALLS_A_SEED, World
 
-HAVE_FAILED = []
+HAVE_FAILED = [3346748985]
 
 CALLS = """request acquire release release_under release_agent revoke renew renew_all expire conflicts authorize writing
 hold exclusive connect adopt close closed snapshot stats now subscribe events"""
@@ -53,7 +53,11 @@ PLANTED = {
     "a lock in its grace has no lease after a checkpoint": (
         "differs|can't be loaded|outlived",
         (replication.image_of, "lock.ttl is None and lock.expires_at is not None", "False"),
-        (LockState.grant, "self._index_lock(claim)", "(claim.ttl or claim.key or self._counts_agents) and self._index_lock(claim)"),
+        (
+            LockState.grant,
+            "self._index_lock(claim)",
+            "(claim.ttl or claim.key or self._counts_agents) and self._index_lock(claim)",
+        ),
     ),
     "a row of an unknown kind is corruption": (
         "bytes are sound",
@@ -66,8 +70,8 @@ PLANTED = {
         (MemberProtocol.abandon, "if not call.is_settled:", "if True:"),
     ),
     "a clock's error drops an undo": (
-        "stranded|will never come",
-        (MemberProtocol._see_to_the_calls, "if self.standing is CLOSING", "if clock_error and call.has_left:\n                continue\n            if self.standing is CLOSING"),
+        "stranded|will never come|closed loop",
+        (MemberProtocol._see_to_the_calls, "turn.see_to(", "clock_error and call.has_left or turn.see_to("),
     ),
     "a cancelled block is given back by a plain call": (
         "blocked an event loop",
@@ -83,7 +87,11 @@ PLANTED = {
     ),
     "an idle member doesn't notice a failover": (
         "stranded|will never come",
-        (MemberProtocol._needs_a_turn, "self._database.may_have_gone_back(self.replica.position, self.replica.checksum)", "False"),
+        (
+            MemberProtocol._needs_a_turn,
+            "self._database.may_have_gone_back(self.replica.position, self.replica.checksum)",
+            "False",
+        ),
     ),
     "links don't count towards a limit": (
         "more is held",
@@ -93,7 +101,7 @@ PLANTED = {
         "closed loop",
         (MemberProtocol.act, "if self._untaken:", "if False:"),
     ),
-}  # fmt: skip
+}
 
 
 def plant(monkeypatch, edits):

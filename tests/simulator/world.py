@@ -40,7 +40,7 @@ class Odds:
 
         self.episodes = [random.choice([1, 3, 6]) * weight for weight in (4, 3, 2, 3, 0.5, 0.2)]
         self.tasks, self.threads = random.choice([4, 12, 24, 32]), sometimes(0.03, 0.1)
-        self.key, self.interleaving = sometimes(0.3, 0.8), random.choice([0.02, 0.1, 0.3])
+        self.key, self.interleaving = sometimes(0.3, 0.9), random.choice([0.02, 0.1, 0.3])
         self.lost_message, self.lost_wake = sometimes(0.003, 0.02), sometimes(0.3, 1)
         self.haste = random.choice([0.02, 0.02, 0.3])  # of members, beside their callers
         self.clock = sometimes(0.01, 0.1)
@@ -325,7 +325,9 @@ class World:
     def _wind_down(self):
         """With no more faults or new work, everything has to be let go of. Only a newcomer makes calls."""
         self._is_calm = True
-        self._pass(12)
+        self._pass(7)  # the last cut or stall
+        while (position := self.server.position) and self._pass(5) != position:
+            pass
         for task in self._tasks:
             if not task.has_closed_loop:
                 self.judge.check_waiting(task)
@@ -357,6 +359,7 @@ class World:
         until = self.now + seconds
         while self.now < until:
             self.step(until)
+        return self.server.position
 
     def _tear_down(self):
         self._is_calm = True

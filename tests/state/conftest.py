@@ -73,9 +73,10 @@ class Process:
 def process(sandbox, location):
     with ExitStack() as stack:
 
-        def start(first_line="guard = join()", at=location, **table):
+        def start(first_line="guard = join()", at=location, variables=None, **table):
             command = "-W", "ignore", PROJECT / "tests/children/member.py", at, json.dumps({"timeout": 20} | table)
-            child = Process(stack.enter_context(running(sandbox, *command, stdin=PIPE, stdout=PIPE, text=True)))
+            options = {"stdin": PIPE, "stdout": PIPE, "text": True, "extra_env": variables}
+            child = Process(stack.enter_context(running(sandbox, *command, **options)))
             assert child(first_line) is None
             return child
 

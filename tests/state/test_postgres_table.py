@@ -3,12 +3,17 @@
 import pickle
 import time
 import traceback
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
+import anyio
 import pytest
 
 from writeguard import Disconnected, LockLost, StateError, Unavailable
 from writeguard.state import SharedTable, read_state
+from writeguard.state._identity import Corrupt
+from writeguard.state._postgres.database import PostgresDatabase
+from writeguard.state._url import as_url
 
 from ..support.callers import Thread, queued
 from ..support.common import PATIENCE, held, in_thread, is_empty, patiently, python, until
@@ -331,10 +336,11 @@ def test_a_role_that_may_only_use_the_rows_needs_nothing_more(server, join, sql,
 
 def test_a_replica_is_refused_but_can_be_read(server, join, database):
     lock = join().request("alice", "/a")
-    url = server.url(database, server.start_replica())
-    with pytest.raises(StateError, match="read-only, as a replica is"):
-        join(at=url)
-    assert read_state(url).locks == (lock,)
+    with server.standby() as standby:
+        with pytest.raises(StateError, match="read-only, as a replica is") as caught:
+            join(at=(url := server.url(database, standby.port)))
+        assert not isinstance(caught.value, Unavailable)
+        assert read_state(url).locks == (lock,)
 
 
 def test_another_programs_table_and_a_newer_format_are_refused_and_left_alone(join, location, sql):
@@ -364,3 +370,81 @@ def test_without_the_extra_the_message_names_it(sandbox):
     code = "import sys; sys.modules['psycopg'] = None; from writeguard import *; from writeguard.state import *\n"
     code += "WriteGuard(state=SharedTable('postgresql://127.0.0.1/app'))"
     assert "extra 'postgres'" in python(sandbox, "-c", code).stderr.splitlines()[-1]
+
+
+# Standbys, slow links and full servers
+
+
+def test_of_several_hosts_it_finds_the_primary(server, join, database):
+    with server.standby() as standby:
+        url = server.url(database).replace("@", f"@127.0.0.1:{standby.port},")
+        with join(at=url, member_ttl=1) as guard, guard.hold("alice", "/a") as lock:
+            until(lambda: guard.now() > lock.acquired_at + 1.2)  # which takes the heartbeat's connection too
+            assert held(join()) == [("alice", "/a")]
+
+
+@pytest.mark.parametrize("links", ["are cut", "are left open"])
+def test_after_a_failover_to_a_standby_that_lagged_an_idle_members_finished_hold_ends(server, join, relay, links):
+    guard = join(at=relay.url, timeout=2)
+    with ExitStack() as stack:
+        with guard.hold("alice", "/a"):
+            standby = stack.enter_context(server.standby())
+            standby.promote()
+        relay.target = standby.port
+        relay.cut() if links == "are cut" else relay.silence()
+        relay.is_cut = False
+        with join(at=relay.url) as other:
+            until(lambda: is_empty(other))
+        guard.close()
+
+
+@pytest.mark.timeout(300)
+def test_members_on_a_slow_link_do_not_end_each_others_large_commits(join, relay, sql):
+    with join() as filler:
+        for number in range(30):
+            anyio.run(request_many, filler, f"/{number}")
+    members, checkpoint = (
+        [join(at=relay.url, timeout=2) for _ in range(2)],
+        "SELECT position FROM writeguard_checkpoints",
+    )
+    relay.filter = lambda data, to_server: time.sleep(len(data) * 8 / 16e6) or data
+    before, done = sql(checkpoint), []
+    rival = in_thread(lambda: until(lambda: patiently(members[1].now) and done))
+    # An entry of 3 MB, and a checkpoint as large after it. Each takes longer than a turn may stall.
+    while sql(checkpoint) == before:
+        with suppress(Unavailable):
+            members[0].renew_all("alice")
+        patiently(members[0].now)
+        assert not rival.done()
+    done.append(True)
+    rival.result(PATIENCE)
+    assert join().stats().locks == 3000
+
+
+async def request_many(guard, folder):
+    async with anyio.create_task_group() as tasks:
+        for number in range(100):
+            tasks.start_soon(partial(guard.aio.request, "alice", f"{folder}/{number}", note="n" * 1000))
+
+
+def test_a_heartbeat_that_the_server_has_no_room_for_is_named_in_the_log(server, join, sql, database, caplog):
+    sql(f"ALTER DATABASE {database} CONNECTION LIMIT 1")
+    block = join(member_ttl=1).hold("alice", "/a")
+    with block:
+        until(lambda: block.lost and "too many connections" in caplog.text)
+        sql(f"ALTER DATABASE {database} CONNECTION LIMIT -1")
+        until(lambda: not block.lost)
+    assert ["heartbeat" in message for message in caplog.messages] == [True]
+
+
+def test_a_member_that_found_damage_does_not_set_aside_the_sound_table_that_has_taken_its_place(join, sql, location):
+    with join() as guard:
+        guard.request("alice", "/a")
+    sql("UPDATE writeguard_checkpoints SET checksum = 0")
+    slow = PostgresDatabase(as_url(location), 20, 10, "empty")
+    slow.load(0)
+    slow.give_up_on(Corrupt("the table", "its checksum"))
+    with join() as guard:
+        guard.request("bob", "/b")
+    slow.load(0), slow.close()
+    assert held(join()) == [("bob", "/b")]

@@ -149,3 +149,16 @@ def test_a_sound_row_that_cannot_be_read_is_refused_and_the_table_is_left_as_it_
     assert table.all() == before
     table.sql("DELETE FROM writeguard_log WHERE position = %s", position)
     assert held(member) == [("alice", "/a")]
+
+
+def test_a_member_notices_a_newer_format_at_its_next_turn_and_stops(join, table):
+    member = join(at=table.location)
+    member.request("alice", "/a")
+    table.sql("PRAGMA user_version = 2" if table.kind == "sqlite" else "UPDATE writeguard_checkpoints SET version = 2")
+    table.sql("UPDATE writeguard_log SET checksum = 0")  # which a newer format may work out in another way
+    before = table.all()
+    for _ in range(2):
+        with pytest.raises(StateError, match=r"newer format.*Upgrade"):
+            member.request("bob", "/b")
+    member.close()
+    assert table.all() == before

@@ -1,9 +1,13 @@
 """What is particular to a shared table in a file."""
 
+import errno
 import os
 import shutil
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from subprocess import PIPE
 
 import httpx
@@ -242,3 +246,55 @@ def test_a_reader_creates_nothing_and_the_command_line_reads_it_too(join, path, 
     assert read_state().locks == (lock,)
     assert "alice has held /a" in python(sandbox, "-m", "writeguard", "why", "/a").stdout
     assert files(path) == before
+
+
+# Systems that lack something
+
+
+def test_it_needs_neither_serialize_nor_a_name_for_the_kernels_locks(join, monkeypatch):
+    class Connection(sqlite3.Connection):
+        serialize = None
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Connection))
+    monkeypatch.delattr("fcntl.F_OFD_SETLK", raising=False)
+    assert join().request("alice", "/a")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_it_works_on_conda_forges_python(sandbox, path):
+    if not (other := PROJECT / ".venv/conda/bin/python").exists():
+        pytest.skip("conda-forge's Python isn't installed. .ci/run does that")
+    source = {"PYTHONPATH": str(PROJECT / "src"), "WRITEGUARD_ROOT": str(path.parent)}
+    for args, status in (("lock a --agent=alice", 0), ("check a", 1), ("run b -- true", 0)):
+        result = sandbox.run([other, "-m", "writeguard", *args.split()], extra_env=source, cwd=path.parent)
+        assert result.returncode == status
+
+
+@pytest.mark.parametrize("number", [errno.EPERM, errno.EOPNOTSUPP])
+def test_a_disk_without_fifos_is_named_as_the_cause(join, monkeypatch, number):
+    def mkfifo(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(os, "mkfifo", mkfifo)
+    with pytest.raises(StateError, match="can't have a FIFO") as caught:
+        join()
+    assert not isinstance(caught.value, Unavailable)
+
+
+def test_an_idle_members_finished_hold_ends_when_a_backup_brings_it_back(join, path, tmp_path):
+    idle = join()
+    with idle.hold("alice", "/a"), closing(sqlite3.connect(path)) as live:
+        live.execute("VACUUM INTO ?", (str(tmp_path / "backup.db"),))
+    (tmp_path / "backup.db").replace(path)
+    other = join()
+    until(lambda: is_empty(other))
+
+
+def test_sqlites_complaint_about_a_statement_is_no_damage(join, path):
+    with join() as guard:
+        guard.request("alice", "/a")
+    edit(path, "ALTER TABLE log RENAME body TO text")
+    with pytest.raises(StateError, match=r"no such column.*Upgrade"):
+        join()
+    assert not list(path.parent.glob("*corrupt*"))

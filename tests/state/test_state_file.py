@@ -14,6 +14,7 @@ from writeguard import (
     Limits,
     Lock,
     LockLost,
+    SlashPaths,
     Snapshot,
     StateError,
     StateInUse,
@@ -442,3 +443,15 @@ def test_a_steal_that_cannot_be_written_revokes_nothing(path):
         assert not guard.request("dave", "/a/2")
         lock = guard.request("admin", "/a", steal=True)
         assert read_state().locks == (lock,)
+
+
+def test_a_lock_that_a_programs_own_style_no_longer_accepts_is_no_damage(path):
+    class Mine(SlashPaths):
+        pass
+
+    with WriteGuard(style=Mine(), state=StateFile()) as guard:
+        guard.request("alice", "/A", ttl=600)
+    Mine.normalize = lambda self, path: path.lower()
+    with pytest.raises(StateError, match="style doesn't accept"):
+        WriteGuard(style=Mine(), state=StateFile())
+    assert len(read_state().locks) == 1

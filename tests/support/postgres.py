@@ -9,9 +9,10 @@ import signal
 import socket
 import tempfile
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from subprocess import DEVNULL
+from types import SimpleNamespace
 
 import psycopg
 
@@ -109,10 +110,17 @@ class Server:
     def url(self, database, port=None, table=None):
         return f"postgresql://app:{PASSWORD}@127.0.0.1:{port or self.port}/{database}" + f"?table={table}" * bool(table)
 
-    def start_replica(self):
-        self.client_tool("pg_basebackup", "--pgdata=replica", "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
-        self._stack.callback(_end, self._postgres("replica", port := free_port()), signal.SIGQUIT)
-        return port
+    @contextmanager
+    def standby(self):
+        """A streaming replica, with a `port` and a way to `promote` it."""
+        data, port = f"standby{next(self._numbers)}", free_port()
+        self.client_tool("pg_basebackup", f"--pgdata={data}", "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+        process = self._postgres(data, port)
+        try:
+            yield SimpleNamespace(port=port, promote=lambda: self.tool("pg_ctl", "promote", f"--pgdata={data}"))
+        finally:
+            _end(process, signal.SIGQUIT)
+            shutil.rmtree(self.folder / data)
 
     def start_pgbouncer(self):
         """In transaction mode, with fewer connections to the server than its clients have to it."""
@@ -135,7 +143,7 @@ class Relay:
     """Passes connections on to one of our own ports. `filter(data, to_server)` may hold data back, or change it."""
 
     def __init__(self, target):
-        self._target, self._sockets = target, set()
+        self.target, self._sockets, self._silenced = target, set(), set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self.filter = lambda data, to_server: data
@@ -150,6 +158,10 @@ class Relay:
         for end in list(self._sockets):
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)
+
+    def silence(self):
+        """Pass nothing more on the connections that there are now, and leave them open."""
+        self._silenced.update(self._sockets)
 
     def __enter__(self):
         return self
@@ -167,7 +179,7 @@ class Relay:
                 threading.Thread(target=self._pass_on, args=(self._listener.accept()[0],), daemon=True).start()
 
     def _pass_on(self, client):
-        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._target)) as server:
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self.target)) as server:
             self._sockets.update(ends := {client: server, server: client})
             poll = select.poll()
             for end in ends:
@@ -180,6 +192,7 @@ class Relay:
                     self.is_flowing.wait()
                     if not data:
                         break
-                    ends[source].sendall(self.filter(data, source is client))
+                    if source not in self._silenced:
+                        ends[source].sendall(self.filter(data, source is client))
             finally:
                 self._sockets.difference_update(ends)

@@ -32,21 +32,17 @@ def _perform(argv: list[str]) -> int:
     except BrokenPipeError:
         _drop_output()
         return _PIPE_CLOSED
-    except (WriteGuardError, ValueError, OSError, MemoryError) as error:
+    except Exception as error:  # whatever it is, since Python's own exit 1 would pass for the answer "held"
         _drop_output()
-        warn(str(error) or type(error).__name__)
+        is_foreseen = isinstance(error, WriteGuardError | ValueError | OSError | MemoryError)
+        warn((str(error) or type(error).__name__) if is_foreseen else f"{error!r} wasn't foreseen. Please report it.")
         return _ERROR
     return status
 
 
 def _as_a_hook(argv: list[str]) -> int:
     """Its caller blocks on exit 2 alone. Any failure has to stop a write, and none may stop an agent from ending."""
-    failure = 1 if "--end" in argv else _ERROR
-    try:
-        return _perform(argv) and failure
-    except Exception as error:
-        warn(repr(error))
-        return failure
+    return _perform(argv) and (1 if "--end" in argv else _ERROR)
 
 
 def _drop_output() -> None:

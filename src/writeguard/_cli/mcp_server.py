@@ -128,7 +128,7 @@ class _Tools:
 
         def renew() -> None:
             while not done.wait(_RENEW_EVERY):
-                with self._busy, suppress(StateError):
+                with self._busy, suppress(StateError):  # the next renewal finds what was lost meanwhile
                     self._note_what_is_held()
                     for token in self._held:
                         with suppress(LockLost):

@@ -8,6 +8,7 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import msgspec
 
@@ -20,9 +21,12 @@ from .._project.project import ROOT_VARIABLE, TABLE_VARIABLE
 from .._values.arguments import places
 from .._values.text import excerpt, printable
 from ..state._shared_table import require_posix
+from ..state._sqlite.members_folder import MembersFolder
+from ..state._url import as_url
+from .front import supervised
 from .names import wanted
 from .output import warn
-from .supervisor import TEMPORARY_FAILURE, Supervisor, supervised
+from .supervisor import TEMPORARY_FAILURE, Supervisor
 
 _LOOK_EVERY = 0.2  # seconds
 
@@ -58,7 +62,8 @@ class _Run:
                 stack.push(hold)
                 supervisor.pause(0)
                 warn(f"Holding {places_of([lock])} (#{lock.token}).")
-                if (status := supervisor.run(self._command, self._environment(lock), lambda: hold.lost)) is None:
+                environment, sign_of_life = self._environment(lock), self._sign_of_life(guard, lock)
+                if (status := supervisor.run(self._command, environment, lambda: hold.lost, sign_of_life)) is None:
                     raise LockLost(lock.token)
                 return status
         except LockConflict as refusal:
@@ -70,6 +75,15 @@ class _Run:
             with suppress(StateError), guard:
                 guard.release_agent(self._owner)
         return TEMPORARY_FAILURE
+
+    def _sign_of_life(self, guard: WriteGuard, lock: Lock) -> int | None:
+        """In a file, this member counts as alive for as long as the descriptor that this returns is open."""
+        if as_url(self._project.table) is not None:
+            return None
+        for member in guard.snapshot(agent=self._owner).members:
+            if lock.token in member.tokens:
+                return MembersFolder(Path(os.path.realpath(self._project.table))).open_for_life(member.id)
+        raise LockLost(lock.token)
 
     def _environment(self, lock: Lock) -> dict[str, str]:
         return os.environ | {
@@ -121,7 +135,7 @@ class _Run:
 
         def watch() -> None:
             while not done.wait(_LOOK_EVERY):
-                with suppress(StateError):
+                with suppress(StateError):  # the wait goes on, which grants nothing
                     if supervisor.has_news() or not self._belongs_in_the_queue(guard) or self._own_in_the_way(guard):
                         guard.release_agent(self._owner)
 

@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 from .. import Snapshot, StateError
 from .._project.project import TABLE_VARIABLE, Project, default_table, find_root, required, stated_table, table_exists
 from ..state import StateLocation, read_state, resolve_state_path
-from ..state._location import as_checked
+from ..state._location import VARIABLE, as_checked
 from ..state._sqlite.files import MAGIC as SQLITE_MAGIC
 from ..state._url import as_url
 from .output import warn
@@ -79,7 +79,8 @@ def _project_if_any(options: Namespace) -> Project | None:
     try:
         return None if (root := find_root(options.root)) is None else Project.at(root, None)
     except (StateError, ValueError, OSError):
-        if options.root is not None:
+        # Unless something else was named, the project is what was meant, and no other table may answer for it.
+        if options.root is not None or (options.source is None and not os.environ.get(VARIABLE)):
             raise
         return None
 

@@ -1,115 +1,115 @@
-"""The two processes of `run`, which see to it that no command writes on after its lock has gone.
+"""The process of `run` that holds the lock. It ends the command and its descendants before it lets go."""
 
-The *front* is the one that was started. It only passes its signals on, through a pipe. The *supervisor* holds the lock
-and starts the command. It is in a process group of its own, so it outlives a front that is killed, even with its
-whole group. Then it ends the command and its descendants, and only after that lets go of the lock.
-"""
-
+import fcntl
 import os
 import select
 import signal
+import socket
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Callable
+from typing import NamedTuple
 
 from .._values.text import excerpt
-from .output import warn
+from . import children
 
 TEMPORARY_FAILURE = 75  # EX_TEMPFAIL: trying again later may work
 
-_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
-_PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
-_FROM_THE_TERMINAL = 0x80  # added to a signal's number in the pipe: the command has had this one already
-_SI_KERNEL, _PR_SET_CHILD_SUBREAPER = 0x80, 36
+ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+FROM_THE_TERMINAL = 0x80  # added to a signal's number in a message: the command has had this one already
+_SI_KERNEL, _F_SETSIG = 0x80, 10
 _CHECK_EVERY = 0.02  # seconds between looks at the lock
 _TIME_TO_TIDY_UP = 2.0  # for the descendants of a command that a signal has ended
+_HIGH_DESCRIPTOR = 100  # above those that scripts redirect
 
 
-def supervised(perform: "Callable[[Supervisor], int]") -> int:
-    """Call `perform` in the supervisor. Both processes return its exit status."""
-    signals = {number for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}  # as under nohup
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*signals, signal.SIGCHLD, signal.SIGTTOU})
-    # A shell that ends in `exec writeguard` leaves it its other children, which aren't the command's.
-    has_strangers = _has_children()
-    reading_end, writing_end = os.pipe()
-    if (pid := os.fork()) == 0:
-        os.close(writing_end)
-        return perform(Supervisor(reading_end, set(mask)))
-    os.close(reading_end)
-    if not has_strangers:
-        _adopt_orphans()
-    if (status := _pass_signals_on(signals, writing_end, pid)) >= 0:
-        return status
-    if not has_strangers:
-        _kill_descendants()
-    warn("The process that held the lock was killed.")
-    return TEMPORARY_FAILURE
+class Inheritance(NamedTuple):
+    """What the supervisor has from the process that was started, the *front*."""
+
+    front: int  # a pipe with a message for each of its signals, which ends when it does
+    shelf: socket.socket  # a descriptor that is sent here stays open for as long as the front or the keeper lives
+    signals: set[signal.Signals]  # which are blocked, to be waited for
+    mask: set[int]  # as it was before that
+    group: int  # the front's, which has the terminal
 
 
-def _pass_signals_on(signals: set[signal.Signals], pipe: int, supervisor: int) -> int:
-    while True:
-        if sys.platform == "linux":
-            info = signal.sigwaitinfo({*signals, signal.SIGCHLD})
-            number, is_typed = info.si_signo, info.si_code == _SI_KERNEL and info.si_signo != signal.SIGHUP
-        else:
-            number, is_typed = signal.sigwait({*signals, signal.SIGCHLD}), False
-        if number != signal.SIGCHLD:
-            with suppress(BrokenPipeError):
-                os.write(pipe, bytes([number | _FROM_THE_TERMINAL * is_typed]))
-        elif (status := dict(_reap()).get(supervisor)) is not None:
-            return status
+def next_signal(signals: set[signal.Signals]) -> int:
+    """Wait for one, and return it as a message."""
+    if sys.platform != "linux":
+        return signal.sigwait(signals)
+    info = signal.sigwaitinfo(signals)
+    is_typed = info.si_code == _SI_KERNEL and info.si_signo != signal.SIGHUP
+    return info.si_signo | FROM_THE_TERMINAL * is_typed
 
 
 class Supervisor:
-    def __init__(self, front: int, mask: set[int]) -> None:
-        self._front = front
-        self._mask = mask  # as it was before `run` blocked any signal
-        self._group = os.getpgrp()
-        if self._group:  # 0 is a group outside this container, which the command couldn't be put back into
-            os.setpgid(0, 0)
+    def __init__(self, inheritance: Inheritance) -> None:
+        self._front, self._shelf, signals, self._mask, self._group = inheritance
+        # Its own pid is the one that the table shows, so people signal it too.
+        self._own, writing_end = os.pipe()
+
+        def hear_signals() -> None:
+            while True:
+                os.write(writing_end, bytes([next_signal(signals)]))
+
+        threading.Thread(target=hear_signals, daemon=True).start()
 
     def has_news(self, seconds: float = 0) -> bool:
-        """Whether the front has had a signal, or has gone."""
-        poll = select.poll()
-        poll.register(self._front, select.POLLIN)
-        return bool(poll.poll(seconds * 1000))
+        """Whether there has been a signal, or the front has gone."""
+        return bool(self._ready(seconds))
 
     def pause(self, seconds: float) -> None:
         """Before the command has started, any signal ends the run."""
-        if self.has_news(seconds):
-            message = os.read(self._front, 1)
-            raise SystemExit(128 + (message[0] & ~_FROM_THE_TERMINAL if message else signal.SIGKILL))
+        if (message := self._read(self._ready(seconds))) is not None:
+            raise SystemExit(128 + (message[0] & ~FROM_THE_TERMINAL if message else signal.SIGKILL))
 
-    def run(self, command: list[str], environment: dict[str, str], is_lost: Callable[[], bool]) -> int | None:
-        """The command's exit status as a shell gives it, or `None` if the lock was lost."""
-        _adopt_orphans()
-        poll, (child_has_ended, wakeup) = select.poll(), os.pipe()
+    def run(
+        self, command: list[str], environment: dict[str, str], is_lost: Callable[[], bool], sign_of_life: int | None
+    ) -> int | None:
+        """The command's exit status as a shell gives it, or `None` if the lock was lost.
+
+        While `sign_of_life` is open anywhere, the lock stays. Without one, the command can't outlive this process.
+        """
+        children.adopt_orphans()
+        child_has_ended, wakeup = os.pipe()
         os.set_blocking(wakeup, False)
         signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGCHLD})
-        for descriptor in (self._front, child_has_ended):
-            poll.register(descriptor, select.POLLIN)
+        if sign_of_life is not None:
+            socket.send_fds(self._shelf, [b"\0"], [sign_of_life])
+        # The command's own copy is for when all of `run` is killed at once.
+        inherited = fcntl.fcntl(os.pipe()[0] if sign_of_life is None else sign_of_life, fcntl.F_DUPFD, _HIGH_DESCRIPTOR)
         pid, ending = self._start(command, environment), None
+        if sign_of_life is None:
+            _kill_on_hang_up(inherited, pid)
 
-        while (status := dict(_reap()).get(pid)) is None:
-            ready = dict(poll.poll(_CHECK_EVERY * 1000))
+        while (status := dict(children.reap()).get(pid)) is None:
+            ready = self._ready(_CHECK_EVERY, child_has_ended)
             if child_has_ended in ready:
                 os.read(child_has_ended, 4096)
-            message = os.read(self._front, 1) if self._front in ready else None
+            message = self._read(ready)
             if message == b"" or is_lost():
-                _send(pid, signal.SIGKILL)
-                _kill_descendants()
+                children.send(pid, signal.SIGKILL)
+                children.kill_descendants()
                 return 128 + signal.SIGKILL if message == b"" else None
             if message is not None:
-                ending = message[0] if message[0] & ~_FROM_THE_TERMINAL in _ENDING else ending
-                if not message[0] & _FROM_THE_TERMINAL:
-                    _send(pid, message[0])
+                ending = message[0] if message[0] & ~FROM_THE_TERMINAL in ENDING else ending
+                if not message[0] & FROM_THE_TERMINAL:
+                    children.send(pid, message[0])
         if status < 0 or ending is not None:
             self._end_orphans(ending or signal.SIGTERM, is_lost)
         return status if status >= 0 else 128 - status
+
+    def _ready(self, seconds: float, *others: int) -> list[int]:
+        poll = select.poll()
+        for descriptor in (self._front, self._own, *others):
+            poll.register(descriptor, select.POLLIN)
+        return [descriptor for descriptor, _ in poll.poll(seconds * 1000)]
+
+    def _read(self, ready: list[int]) -> bytes | None:
+        """A message, which is empty if the front has gone."""
+        return next((os.read(pipe, 1) for pipe in (self._front, self._own) if pipe in ready), None)
 
     def _start(self, command: list[str], environment: dict[str, str]) -> int:
         """In the front's process group, which has the terminal. It inherits each open file, such as make's pipes."""
@@ -128,63 +128,21 @@ class Supervisor:
 
     def _end_orphans(self, message: int, is_lost: Callable[[], bool]) -> None:
         """A shell that a signal ends leaves its children running. A command that ends by itself may leave a daemon."""
-        if self.has_news() and (late := os.read(self._front, 1)):
+        if late := self._read(self._ready(0)):
             message = late[0]  # Ctrl-C can end the command before the front has told of it
         deadline, told = time.monotonic() + _TIME_TO_TIDY_UP, set[int]()
-        while _has_children() and time.monotonic() < deadline and not is_lost():
-            for pid in () if message & _FROM_THE_TERMINAL else set(_children()) - told:
-                _send(pid, message)
+        while children.has_children() and time.monotonic() < deadline and not is_lost():
+            for pid in () if message & FROM_THE_TERMINAL else set(children.pids()) - told:
+                children.send(pid, message)
                 told.add(pid)
             time.sleep(_CHECK_EVERY)
-            list(_reap())
-        _kill_descendants()
+            list(children.reap())
+        children.kill_descendants()
 
 
-# Children. A pid is signalled only while it is this process's own child, so it can't have been given to another.
-
-
-def _adopt_orphans() -> None:
-    """Have descendants whose parent has ended become children of this process. Only Linux can."""
+def _kill_on_hang_up(pipe: int, pid: int) -> None:
+    """Have the kernel kill a process when a pipe that it has loses its writer, which is this one. Only Linux can."""
     if sys.platform == "linux":
-        import ctypes
-
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-
-
-def _kill_descendants() -> None:
-    """Each that ends leaves its own children to this process, so it goes on until there are none."""
-    while _has_children():
-        for pid in _children():
-            _send(pid, signal.SIGKILL)
-        if not list(_reap()):
-            time.sleep(0.001)
-
-
-def _has_children() -> bool:
-    try:
-        os.waitpid(-1, os.WNOHANG)
-    except ChildProcessError:
-        return False
-    return True
-
-
-def _children() -> Iterator[int]:
-    for name in os.listdir("/proc") if sys.platform == "linux" else ():
-        with suppress(OSError, IndexError):
-            if (
-                name.isdigit()
-                and int(Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid()
-            ):
-                yield int(name)
-
-
-def _reap() -> Iterator[tuple[int, int]]:
-    """The children that have ended, each with its exit status, or with its signal as a negative number."""
-    with suppress(ChildProcessError):
-        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-            yield ended[0], os.waitstatus_to_exitcode(ended[1])
-
-
-def _send(pid: int, number: int) -> None:
-    with suppress(PermissionError):  # it has become another user's, as under sudo. The lock stays until it ends
-        os.kill(pid, number)
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, pid)
+        fcntl.fcntl(pipe, _F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)

@@ -8,7 +8,9 @@ from .._values.errors import StateError
 
 def work_tree_around(folder: Path) -> Path | None:
     """The top of the work tree that `folder` lies in, or for a submodule, of its outermost superproject."""
-    tops = [top for top in (folder, *folder.parents) if common_folder(top) is not None]
+    tops = [top for top in (folder, *folder.parents) if common_folder(top) is not None or is_cut_off(top)]
+    if tops and is_cut_off(tops[0]):
+        return tops[0]
     while len(tops) > 1 and git(tops[0], "rev-parse", "--show-superproject-working-tree", as_a_hook=False):
         del tops[0]
     return tops[0] if tops else None
@@ -24,6 +26,14 @@ def common_folder(top: Path) -> Path | None:
     if os.path.isfile(folder / "commondir"):
         folder /= _first_line(folder / "commondir")
     return folder.resolve()
+
+
+def is_cut_off(top: Path) -> bool:
+    """Whether it is the top of a work tree whose git folder can't be read, as in a container that lacks that."""
+    entry = top / ".git"
+    if os.path.isfile(entry):
+        return _first_line(entry).startswith("gitdir: ") and common_folder(top) is None
+    return os.path.isdir(entry) and not os.access(entry, os.X_OK)
 
 
 def git(folder: Path, *arguments: str, as_a_hook: bool) -> bytes:

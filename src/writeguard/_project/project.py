@@ -8,7 +8,7 @@ from .. import FilePaths, StateError, WriteGuard
 from ..state._location import as_checked, checked_location, checked_path
 from ..state._shared_table import SharedTable
 from ..state._url import as_url
-from .git import common_folder, work_tree_around
+from .git import common_folder, is_cut_off, work_tree_around
 
 ROOT_VARIABLE, TABLE_VARIABLE = "WRITEGUARD_ROOT", "WRITEGUARD_TABLE"
 
@@ -57,11 +57,16 @@ def stated_table(table: Location | None) -> str | None:
 
 
 def table_exists(table: str) -> bool:
-    """A URL's is taken to, since finding out means connecting."""
-    return as_url(table) is not None or os.path.exists(table)
+    """A URL's is taken to, since finding out means connecting. Where it may not look, it raises."""
+    return as_url(table) is not None or Path(table).exists()
 
 
 def default_table(root: Path) -> Path:
     """In git's own folder, work trees share it and nothing gets committed."""
-    common = common_folder(root)
-    return root / ".writeguard/table.db" if common is None else common / "writeguard/table.db"
+    if (common := common_folder(root)) is not None:
+        return common / "writeguard/table.db"
+    table = root / ".writeguard/table.db"
+    if is_cut_off(root) and not table.exists():  # others may well use the table in git's folder
+        problem = f"The git folder of {root} is missing or can't be read, and the project's table is in it."
+        raise StateError(f"{problem} Mend that, or name the table with {TABLE_VARIABLE} or --table.", str(root))
+    return table

@@ -41,7 +41,9 @@ class Operation(Generic[R, *Args]):
     """`perform` has the engine to itself while it runs. It returns a refusal, and the runner raises it.
 
     One that only lets go of something has a result `if_closed`. It is then harmless on a closed guard, is put off in a
-    re-entered call, and must be safe to run twice. `undo` gets its first argument, and its result if there was one.
+    re-entered call, goes by the clock's last reading if that raises, and must be safe to run twice.
+
+    `undo` is given the operation's first argument, and its result if there was one.
     """
 
     def __init__(
@@ -60,8 +62,6 @@ class Operation(Generic[R, *Args]):
         self.if_caller_leaves = if_caller_leaves
         self.undo = undo
         self.is_refusable = changes and if_closed is RAISE  # by a state file that can't be written
-        # The others clean up after a caller who won't try again. If the clock fails, they go by its last reading.
-        self.needs_clock = if_unanswered in (FAIL, RETRY_UNLESS_USED)
 
 
 def _listen(manager: LockManager, now: float, listener: Listener, bus: EventBus) -> None:

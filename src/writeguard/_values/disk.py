@@ -9,6 +9,7 @@ _CASE_SENSITIVE_SYSTEMS = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "
 
 
 def names_in(folder: str | Path) -> list[str]:
+    """None, if it can't be listed. That is safe: names are then taken as they are typed, and still folded."""
     try:
         return os.listdir(folder)
     except OSError:

@@ -43,7 +43,7 @@ def resolve_state_path(
     except ImportError as error:
         raise missing_extra("Finding the default state file") from error
     system = platformdirs.site_state_path("writeguard", appauthor=False) / "state.db"
-    if os.path.exists(system):
+    if os.path.exists(system):  # one that this user may not see is another's, and a state file is never shared
         return StateLocation(system, "system")
     return StateLocation(platformdirs.user_state_path("writeguard", appauthor=False) / "state.db", "user")
 

@@ -1,10 +1,11 @@
-"""Threads, locks and polls of the operating system, even under gevent.
+"""Threads, locks, polls and closes of the operating system, even under gevent.
 
 A member's work can't be left to a greenlet: `flock` would block all the others, a busy one would keep it from its
 heartbeat or leave it with the turn, and it would live on in a forked child.
 """
 
 import _thread
+import os
 import select
 import sys
 import threading
@@ -28,6 +29,11 @@ def new_lock() -> _thread.LockType:
 
 def new_poll() -> "select.poll":
     return _unpatched(select, "poll")()  # type: ignore[no-any-return]
+
+
+def close(descriptor: int) -> None:
+    """At once. gevent puts it off until its loop next wakes, and until then a FIFO would show life."""
+    _unpatched(os, "close")(descriptor)
 
 
 def thread_id() -> int:

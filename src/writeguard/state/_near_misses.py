@@ -25,7 +25,7 @@ _OF_THE_WHOLE = {
     **_AT_THE_ENDS,
     r"(?i)^(?:export\s+)?\w+\s*=\s*\W?[a-z][\w+.-]*://": "starts with a variable's name and '='",
     rf"(?i)^{_POSTGRES}//": "is a URL, and has to be a file",
-    rf"(?i)^(?:jdbc:)?{_POSTGRES}|{_POSTGRES}/": "is nearly a URL, but doesn't start with postgresql://",
+    rf"(?i)^(?:jdbc:)?{_POSTGRES}|{_POSTGRES}/|^postgres(?:ql)?;?//": "is nearly a URL, but doesn't start with postgresql://",
     r"(?i)^([a-z][a-z0-9.-]+)(?:\+\w+)?://": "is a {0}:// URL",
     r"(?i)\w\w://|^(?:file|sqlite3?):": "is a URL of another kind",
     rf"(?i)(?:^|[\s;]|{_QUOTE})(?:{_SETTING})\s*=|password\s*=": "is a list of connection settings",

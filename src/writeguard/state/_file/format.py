@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from ..._engine.claim import Claim
 from ..._engine.index import ClaimIndex
 from ..._values.arguments import check_lock, respelled
+from ..._values.errors import StateError
 from ..._values.structs import Lock, Waiter
 from ..._values.styles import PathStyle
 from .._identity import STATE_FILE, Corrupt
@@ -76,7 +77,8 @@ def checked(saved: Contents, style: PathStyle, path: Path) -> Contents:
         for lock in locks:
             check_lock(lock, style)
     except (TypeError, ValueError) as error:
-        raise Corrupt(path, error) from error
+        # A program's own style may have been changed since, but a built-in one is never stricter than it was.
+        raise (Corrupt(path, error) if style._is_built_in else _misspelled(path, error)) from error
     tokens = {lock.token for lock in locks}
     if len(tokens) < len(locks) or not max(tokens, default=0) < saved.progress.next_token < 2**53:
         raise Corrupt(path, "its tokens are out of order")
@@ -104,6 +106,11 @@ def survivors(saved: Contents, now: float, wall: float, grace: float) -> list[Lo
             expires_at = None if deadline == math.inf else deadline
             found.append(replace(lock, acquired_at=lock.acquired_at + shift, expires_at=expires_at))
     return found
+
+
+def _misspelled(path: Path, error: Exception) -> StateError:
+    message = f"The state file {path} has a lock that this guard's style doesn't accept ({error}). It is left as it is."
+    return StateError(f"{message} Use the style as it was, or move the file away.", str(path))
 
 
 def _array(database: sqlite3.Connection, table: str) -> bytes:

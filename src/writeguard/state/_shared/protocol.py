@@ -95,7 +95,7 @@ class MemberProtocol:
     def submit(self, call: Call) -> None:
         self._inbox.append(call)
         if self.standing is CLOSED:
-            self._turn_away(GuardClosed())
+            self._turn_away(self._empty_the_inbox(), GuardClosed())
         else:
             self._process.wake_member()
 
@@ -289,12 +289,8 @@ class MemberProtocol:
             if call.made_at > read_at or call.stage is DECIDED or call.stage is UNDOING:
                 self._inbox.appendleft(call)
                 return
-            if self.standing is CLOSING and call.operation.if_closed is RAISE:
-                turn.see_to(call, GuardClosed())
-            else:
-                turn.see_to(
-                    call, clock_error if clock_error and call.operation.needs_clock and not call.has_left else None
-                )
+            objection = GuardClosed() if self.standing is CLOSING else clock_error
+            turn.see_to(call, objection if call.operation.if_closed is RAISE else None)
 
     def _close(self, now: float) -> None:
         self._move_to(CLOSING)
@@ -404,13 +400,13 @@ class MemberProtocol:
             self._step_outside()
         elif isinstance(error, StateError | _Final) or is_repeated:
             cause = error.__cause__ if isinstance(error, _Final) else error
-            is_closing = any(call.operation is CLOSE for call in list(self._inbox))
-            self._doubtful = None
+            calls, self._doubtful = self._empty_the_inbox(), None
+            is_closing = any(call.operation is CLOSE for call in calls)
             self._lose_everything(None, GuardClosed() if is_closing else cause)
             self._step_outside()
-            self._turn_away(cause)
             if is_closing and not self.has_ended:
                 self._end()
+            self._turn_away(calls, cause)
         else:
             # Nobody foresaw this one. What lets go of something gets one more turn, since nobody else would end that.
             self._process.callbacks.log("A turn at the shared table %s failed with %s.", printable(place), repr(error))
@@ -455,13 +451,16 @@ class MemberProtocol:
             call.fail(error or Disconnected(*split_owner(call.args[0].owner)))
         self._wake(waits)
 
-    def _turn_away(self, error: BaseException | None) -> None:
+    def _empty_the_inbox(self) -> list[Call]:
         calls = []
         with suppress(IndexError):
             while call := self._inbox.popleft():
                 calls.append(call)
+        return calls
+
+    def _turn_away(self, calls: list[Call], error: BaseException | None) -> None:
         for call in calls:
-            is_harmless = call.operation.if_closed is not RAISE and (self.has_ended or call.operation is CLOSE)
+            is_harmless = call.operation.if_closed is not RAISE and self.has_ended
             call.move_to(ENDED)
             if not is_harmless:
                 call.fail(error)
@@ -474,7 +473,7 @@ class MemberProtocol:
         self._events.close()
         self._state.clear()
         self._move_to(CLOSED)
-        self._turn_away(GuardClosed())
+        self._turn_away(self._empty_the_inbox(), GuardClosed())
 
 
 class _Final(Exception):

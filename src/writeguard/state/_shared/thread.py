@@ -42,7 +42,7 @@ class MemberThread(Process):
 
     def start(self, member: Work, database: Database) -> None:
         self._reading_end, self._writing_end = ends = os.pipe()
-        self._closers = [weakref.finalize(self, os.close, end) for end in ends]
+        self._closers = [weakref.finalize(self, _native.close, end) for end in ends]
         for end, closer in zip(ends, self._closers, strict=True):
             os.set_blocking(end, False)
             closer.atexit = False

@@ -143,7 +143,7 @@ def _lock_bytes(descriptor: int, start: int, length: int, *, take: bool) -> None
         command, flock = 90, struct.pack("qqihh", start, length, 0, kind, os.SEEK_SET)
     else:
         command, flock = 37, struct.pack("hhqqi0q", kind, os.SEEK_SET, start, length, 0)
-    with suppress(OSError):
+    with suppress(OSError):  # SQLite's own locks are still there, and no member counts on these to exclude another
         fcntl.fcntl(descriptor, command, flock)
 
 

@@ -85,7 +85,7 @@ class MembersFolder:
         descriptors, self._turn, self._own = (self._turn, self._own), None, None
         for descriptor in descriptors:
             if descriptor is not None:
-                os.close(descriptor)
+                _native.close(descriptor)
 
     # Turns. SQLite's own lock makes its waiters poll, and some then starve.
 
@@ -136,7 +136,11 @@ class MembersFolder:
             self._own = None
             with suppress(OSError):
                 os.unlink(self._own_name)
-            os.close(own)
+            _native.close(own)
+
+    def open_for_life(self, member: int) -> int:
+        """A descriptor that keeps a member alive, in whichever process has it. Nobody may read from it."""
+        return os.open(self.path / str(member), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
 
     def is_enrolled(self) -> bool:
         return self._own is not None and os.access(self._own_name, os.F_OK)
@@ -175,7 +179,7 @@ class MembersFolder:
 
     def _forget(self, member: int) -> None:
         self._hung_up.unregister(descriptor := self._others.pop(member))
-        os.close(descriptor)
+        _native.close(descriptor)
 
     # Waking
 
