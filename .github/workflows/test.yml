@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 1"
 
 permissions:
   contents: read
@@ -20,11 +22,32 @@ jobs:
       - uses: actions/checkout@v5.0.0
         with:
           persist-credentials: false
-          fetch-depth: 0 # .ci/ship installs from a clone of this checkout
+          fetch-depth: 0 # .ci/ship installs from a clone, and some tests run an earlier release
       - uses: actions/setup-python@v6.0.0
         with:
           python-version: ${{ matrix.python }}
+      - uses: mamba-org/setup-micromamba@v2.0.6
       - run: bash .ci/run
+
+  weekly:
+    if: github.event_name == 'schedule'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 350
+    strategy:
+      fail-fast: false
+      matrix:
+        command:
+          - python -m tests.simulator --calls 10000000
+          - python -m pytest -n auto --all -k "(model or engine or values) and not members_of" --hypothesis-profile=long --timeout=0
+    steps:
+      - uses: actions/checkout@v5.0.0
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6.0.0
+        with:
+          python-version: "3.13"
+      - run: python -m pip install -e ".[test]"
+      - run: ${{ matrix.command }}
 
   others:
     runs-on: ${{ matrix.os }}
@@ -45,7 +68,6 @@ jobs:
         with:
           python-version: "3.13"
       - run: python -m pip install -e ".[test]"
-      # These runners have no Chromium on PATH, and no PgBouncer.
-      - run: python -m pytest -m "${{ matrix.markers }}" --ignore tests/inspector/test_inspector_browser.py -k "not postgres and not pgbouncer"
+      - run: python -m pytest -n auto -m "${{ matrix.markers }}"
         env:
           PYTHONUTF8: "1"

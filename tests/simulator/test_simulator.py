@@ -12,6 +12,7 @@ from writeguard._engine.manager import LockManager
 from writeguard._engine.state import LockState
 from writeguard._runtime.blocks import Writing
 from writeguard.state._shared.follower import Follower
+from writeguard.state._shared.inbox import Inbox
 from writeguard.state._shared.protocol import MemberProtocol
 from writeguard.state._shared.replica import Replica
 from writeguard.state._shared.turn import Turn
@@ -67,7 +68,7 @@ PLANTED = {
         "holds what the table doesn't have",
         (Turn.see_to, "stage is not ENDED and call.has_left", "call.has_left"),
         (Turn.see_to, "call.move_to(UNDOING)", "call.stage = UNDOING"),
-        (MemberProtocol.abandon, "if not call.is_settled:", "if True:"),
+        (Inbox.abandon, "if not call.is_settled:", "if True:"),
     ),
     "a clock's error drops an undo": (
         "stranded|will never come|closed loop",
@@ -99,7 +100,7 @@ PLANTED = {
     ),
     "a grant to a closed loop waits for the collector": (
         "closed loop",
-        (MemberProtocol.act, "if self._untaken:", "if False:"),
+        (MemberProtocol.act, "if self.inbox.untaken:", "if False:"),
     ),
 }
 

@@ -104,7 +104,7 @@ def test_no_lease_begins_before_its_call(join):
         if not calls:
             until(lambda: time.time() > opening.real + 0.05)
             calls.extend([time.time(), in_thread(guard.request, "alice", "/a", ttl=1)])
-            until(lambda: len(guard._runner._member._inbox) == 2)
+            until(lambda: len(guard._runner._member.inbox.calls) == 2)
         return opening
 
     with failing(guard, "begin", begin_and_be_called):

@@ -69,7 +69,7 @@ class Call:
 
     @property
     def has_left(self) -> bool:
-        return self.caller is LEAVING or self.is_late
+        return self.caller is LEAVING or self.caller is GONE or self.has_failed
 
     @property
     def is_late(self) -> bool:

@@ -46,6 +46,8 @@ class Follower:
                     self._reload(member, doubt)
                     break
                 replica.mark_stale()
+            elif len(opening.log) < 2:  # nobody else has written
+                break
             elif is_close or _is_short(opening.log, most):
                 self.news += replica.follow(opening.log)
                 break

@@ -65,8 +65,6 @@ class Replica:
 
     def follow(self, log: list[Row]) -> list[Entry]:
         """Apply the entries after `position`, and return them."""
-        if len(log) < 2 and self.position:
-            return []
         self._condition = _Condition.APPLYING
         with self._explaining:
             entries = self._apply(log)

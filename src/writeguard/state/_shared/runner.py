@@ -48,7 +48,7 @@ class SharedRunner:
             self.run(NOW)
         except BaseException:
             if self._member is not None:
-                self._member.submit(self._member.close_call(0))
+                self._member.inbox.submit(self._member.close_call(0))
             raise
 
     def run(self, operation: Operation[R, *Args], *args: *Args) -> R:
@@ -61,7 +61,7 @@ class SharedRunner:
 
     def defer(self, operation: Operation[Any, *Args], *args: *Args) -> None:
         if self._member is not None and (call := self._call_for(operation, args)) is not None:
-            self._member.abandon(call, LEAVING)
+            self._member.inbox.abandon(call, LEAVING)
 
     let_go = defer
 
@@ -132,7 +132,7 @@ class SharedRunner:
                 waker.sleep(alarms)
             return self._result(member, call)
         except BaseException as error:
-            if error is not call.result and member.abandon(call, LEAVING):
+            if error is not call.result and member.inbox.abandon(call, LEAVING):
                 for alarms in self._until_settled(call, waker):
                     waker.sleep(alarms)
             raise
@@ -151,10 +151,10 @@ class SharedRunner:
                 await waker.checkpoint_if_cancelled()  # a cancellation that raced with the grant wins
             return self._result(member, call)
         except GeneratorExit:
-            member.abandon(call, GONE)
+            member.inbox.abandon(call, GONE)
             raise
         except BaseException as error:
-            if error is not call.result and member.abandon(call, LEAVING):
+            if error is not call.result and member.inbox.abandon(call, LEAVING):
                 for alarms in self._until_settled(call, waker):
                     await waker.sleep_shielded(alarms)
             raise
@@ -163,7 +163,7 @@ class SharedRunner:
         if call.operation.if_closed is RAISE:
             raise refusal_to_reenter()
         call.is_due_at = call.made_at + self._timeout
-        member.abandon(call, GONE)
+        member.inbox.abandon(call, GONE)
         return call.operation.if_closed
 
     def _until_answered(
@@ -172,20 +172,20 @@ class SharedRunner:
         """Submits the call, and yields each time that the caller has to sleep. It ends at the answer or the timeout."""
         gives_up_at, call.is_due_at = call.made_at + longest_wait, call.made_at + self._timeout
         waker.reset()
-        member.submit(call)
+        member.inbox.submit(call)
         while call.result is PENDING:
             now = self._process.monotonic()
             if now >= gives_up_at:
                 gives_up_at, call.caller = math.inf, TIMED_OUT
                 if call.stage is QUEUED:
                     call.is_due_at = now + self._timeout
-                member.submit(call)
+                member.inbox.submit(call)
             if call.stage is QUEUED and call.caller is not TIMED_OUT:
                 call.is_due_at = math.inf
             elif member.replica.is_applying:
                 call.is_due_at = now + self._timeout  # the table has answered, and is large
             elif now >= call.is_due_at:
-                member.abandon(call, GONE)
+                member.inbox.abandon(call, GONE)
                 return
             due = min(call.is_due_at, gives_up_at)
             yield [] if due == math.inf else [Alarm(due - now, due)]

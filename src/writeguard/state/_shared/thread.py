@@ -22,6 +22,7 @@ from .process import Process, Work
 
 class MemberThread(Process):
     callbacks: CallbackThread
+    monotonic = staticmethod(time.monotonic)
 
     def __init__(self) -> None:
         self.callbacks = CallbackThread()
@@ -30,9 +31,6 @@ class MemberThread(Process):
         self._where = f"of process {os.getpid()} on {printable(platform.node())[:64]} [{os.urandom(4).hex()}]"
         self._is_asleep = False
         self._thread_id: int | None = None
-
-    def monotonic(self) -> float:
-        return time.monotonic()
 
     def introduce(self) -> Joined:
         return Joined(int.from_bytes(os.urandom(6)) + 1, platform.node(), os.getpid(), False)

@@ -9,11 +9,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..._engine.changes import Change, Dequeued
+from ..._engine.changes import Change, Dequeued, Ended, Unpinned
 from ..._engine.claim import Claim, split_owner
 from ..._engine.driver import Driver
 from ..._engine.manager import LockManager
 from ..._runtime.operations import RAISE, RETRY_AS_LOST
+from ..._runtime.runner import first_token
 from ..._values.errors import Disconnected
 from .calls import DECIDED, DONE, ENDED, NEW, QUEUED, TIMED_OUT, UNDOING, Call, Stage
 from .log import Time
@@ -32,6 +33,7 @@ class Turn(Driver):
         self._outcomes: list[Dequeued] = []  # of this member's waits
         self._totals_before = dict(vars(manager.totals))
         manager.member, manager.state.is_recording = membership.id, True
+        manager.state.next_token = max(manager.state.next_token, first_token(at.now))
 
     # Deciding
 
@@ -55,8 +57,10 @@ class Turn(Driver):
 
     def collect_outcomes(self) -> None:
         """End what is due, even if there was no call. Then take the outcomes of this member's waits."""
-        self.run(self.at.now, LockManager.now, ())
-        self.settle(self.at.now)
+        if self.at.now >= self._state.next_deadline or self._state.queue.by_arrival:
+            self.run(self.at.now, LockManager.now, ())
+        else:
+            self.manager.detector.reset()  # the last wait may have ended in another member's turn
         member = self.membership.id
         self._outcomes = list(self._state.unconfirmed.get(member, {}).values())
         for outcome in self._outcomes:
@@ -106,6 +110,17 @@ class Turn(Driver):
         self._state.changes = []
 
     # Its end
+
+    def concerned(self) -> set[int]:
+        """The other members that have to hear of it."""
+        members, has_events = set(), False
+        for change in self.changes:
+            if type(change) is Dequeued or type(change) is Ended or type(change) is Unpinned:
+                members.add(change.member)
+            has_events = has_events or hasattr(change, "seq")
+        if has_events:
+            members.update(record.member for record in self._state.members.values() if record.listens)
+        return members - {0, self.membership.id}
 
     def land(self) -> list[Call]:
         """It is in the table. Returns the calls that are done, or have ended."""
