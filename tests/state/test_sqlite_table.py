@@ -267,7 +267,9 @@ def test_it_works_on_conda_forges_python(sandbox, path):
         pytest.skip("conda-forge's Python isn't installed. .ci/run does that")
     source = {"PYTHONPATH": str(PROJECT / "src"), "WRITEGUARD_ROOT": str(path.parent)}
     for args, status in (("lock a --agent=alice", 0), ("check a", 1), ("run b -- true", 0)):
-        result = sandbox.run([other, "-m", "writeguard", *args.split()], extra_env=source, cwd=path.parent)
+        result = sandbox.run(
+            [other, "-W", "error", "-m", "writeguard", *args.split()], extra_env=source, cwd=path.parent
+        )
         assert result.returncode == status
 
 

@@ -28,8 +28,8 @@ CREATE TABLE checkpoint (position INTEGER PRIMARY KEY, checksum INTEGER NOT NULL
 """
 _ROW = "position, checksum, CAST(body AS BLOB)"
 _READ_LOG = """
-    SELECT position, checksum, CASE WHEN position > ?1 THEN CAST(body AS BLOB) ELSE x'' END
-    FROM log WHERE position >= ?1 ORDER BY position LIMIT ?2"""
+    SELECT position, checksum, CASE WHEN position > ? THEN CAST(body AS BLOB) ELSE x'' END
+    FROM log WHERE position >= ? ORDER BY position LIMIT ?"""
 _MAY_PASS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOENT)
 _BUSY_TIMEOUT = 0.1  # members take turns, so only another program can have SQLite's own lock
 
@@ -204,7 +204,7 @@ class SqliteDatabase(Database):
 
     def _read_log(self, database: sqlite3.Connection, since: int, most: int | None) -> list[Row]:
         try:
-            return list(map(Row._make, database.execute(_READ_LOG, (since, most or -1))))
+            return list(map(Row._make, database.execute(_READ_LOG, (since, since, most or -1))))
         finally:
             self._check_version(database)  # afterwards, so that nothing of a newer format can pass for damage
 
