@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 
 from ..._engine.changes import Joined
 from ..._runtime.callbacks import CallbackThread
@@ -27,8 +28,6 @@ class MemberThread(Process):
     def __init__(self) -> None:
         self.callbacks = CallbackThread()
         self._closers: list[weakref.finalize[[int], MemberThread]] = []
-        # The random part is for containers, which can have the same host name and the same pid.
-        self._where = f"of process {os.getpid()} on {printable(platform.node())[:64]} [{os.urandom(4).hex()}]"
         self._is_asleep = False
         self._thread_id: int | None = None
 
@@ -36,7 +35,7 @@ class MemberThread(Process):
         return Joined(int.from_bytes(os.urandom(6)) + 1, platform.node(), os.getpid(), False)
 
     def caller_name(self) -> str:
-        return f"{caller_name()} {self._where}"
+        return f"{caller_name()} {_where(os.getpid())}"
 
     def start(self, member: Work, database: Database) -> None:
         self._reading_end, self._writing_end = ends = os.pipe()
@@ -106,6 +105,12 @@ class MemberThread(Process):
 _running: dict[MemberThread, Work] = {}
 
 
+@cache
+def _where(pid: int) -> str:
+    """The same for all of a process's members. The random part is for containers, which can share the rest."""
+    return f"of process {pid} on {printable(platform.node())[:64]} [{os.urandom(4).hex()}]"
+
+
 class _AtExit:
     """Closes this process's members after all of the program's own `atexit` functions, which may still use them.
 
@@ -133,3 +138,4 @@ class _AtExit:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_running.clear)
+    os.register_at_fork(after_in_child=_where.cache_clear)
