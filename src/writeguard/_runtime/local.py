@@ -66,7 +66,7 @@ class LocalRunner:
                     try:
                         now = self._read_clock() + self._clock_offset
                     except Exception as error:
-                        if operation.if_closed is RAISE or self._clock is None:
+                        if operation.can_be_repeated_by_its_caller or self._clock is None:
                             raise
                         self._dispatcher.callbacks.log(CLOCK_FAILED, repr(error))
                         now = self._clock.last_reading

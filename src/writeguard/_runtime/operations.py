@@ -41,7 +41,7 @@ class Operation(Generic[R, *Args]):
     """`perform` has the engine to itself while it runs. It returns a refusal, and the runner raises it.
 
     One that only lets go of something has a result `if_closed`. It is then harmless on a closed guard, is put off in a
-    re-entered call, goes by the clock's last reading if that raises, and must be safe to run twice.
+    re-entered call, and must be safe to run twice.
 
     `undo` is given the operation's first argument, and its result if there was one.
     """
@@ -62,6 +62,8 @@ class Operation(Generic[R, *Args]):
         self.if_caller_leaves = if_caller_leaves
         self.undo = undo
         self.is_refusable = changes and if_closed is RAISE  # by a state file that can't be written
+        # Any other would be lost to an error of the clock, so it goes by the last reading.
+        self.can_be_repeated_by_its_caller = if_unanswered in (FAIL, RETRY_UNLESS_USED)
 
 
 def _listen(manager: LockManager, now: float, listener: Listener, bus: EventBus) -> None:
