@@ -36,7 +36,6 @@ _OF_THE_NEW_PART = {
     **_AT_THE_ENDS,
     **_VARIABLES,
     rf"^{_QUOTE}|{_QUOTE}\Z": "has a quote at one end",
-    r"[\r\n]": "has a line break in it",
     r"^(?:export\s+)?[A-Z_][A-Z0-9_]*=": "starts with a variable's name and '='",
     r"^[^/]*:[^/]*@|^[\w.-]+(?:@[\w.-]+(?::\d+)?|:\d{2,5})/[\w-]+(?:\?|\Z)": "is a URL without its postgresql://",
     r"^~[\w.-]+/": "starts with the home folder of a user who doesn't exist",
