@@ -17,6 +17,7 @@ from ._values.errors import (
     LockTimeout,
     NotLocked,
     NotOwner,
+    Stale,
     StateError,
     StateInUse,
     Unavailable,
@@ -24,7 +25,7 @@ from ._values.errors import (
 )
 from ._values.file_paths import FilePaths
 from ._values.snapshot import Snapshot
-from ._values.structs import Conflict, Denied, Event, EventKind, Limits, Lock, Member, Stats, Waiter
+from ._values.structs import Conflict, Denied, Event, EventKind, HistoryEntry, Limits, Lock, Member, Stats, Waiter
 from ._values.styles import JsonPointers, PathStyle, SlashPaths
 
 __version__ = "0.1.0"
@@ -40,6 +41,7 @@ __all__ = [
     "EventStream",
     "FilePaths",
     "GuardClosed",
+    "HistoryEntry",
     "Hold",
     "InvalidPath",
     "JsonPointers",
@@ -59,6 +61,7 @@ __all__ = [
     "PathStyle",
     "SlashPaths",
     "Snapshot",
+    "Stale",
     "StateError",
     "StateInUse",
     "Stats",

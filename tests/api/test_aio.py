@@ -100,7 +100,7 @@ def test_cancelling_gives_a_grant_back_and_loses_no_release(guard, backend, turn
 
 def test_each_has_the_plain_calls_arguments(backend):
     guard = WriteGuard()
-    for name in (*CALLS.split(), "snapshot", "stats", "close"):
+    for name in (*CALLS.split(), "snapshot", "stats", "stamp", "history", "get", "close"):
         assert inspect.iscoroutinefunction(getattr(guard.aio, name))
         assert inspect.signature(getattr(guard.aio, name)) == inspect.signature(getattr(guard, name))
     with pytest.raises(ValueError, match="owner"):

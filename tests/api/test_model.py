@@ -18,7 +18,8 @@ class OnMembers(model.Machine):
 
     def new_guard(self):
         state = self.new_table()
-        return Members([WriteGuard(state=state, clock=self.clock, deadlock_after=None) for _ in range(3)])
+        options = {"clock": self.clock, "deadlock_after": None, "history": model.HISTORY}
+        return Members([WriteGuard(state=state, **options) for _ in range(3)])
 
     def call(self, function, *args, **options):
         def caught_up(*args, **options):

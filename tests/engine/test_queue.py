@@ -17,7 +17,9 @@ PATHS = ["/", "/a", "/a/x", "/a/y", "/ab", "/b", "/b/x", "/c", "/d", "/e"]
 def random_item(chance):
     paths = chance.sample(PATHS[chance.random() > 0.1 :], chance.randint(1, 2))
     writes = chance.choice([0, 1, 2, 2])
-    return naive.Item(chance.choice("pqrst"), tuple(paths[:writes]), tuple(paths[writes:]))
+    return naive.Item(
+        chance.choice("pqrst"), tuple(paths[:writes]), tuple(paths[writes:]), background=chance.random() < 0.15
+    )
 
 
 def situations():
@@ -43,7 +45,7 @@ def indexed(locks, waiters):
         state.grant(0, Claim(lock.owner, lock.paths, lock.reads))
     for waiter in waiters:
         state.last_arrival = waiter.token - 1
-        state.enqueue(0, Claim(waiter.owner, waiter.paths, waiter.reads))
+        state.enqueue(0, Claim(waiter.owner, waiter.paths, waiter.reads, background=waiter.background))
     return state
 
 
@@ -54,7 +56,7 @@ def test_who_is_ahead_is_what_a_scan_finds():
         for waiter in waiters:
             claim = queue.by_arrival[waiter.token].claim
             expected = [other.token for other in naive.ahead(waiter, locks, waiters)]
-            assert [wait.arrival for wait in queue.ahead(claim, waiter.token)] == expected
+            assert [wait.arrival for wait in queue.ahead(claim, queue.by_arrival[waiter.token].rank)] == expected
             earlier = [
                 w.arrival for w in queue.by_arrival.values() if queue.goes_before(w, queue.by_arrival[waiter.token])
             ]

@@ -16,8 +16,8 @@ from ..support.engines import Engine, Replicas
 PATHS = ["/", "/a", "/b", *(f"/{folder}/{number}" for folder in "ab" for number in range(3))]
 
 
-def item(lock):
-    return naive.Item((lock.agent, lock.connection), lock.paths, lock.reads, token=lock.token)
+def item(lock, background=False):
+    return naive.Item((lock.agent, lock.connection), lock.paths, lock.reads, token=lock.token, background=background)
 
 
 def random_calls(chance, engine):
@@ -25,6 +25,7 @@ def random_calls(chance, engine):
     agents, waits = [f"agent-{number}" for number in range(chance.choice([2, 3, 8]))], []
     owners = agents + [engine.call(0, "connect", agent, 0)[0] for agent in agents[:2]]
     weights = [chance.choice([0.1, 1]), 1, 1, *[chance.choice([1, 4])] * 6]
+    in_background = chance.choice([0, 0.3])
     for _ in range(120):
         roll, tokens = chance.random(), sorted(state.claims.by_token)
         if roll < 0.6 and len(state.queue.by_arrival) < 25:
@@ -32,6 +33,7 @@ def random_calls(chance, engine):
             writes = chance.choice([0, 1, 3, 3])
             key = "".join(paths) + str(writes) if chance.random() < 0.2 else None
             waits.append(Claim(chance.choice(owners), tuple(paths[:writes]), tuple(paths[writes:]), key=key))
+            waits[-1].background = chance.random() < in_background
             yield "acquire", waits[-1]
         elif roll < 0.68 and waits:
             yield "give_back", waits.pop(chance.randrange(len(waits)))
@@ -65,7 +67,7 @@ def test_the_oldest_wait_that_may_go_is_served_and_none_is_left(seed):
 def followed(change, locks, queue):
     """The locks after a change. The queue is changed in place."""
     if isinstance(change, Queued):
-        queue[change.arrival] = item(change.request)
+        queue[change.arrival] = item(change.request, change.background)
     elif isinstance(change, Dequeued):
         del queue[change.arrival]
     new = [change.lock] if isinstance(change, Granted) else getattr(change, "locks", [])
@@ -83,7 +85,9 @@ def test_replicas_decide_alike_in_a_crowd_and_leave_no_cycle(deadlock_after):
             outcomes.update(type(c.outcome) for c in replicas.call(0, name, *args)[1] if isinstance(c, Dequeued))
             locks = [item(claim.to_lock()) for claim in state.claims.by_token.values()]
             outcomes["stuck"] += bool(
-                naive.stuck(locks, [item(w.claim.to_lock()) for w in state.queue.by_arrival.values()])
+                naive.stuck(
+                    locks, [item(w.claim.to_lock(), w.claim.background) for w in state.queue.by_arrival.values()]
+                )
             )
     assert outcomes[Lock] > 100
     assert (outcomes["stuck"] > 0, outcomes[Deadlock] > 0) == (deadlock_after > 0, deadlock_after == 0)

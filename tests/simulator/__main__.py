@@ -1,7 +1,7 @@
 """`python -m tests.simulator` runs fresh seeds, and `--seed N` replays one."""
 
 import argparse
-import faulthandler
+import signal
 import random
 import time
 import traceback
@@ -17,7 +17,8 @@ options = parser.parse_args()
 calls, seeds, failed, seen, started = 0, 0, [], Counter(), time.monotonic()
 while calls < options.calls and len(failed) < 5 and not (seeds and options.seed is not None):
     world = World(random.getrandbits(32) if options.seed is None else options.seed)
-    faulthandler.dump_traceback_later(600, exit=True)  # a seed takes seconds, unless something hangs
+    signal.signal(signal.SIGVTALRM, lambda *_, world=world: world.fail("it has run for two minutes, and not seconds"))
+    signal.setitimer(signal.ITIMER_VIRTUAL, 120)
     try:
         world.run(CALLS_A_SEED)
     except AssertionError as error:

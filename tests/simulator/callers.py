@@ -3,10 +3,10 @@
 import math
 from contextlib import contextmanager, suppress
 
-from writeguard import Lagged, WriteGuardError
+from writeguard import Lagged, Stale, WriteGuardError
 
 PATHS = ["/a", "/a/b", "/a/c", "/a/b/d", "/e", "/e/f", "/g", "/h", "/i", "/j/k", "/j/l", "/"]
-AGENTS = ["alice", "bob", "carol"]
+AGENTS = ["alice", "bob", "bob/carol"]
 
 
 class ClockError(Exception):
@@ -20,9 +20,10 @@ class Caller:
     def __init__(self, task):
         self._task, self._world, self._judge = task, task.world, task.world.judge
         self._random, self._guard = task.world.random, task.process.guard
+        self._writes = self._judge.writes
 
     async def episode(self):
-        episodes = self.lock, self.hold, self.connect, self.ask, self.administer, self.listen
+        episodes = self.lock, self.hold, self.connect, self.ask, self.administer, self.listen, self.update
         with suppress(*EXPECTED):
             await self._random.choices(episodes, self._world.odds.episodes)[0](self._random.choice(AGENTS))
 
@@ -48,7 +49,7 @@ class Caller:
         if random.random() < 0.5:
             name, options["steal"] = "request", random.random() < 0.1
         else:
-            name, options["timeout"] = "acquire", self._timeout()
+            name, options = "acquire", options | self._waiting()
         started = judge.start()
         with self._asking(options):
             lock = await self.call(name, owner, *paths, **options)
@@ -64,7 +65,7 @@ class Caller:
 
     async def hold(self, owner):
         paths, options = self._wanted()
-        options["timeout"] = self._timeout()
+        options |= self._waiting()
         is_exclusive = self._random.random() < 0.3
         block = self._guard.exclusive(*paths, **options) if is_exclusive else self._guard.hold(owner, *paths, **options)
 
@@ -74,6 +75,27 @@ class Caller:
                 await self._random.choice([self.lock, self.hold])(owner)
 
         await self._inside(block, options, body)
+
+    async def update(self, owner):
+        """Read with no lock, think, and write unless that read is stale."""
+        random, guard, process = self._random, self._guard, self._task.process
+        paths, options = self._wanted()
+        for _ in range(3 if process.history else 0):
+            with self._writes.reading(owner, paths, options["read"], process.history) as read:
+                read.stamp = await self.call("stamp")
+            await self._think()
+            if random.random() < 0.2:
+                with suppress(Lagged):
+                    self._writes.check_history(await self.call("history", since=read.stamp), read)
+            if random.random() < 0.5:
+                block = guard.hold(owner, *paths, since=read.stamp, **options, **self._waiting())
+            else:
+                block = guard.writing(owner, *paths, read=options["read"], since=read.stamp, allow_unlocked=True)
+            try:
+                return await self._inside(block, options, self._think, read)
+            except Stale as stale:
+                self._writes.check_refusal(stale, read)
+        return None
 
     async def connect(self, agent):
         random = self._random
@@ -85,7 +107,7 @@ class Caller:
                 paths, options = self._wanted()
                 await self.call("request", tab, *paths, ttl=math.inf, **options)
             else:
-                await random.choice([self.lock, self.hold, self.ask])(tab)
+                await random.choice([self.lock, self.hold, self.ask, self.update])(tab)
                 if random.random() < 0.2 and not self._judge.has_locks(tab):
                     tab = None  # dropped without a close
             if self._task.is_thread and tab is not None:
@@ -98,7 +120,7 @@ class Caller:
     async def ask(self, owner):
         random = self._random
         paths, options = self._wanted()
-        match random.randrange(6):
+        match random.randrange(7):
             case 0:
                 await self.call("conflicts", owner, *paths, read=options["read"])
             case 1:
@@ -109,6 +131,8 @@ class Caller:
                 await self.call("now" if self._task.is_thread else "stats")
             case 4:
                 await self.call("expire")
+            case 5:
+                await self.call("get", random.choice([1, *self._judge.truth.claims.by_token]))
             case _:
                 await self._write(owner, paths, options["read"], allow_unlocked=True)
 
@@ -116,8 +140,9 @@ class Caller:
         random, judge = self._random, self._judge
         match random.randrange(4):
             case 0:
-                with judge.ending(agent):
-                    await self.call("release_agent", agent)
+                children = random.random() < 0.5
+                with judge.ending(agent), judge.ending(f"{agent}/carol" if children else agent):
+                    await self.call("release_agent", agent, children=children)
             case 1:
                 with judge.ending(agent):
                     await self.call("release_under", agent, random.choice(PATHS))
@@ -171,7 +196,7 @@ class Caller:
         if paths or read:
             await self._inside(self._guard.writing(owner, *paths, read=read, **options), {"note": None}, self._think)
 
-    async def _inside(self, block, options, body):
+    async def _inside(self, block, options, body, read=None):
         task, started = self._task, self._judge.start()
         self._world.count(type(block).__name__.lower())
         with self._asking(options):
@@ -179,11 +204,24 @@ class Caller:
         lock = block._claim.to_lock()
         belief = self._judge.believe(lock, started, task.process, block=block)
         try:
+            if read is not None:
+                self._writes.check_fresh(lock.token, read)
+            if self._random.random() < self._world.odds.fence:
+                await self._fence(block, belief)
             await body()
         finally:
+            self._world.server.fences.pop(belief, None)
             self._judge.forget(belief)
             self._world.count("exit")
             block.__exit__(KeyError) if task.is_thread else await block.__aexit__(KeyError)
+
+    async def _fence(self, block, belief):
+        self._world.count("fence_sql")
+        statement = block.fence_sql()
+        await self._think()
+        if self._world.server.fence(belief, statement):
+            self._judge.check_fenced(belief)
+            await self._think()
 
     @contextmanager
     def _asking(self, options):
@@ -196,8 +234,9 @@ class Caller:
     def _think(self):
         return self._task.sleep(self._random.choice([0, 0, 0, 0.01, 0.01, 0.1, 0.6]))
 
-    def _timeout(self):
-        return self._random.choice([0, 0.05, 1, 5] if self._task.is_thread else [0, 0.05, 1, None, None])
+    def _waiting(self):
+        timeout = self._random.choice([0, 0.05, 1, 5] if self._task.is_thread else [0, 0.05, 1, None, None])
+        return {"timeout": timeout, "background": self._random.random() < self._world.odds.background}
 
     def _wanted(self):
         random = self._random

@@ -28,10 +28,20 @@ class Server:
         self.has_heartbeats = has_heartbeats
         self.contents = Contents(None, (), {})
         self.has_the_turn = None
+        self.fences = {}  # by a user's transaction, the member whose row it has locked
 
     @property
     def position(self):
         return self.contents.log[-1].position if self.contents.log else 0
+
+    def fence(self, transaction, statement):
+        """Run a block's statement, and return whether it succeeded."""
+        if self.has_heartbeats:
+            member = int(statement)
+            if member not in self.contents.members or (self.has_the_turn and member in self.has_the_turn.removing):
+                return False
+            self.fences[transaction] = member
+        return True
 
 
 class Link(Database):
@@ -42,6 +52,7 @@ class Link(Database):
         self.reads_cheaply = not world.server.has_heartbeats
         self._member = 0
         self._enrolling = {}
+        self.removing = []  # the members that its turn has taken for dead
         self._backlog = 0
 
     def load(self, since):
@@ -61,7 +72,7 @@ class Link(Database):
             server, world = self._server, self._world
             if server.has_the_turn is not None and not (server.has_heartbeats and world.happens(0.3, "ended turn")):
                 raise Unavailable("Another member has the turn.")
-            server.has_the_turn, self._enrolling = self, {}
+            server.has_the_turn, self._enrolling, self.removing = self, {}, []
             self._backlog = self._process.woke_at_position - since
             return Opening(server.contents.since(since)[:most], world.now, world.now)
 
@@ -74,7 +85,16 @@ class Link(Database):
     def dead(self, members):
         self._require_the_turn()
         links = self._server.contents.members
-        return sorted(member for member in members if member not in links or links[member].is_dead(member))
+        return self.retire(sorted(member for member in members if member not in links or links[member].is_dead(member)))
+
+    def retire(self, members):
+        fenced = {*self._server.fences.values()} & self._server.contents.members.keys()
+        self._world.seen["kept by a fence"] += not fenced.isdisjoint(members)
+        self.removing += (unfenced := [member for member in members if member not in fenced])
+        return unfenced
+
+    def fence_sql(self, member):
+        return str(member)
 
     def commit(self, write, wake, gone):
         def commit():

@@ -12,6 +12,7 @@ from writeguard.state._shared.log import read_entry
 from writeguard.state._shared.replica import Replica
 
 from ..support import naive
+from .writes import Writes
 
 
 @dataclass(eq=False)
@@ -29,7 +30,7 @@ def everything_in(state):
     claims, queue = state.claims, state.queue
     return {
         "claims": {token: (c.to_lock(), c.pinned, c.member, c.receivers) for token, c in claims.by_token.items()},
-        "waits": [(w.arrival, w.since, w.claim.to_lock(), w.claim.member) for w in queue.by_arrival.values()],
+        "waits": [(w.arrival, w.rank, w.since, w.claim.to_lock(), w.claim.member) for w in queue.by_arrival.values()],
         "connections": dict(state.connections),
         "members": dict(state.members),
         "unconfirmed": {(m, n): end.lock for m, ends in state.unconfirmed.items() for n, end in ends.items()},
@@ -46,6 +47,7 @@ def everything_in(state):
         ],
         "lines": [{path: [*line.arrivals] for path, line in lines.items()} for lines in queue._exact + queue._beneath],
         "waiters": {owner: [*waits] for owner, waits in queue.by_owner.items()},
+        "history": state.history and state.history.saved(),
     }
 
 
@@ -61,6 +63,7 @@ class Judge:
         # Until when a call could end a lock, by its token or its agent. One under way can at any time.
         self._releases, self._sweeps = {}, {}
         self._renewed, self._shared, self._late, self._key_users = set(), set(), set(), {}
+        self.writes = Writes(world)
         self._load()
 
     # What the database does
@@ -80,7 +83,8 @@ class Judge:
                 self._renewed.update(change.tokens)
             elif type(change) is Shared:
                 self._shared.add(change.token)
-        manager = self._load()
+        before, manager = self.truth, self._load()
+        self.writes.note_commit(entry.changes, before, self.truth)
         state, limit = manager.state, self._world.limits.held_paths
         self._require(manager.next_in_line() is None, "a waiter could have been served")
         self._require(limit is None or state.held_paths <= limit, "more is held than the limit allows")
@@ -93,6 +97,7 @@ class Judge:
         before = self.truth
         self._load()
         self._gone_back_at = self._world.now
+        self.writes.note_going_back()
         self._void |= self.truth.claims.by_token.keys() | before.claims.by_token.keys()
 
     def _load(self):
@@ -131,6 +136,7 @@ class Judge:
         self._require(not is_new or lock.acquired_at >= started, "a lease began before its call")
         item = naive.Item((lock.agent, lock.connection), lock.paths + lock.links, lock.reads, token=lock.token)
         belief = Belief(item, started, process, block)
+        self.writes.note_use(lock.token)
         self._beliefs[belief] = None
         self._check_belief(belief)
         for other in self._beliefs:
@@ -140,6 +146,10 @@ class Judge:
 
     def forget(self, belief):
         self._beliefs.pop(belief, None)
+
+    def check_fenced(self, belief):
+        if self._world.server.has_heartbeats:
+            self._check_belief(belief)
 
     def check_renewal(self, lock, started):
         self._require(lock.ttl is None or lock.expires_at >= started + lock.ttl, "a lease began before its call")
@@ -166,7 +176,7 @@ class Judge:
         if belief.started <= self._gone_back_at and token in self._void:
             return
         if belief.block is not None:
-            is_excused = belief.block.lost or ending == "revoked"
+            is_excused = (belief.block.lost and belief not in self._world.server.fences) or ending == "revoked"
         elif ending in ("released", "swept"):
             is_excused = (ending == "swept" and (connection is not None or token in self._renewed)) or any(
                 until >= belief.started for until in self._releases.get(token, []) + self._sweeps.get(agent, [])

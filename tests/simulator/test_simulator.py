@@ -23,7 +23,7 @@ from .world import CALLS_A_SEED, World
 HAVE_FAILED = [3346748985]
 
 CALLS = """request acquire release release_under release_agent revoke renew renew_all expire conflicts authorize writing
-hold exclusive connect adopt close closed snapshot stats now subscribe events"""
+hold exclusive connect adopt close closed snapshot stats now subscribe events get stamp history fence_sql"""
 FAULTS = "cancel close_a_loop collect_a_task force_a_checkpoint cut stall kill join go_back clock"
 
 
@@ -40,6 +40,7 @@ def test_nor_do_more_which_make_every_call_and_meet_every_fault():
         (world := World(seed)).run(CALLS_A_SEED)
         seen += world.seen
     expected = [*CALLS.split(), *FAULTS.split(), "lost request", "lost reply", "lost wake", "ended turn"]
+    expected += ["fresh", "stale", "forgotten", "kept by a fence"]
     assert [what for what in expected if seen[what] < 3] == []
 
 

@@ -38,12 +38,14 @@ class Odds:
         def sometimes(*odds):
             return random.choice(odds) if random.random() < 0.6 else 0
 
-        self.episodes = [random.choice([1, 3, 6]) * weight for weight in (4, 3, 2, 3, 0.5, 0.2)]
+        self.episodes = [random.choice([1, 3, 6]) * weight for weight in (4, 3, 2, 3, 0.5, 0.2, 3)]
         self.tasks, self.threads = random.choice([4, 12, 24, 32]), sometimes(0.03, 0.1)
         self.key, self.interleaving = sometimes(0.3, 0.9), random.choice([0.02, 0.1, 0.3])
         self.lost_message, self.lost_wake = sometimes(0.003, 0.02), sometimes(0.3, 1)
         self.haste = random.choice([0.02, 0.02, 0.3])  # of members, beside their callers
         self.clock = sometimes(0.01, 0.1)
+        self.background, self.fence = sometimes(0.1, 0.5), sometimes(0.2, 0.9)
+        self.histories = random.choice([[0], [0, 4], [3, 8], [0, 30, 30], [30]])
         self.faults = {
             "cancel": sometimes(10, 40),
             "close_a_loop": sometimes(3, 10),
@@ -75,6 +77,9 @@ class Table(StateSource):
     def __init__(self, world, process):
         self._world, self._process = world, process
 
+    def _place(self):
+        return Link.place
+
     def _start(self, settings):
         return SharedRunner(lambda: Link(self._world, self._process), lambda: self._process, TIMEOUT, settings)
 
@@ -87,8 +92,9 @@ class World:
         self.now, self.calls, self.seen = 1000.0, 0, Counter()
         self.server = Server(has_heartbeats=random.random() < 0.5)
         self.limits = random.choice([Limits(), Limits(), Limits(7), Limits(None, 5, 4)])
+        self.style = WithLinks() if random.random() < 0.15 else SlashPaths()
         self._options = {
-            "style": WithLinks() if random.random() < 0.15 else SlashPaths(),
+            "style": self.style,
             "limits": self.limits,
             "deadlock_after": random.choice([0, 0.2]),
             "clock": self._read_clock if self.odds.clock else None,
@@ -107,6 +113,7 @@ class World:
             for module, name, value in (
                 (replica, "_SHORTEST_SEGMENT", self._segment),
                 (replica, "_BYTES_A_PATH", 0),
+                (replica, "_BYTES_A_RECORD", 0),
                 (replica, "_LEAST_KEPT", self._kept),
                 (follower, "_MOST_ROWS", _MOST_ROWS),
                 (manager, "MAX_PATHS", 2),
@@ -272,6 +279,7 @@ class World:
             process.stalled_until = math.inf
             process.go_silent(math.inf)
             self._live.remove(process)
+            self.server.fences = {b: member for b, member in self.server.fences.items() if b.process is not process}
             self._frozen += [task for task in self._tasks if task.process is process]
             self._tasks = [task for task in self._tasks if task.process is not process]
             if (link := self.server.has_the_turn) is not None and link._process is process:
@@ -288,7 +296,8 @@ class World:
         if sum(not process.is_closed for process in self._live) >= _MOST_PROCESSES:
             return False
         process = SimulatedProcess(self, len(self.processes))
-        process.guard = WriteGuard(state=Table(self, process), **self._options)
+        process.history = self.random.choice(self.odds.histories)
+        process.guard = WriteGuard(state=Table(self, process), history=process.history, **self._options)
         self.processes.append(process), self._live.append(process)
         self._start(process, Caller.join)
         return True

@@ -31,6 +31,18 @@ def check_state(state):
     assert all(owner in state.claims.by_owner for owner, open_ in state.connections.items() if open_.is_dropped)
     _check_queue(state)
     _check_scheduler(state)
+    if state.history is not None:
+        check_history(state.history)
+
+
+def check_history(history):
+    stamps, nodes = [record.stamp for record in history.records], history.index._nodes
+    assert stamps == list(history.index.stamps) == sorted({*stamps})
+    assert len(stamps) <= history.size
+    assert min(stamps, default=history.floor + 1) > history.floor
+    paths = {path for record in history.records for path in record.paths}
+    assert nodes.keys() == {"", "/", "."}.union(paths, *map(ancestors, paths))
+    assert {record.stamp for node in nodes.values() for record in node.here + node.within} <= {*stamps}
 
 
 def check_index(index):
@@ -78,7 +90,7 @@ def _label(entries):
 def _check_queue(state):
     def contents(queue):
         lines = [{path: line.arrivals for path, line in by_path.items()} for by_path in queue._exact + queue._beneath]
-        return lines, {owner: list(waits) for owner, waits in queue.by_owner.items()}
+        return lines, [*queue.in_background], {owner: list(waits) for owner, waits in queue.by_owner.items()}
 
     waits = state.queue.by_arrival.values()
     assert all(wait.claim.arrival == wait.arrival for wait in waits)
@@ -96,7 +108,7 @@ def _check_scheduler(state):
     for wait, blocker in scheduler._blocker_of.items():
         parked = wait
         if isinstance(blocker, Wait):
-            assert blocker in queue.ahead(wait.claim, wait.arrival)
+            assert blocker in queue.ahead(wait.claim, wait.rank)
             behind.setdefault(wait.owner, {})[wait] = blocker
         else:
             if not isinstance(blocker, int):

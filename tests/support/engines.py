@@ -7,13 +7,16 @@ from functools import partial
 from types import SimpleNamespace
 
 from writeguard import Denied, Event, Limits, Lock, WriteGuardError
-from writeguard._engine import replication
+from writeguard._engine import questions, replication
 from writeguard._engine.changes import Dequeued, Ended, Granted, Updated
 from writeguard._engine.claim import Claim
 from writeguard._engine.driver import Driver
+from writeguard._engine.history import History
 from writeguard._engine.manager import LockManager
+from writeguard._values.snapshot import Filter
 
 from .consistency import check_state
+from .model import HISTORY
 
 
 def copied(value):
@@ -38,11 +41,13 @@ class Engine(Driver):
     def __init__(self, deadlock_after=math.inf):
         super().__init__(LockManager(Limits(), deadlock_after))
         self.manager.state.is_recording = True
+        self.manager.state.history = History(HISTORY, 0)
 
     def call(self, now, name, *args):
         """The call's result, and all that it changed."""
         self._now, self._changes = now, []
-        result = self.run(now, getattr(LockManager, name), (*args, True, None) if name == "acquire" else args)
+        perform = getattr(LockManager, name, None) or getattr(questions, name)
+        result = self.run(now, perform, (*args, True, None) if name == "acquire" else args)
         if self._changes:
             check_state(self.manager.state)
         return result, self._changes
@@ -53,17 +58,19 @@ class Engine(Driver):
     def _hand_over(self, now):
         self._changes, self.manager.state.changes = self.manager.state.changes, []
 
-    def apply(self, changes):
+    def apply(self, now, changes):
         for change in copied(changes):
-            replication.apply(self.manager.state, change)
+            replication.apply(self.manager.state, change, now)
         assert comparable(self.manager.state.changes) == comparable(changes)
         self.manager.state.changes = []
 
     def contents(self):
         state = self.manager.state
         claims = {token: (c.to_lock(), c.pinned, c.receivers) for token, c in state.claims.by_token.items()}
-        waits = [(wait.arrival, wait.since, wait.claim.to_lock()) for wait in state.queue.by_arrival.values()]
-        return claims, waits, state.connections, state.next_token, state.last_arrival, state.seq
+        waits = [
+            (wait.arrival, wait.rank, wait.since, wait.claim.to_lock()) for wait in state.queue.by_arrival.values()
+        ]
+        return claims, waits, state.connections, state.next_token, state.last_arrival, state.seq, state.history.saved()
 
 
 class Replicas:
@@ -85,14 +92,15 @@ class Replicas:
             replication.load(self._pair[0].manager.state, copied(replication.image_of(self.manager.state)))
         elif self._calls % 17 == 0:
             self._pair[0] = self._new()
-            self._pair[0].apply(self._log)
+            for past in self._log:
+                self._pair[0].apply(*past)
         decider, other = self._pair
         their_result, their_changes = decider.call(now, name, *copied(args))
-        other.apply(their_changes)
+        other.apply(now, their_changes)
         result, changes = self._single.call(now, name, *args)
         assert comparable([their_result, *their_changes]) == comparable([result, *changes])
         assert decider.contents() == other.contents() == self._single.contents()
-        self._log += their_changes
+        self._log += [(now, their_changes)] * bool(their_changes)
         return result, changes
 
 
@@ -103,9 +111,8 @@ class AsGuard:
         self._engine, self._clock = engine, clock
         self._subscribers, self._futures = [], {}
         self.subscribe = self._subscribers.append
-        self.snapshot = partial(self._call, "snapshot", "slash")
-        self.release_agent = partial(self._call, "release_agent")
-        self.revoke = partial(self._call, "revoke")
+        for name in ("revoke", "get", "stamp"):
+            setattr(self, name, partial(self._call, name))
         for name in ("release", "renew", "renew_all"):
             setattr(self, name, lambda owner, *args, name=name: self._call(name, _owner(owner), *args))
 
@@ -124,6 +131,15 @@ class AsGuard:
     def request(self, owner, *paths, read, ttl, key=None, steal=False):
         return self._call("steal" if steal else "request", Claim(_owner(owner), paths, read, "", ttl, key))
 
+    def snapshot(self, agent=None, children=False):
+        return self._call("snapshot", "slash", Filter((), agent, children))
+
+    def history(self, path=None, *, agent=None, children=False, since=None, limit=100):
+        return self._call("history", Filter([path] if path else [], agent, children), since, limit)
+
+    def release_agent(self, agent, children):
+        return self._call("release_agent", agent, children)
+
     def release_under(self, owner, *paths):
         return self._call("release_under", Claim(_owner(owner), paths))
 
@@ -132,19 +148,23 @@ class AsGuard:
         close, adopt = partial(self._call, "close_connection", owner, grace), partial(self._call, "adopt", owner)
         return SimpleNamespace(owner=owner, id=owner[1], close=close, adopt=adopt)
 
-    def hold(self, owner, *paths, read, timeout):
-        wanted = Claim(_owner(owner), paths, read, scoped=True)
-        return self._block(wanted, partial(self._call, "request", wanted))
+    def hold(self, owner, *paths, read, timeout, since):
+        def enter():
+            if (lock := self._call("request", wanted)) and since is not None:
+                self._call("check_hold", wanted, since)
+            return lock
 
-    def writing(self, owner, *paths, read, allow_unlocked):
+        return self._block(wanted := Claim(_owner(owner), paths, read, scoped=True), enter)
+
+    def writing(self, owner, *paths, read, allow_unlocked, since):
         pin = Claim(_owner(owner), paths, read, scoped=True, pinned=True)
-        return self._block(pin, partial(self._call, "authorize", pin, None, allow_unlocked))
+        return self._block(pin, partial(self._call, "authorize", pin, None, allow_unlocked, since))
 
     def _block(self, claim, enter):
         return SimpleNamespace(__enter__=enter, __exit__=lambda *_: self._call("give_back", claim))
 
-    def start_acquiring(self, owner, *paths, read, ttl, note):
-        wanted, future = Claim(_owner(owner), paths, read, note, ttl), Future()
+    def start_acquiring(self, owner, *paths, read, ttl, note, background):
+        wanted, future = Claim(_owner(owner), paths, read, note, ttl, background=background), Future()
         future.add_done_callback(lambda _: future.cancelled() and self._call("give_back", wanted))
         try:
             if lock := self._call("acquire", wanted):

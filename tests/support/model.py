@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -14,7 +15,18 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from writeguard import Disconnected, Lock, LockConflict, LockLost, NotLocked, NotOwner, WriteGuard, WriteGuardError
+from writeguard import (
+    Disconnected,
+    Lagged,
+    Lock,
+    LockConflict,
+    LockLost,
+    NotLocked,
+    NotOwner,
+    Stale,
+    WriteGuard,
+    WriteGuardError,
+)
 from writeguard.testing import ManualClock
 
 from . import naive
@@ -26,6 +38,8 @@ WANTS = st.tuples(st.lists(PATHS, min_size=1, max_size=2, unique=True), st.sampl
 TTLS = st.sampled_from([None, 2, 5])
 KEYS = st.sampled_from([None, None, "k"])
 PICK = st.integers(0, 11)
+HISTORY = 5
+AGENTS = ("alice", "bob", "bob/carol")
 seen = Counter()
 
 
@@ -37,16 +51,17 @@ class Machine(RuleBasedStateMachine):
         self.start, self.events, self.unread = self.guard.snapshot(), [], []
         self.guard.subscribe(self.events.append)
         self.guard.subscribe(self.unread.append)
-        self.handles = {(agent, None): agent for agent in ("alice", "bob", "carol")}
+        self.handles = {(agent, None): agent for agent in AGENTS}
         self.graces, self.closed = {}, set()
         self.locks, self.queue, self.tokens = [], [], [0]
         self.tasks, self.outcomes, self.blocks = {}, {}, []
         self.pending_seconds = 0
+        self.writes, self.stamps = [], [(self.guard.stamp(), 0)]  # each stamp with the number of writes before it
         self.connect("alice", 3)
         self.connect("alice", 0)
 
     def new_guard(self):
-        return WriteGuard(clock=self.clock, deadlock_after=None)
+        return WriteGuard(clock=self.clock, deadlock_after=None, history=HISTORY)
 
     def start_acquiring(self, *args, **options):
         return self.loop.start(self.guard.acquire_async(*args, **options))
@@ -73,15 +88,22 @@ class Machine(RuleBasedStateMachine):
         self.take_event("granted", item)
         self.locks.append(item)
 
+    def remember(self, item, kind):
+        if item.paths:
+            self.writes.append((kind, self.clock(), replace(item)))
+
     def end(self, items, kind):
         for item in items:
             self.locks.remove(item)
+            self.remember(item, "written" if item.kind == "pin" else kind)
             if item.kind != "pin":
                 self.take_event(kind, item)
         return [item.token for item in items]
 
     def update(self, item, **changes):
         if vars(item) | changes != vars(item):
+            if changes.get("owner", item.owner) != item.owner:
+                self.remember(item, "updated")
             vars(item).update(changes)
             self.take_event("updated", item)
 
@@ -104,7 +126,7 @@ class Machine(RuleBasedStateMachine):
         try:
             result = function(*args, **options)
         except WriteGuardError as error:
-            result = ValueError if isinstance(error, ValueError) else type(error)
+            result, self.error = ValueError if isinstance(error, ValueError) else type(error), error
             seen[result.__name__] += 1
         due = [lock for lock in self.locks if lock.expires_at and lock.expires_at <= self.clock()]
         self.end(sorted(due, key=lambda lock: (lock.expires_at, lock.token)), "expired")
@@ -136,6 +158,24 @@ class Machine(RuleBasedStateMachine):
         paths, writes = wants
         return naive.Item(self.owner(who), tuple(paths[:writes]), tuple(paths[writes:]), **more)
 
+    def some_stamp(self, pick):
+        """Mostly none or a recent one, and the writes since then."""
+        stamp, before = self.stamps[-1 - pick % min(2, len(self.stamps))] if pick < 8 else (None, 0)
+        return stamp, lambda: [] if stamp is None else self.writes[before:]
+
+    def is_judged_stale(self, item, writes, result):
+        culprits = naive.overwritten_by(item, [write for _, _, write in writes])
+        if not culprits and len(writes) <= HISTORY:
+            seen["fresh despite writes"] += bool(writes)
+            return False
+        assert result is Stale
+        assert self.error.forgotten == (len(writes) > HISTORY)
+        assert [entry.lock.token for entry in self.error.writes] == (
+            [] if self.error.forgotten else tokens(culprits[::-1])
+        )
+        seen["forgotten" if self.error.forgotten else "overwritten"] += 1
+        return True
+
     # The calls.
 
     @initialize(contended=st.booleans())
@@ -143,7 +183,36 @@ class Machine(RuleBasedStateMachine):
         """Chance alone seldom builds a queue that a request could be held up by."""
         if contended:
             self.request([(2, (["/b/c"], 1), 5, None), (3, (["/e/f"], 0), None, "k")])
-            self.acquire([(1, (["/b", "/bar"], 2), None), (4, (["/e"], 1), 2)])
+            self.acquire([(1, (["/b", "/bar"], 2), None, False), (4, (["/e"], 1), 2, False)])
+
+    @rule()
+    def stamp(self):
+        self.stamps.append((self.call(self.guard.stamp), len(self.writes)))
+
+    @rule(path=st.none() | PATHS, agent=st.sampled_from([None, "bob"]), children=st.booleans(), pick=PICK)
+    def history(self, path, agent, children, pick):
+        (stamp, writes), limit = self.some_stamp(pick), 1 + pick % 3
+        options = {"agent": agent, "children": children and agent is not None, "since": stamp, "limit": limit}
+        result = self.call(self.guard.history, path, **options)
+        picked = [
+            (kind, at, item)
+            for kind, at, item in (self.writes[-HISTORY:] if stamp is None else writes())
+            if agent is None or item.owner[0] in family(agent, children)
+            if any(naive.overlap(held, path or "/") for held in item.paths + item.reads)
+        ]
+        if len(writes()) > HISTORY:
+            assert result is Lagged
+        else:
+            assert_are_entries(result, picked[-limit:] if stamp is None else picked[:limit])
+
+    @rule(pick=PICK, children=st.booleans())
+    def look(self, pick, children):
+        _, token = self.some_lock(pick, 0)
+        result, lock = self.call(self.guard.get, token), self.live(token)
+        assert result == (lock and as_lock(lock, result.acquired_at))
+        narrowed, names = self.guard.snapshot(agent="bob", children=children), family("bob", children)
+        assert sorted(tokens(narrowed.locks + narrowed.pins)) == [x.token for x in self.locks if x.owner[0] in names]
+        assert [waiter.note for waiter in narrowed.waiters] == [x.note for x in self.queue if x.owner[0] in names]
 
     @rule(seconds=st.sampled_from([1, 2, 3]))
     def let_time_pass(self, seconds):
@@ -204,19 +273,21 @@ class Machine(RuleBasedStateMachine):
         assert denied.truncated == (max(len(in_the_way), len(ahead)) > 10)
         seen["denied by a lock" if conflicts else "denied by the queue"] += 1
 
-    @rule(requests=st.lists(st.tuples(PICK, WANTS, TTLS), min_size=1, max_size=4))
+    @rule(
+        requests=st.lists(st.tuples(PICK, WANTS, TTLS, st.sampled_from([False, False, True])), min_size=1, max_size=4)
+    )
     def acquire(self, requests):
-        for who, wants, ttl in requests:
-            item = self.wanted(who, wants, ttl=ttl, note=f"wait {len(self.tasks)}")
-            self.tasks[item] = self.call(
-                self.start_acquiring, self.handles[item.owner], *item.paths, read=item.reads, ttl=ttl, note=item.note
-            )
+        for who, wants, ttl, background in requests:
+            options = {"ttl": ttl, "note": f"wait {len(self.tasks)}", "background": background}
+            item = self.wanted(who, wants, **options)
+            owner = self.handles[item.owner]
+            self.tasks[item] = self.call(self.start_acquiring, owner, *item.paths, read=item.reads, **options)
             if item.owner in self.closed:
                 self.outcomes[item] = Disconnected
             else:
                 self.queue.append(item)
                 self.serve()
-                seen["queued"] += item in self.queue
+                seen["queued in the background" if background else "queued"] += item in self.queue
 
     @precondition(lambda self: self.queue)
     @rule(pick=PICK)
@@ -244,10 +315,10 @@ class Machine(RuleBasedStateMachine):
         inside = [lock for lock in self.unscoped(owner) if all(naive.under(p, path) for p in lock.paths + lock.reads)]
         assert tokens(result) == self.end(inside, "released")
 
-    @rule(agent=st.sampled_from(["carol", "bob", "alice"]))
-    def release_agent(self, agent):
-        result = self.call(self.guard.release_agent, agent)
-        owners = [owner for owner in self.handles if owner[0] == agent]
+    @rule(agent=st.sampled_from(AGENTS[::-1]), children=st.booleans())
+    def release_agent(self, agent, children):
+        result = self.call(self.guard.release_agent, agent, children=children)
+        owners = [owner for owner in self.handles if owner[0] in family(agent, children)]
         self.cut_off(owners)
         assert tokens(result) == self.end(self.unscoped(*owners), "swept")
 
@@ -304,11 +375,11 @@ class Machine(RuleBasedStateMachine):
         for lock in [] if owner in self.closed else self.unscoped(owner):
             self.restart_lease(lock, ttl)
 
-    @rule(who=PICK, wants=WANTS, allow_unlocked=st.booleans())
-    def enter_writing(self, who, wants, allow_unlocked):
-        item = self.wanted(who, wants, kind="pin")
+    @rule(who=PICK, wants=WANTS, allow_unlocked=st.booleans(), pick=PICK)
+    def enter_writing(self, who, wants, allow_unlocked, pick):
+        item, (stamp, writes) = self.wanted(who, wants, kind="pin"), self.some_stamp(pick)
         block = self.guard.writing(
-            self.handles[item.owner], *item.paths, read=item.reads, allow_unlocked=allow_unlocked
+            self.handles[item.owner], *item.paths, read=item.reads, allow_unlocked=allow_unlocked, since=stamp
         )
         result = self.call(block.__enter__)
         if item.owner in self.closed:
@@ -317,23 +388,29 @@ class Machine(RuleBasedStateMachine):
             assert result is LockConflict
         elif naive.uncovered(item, self.locks) and not allow_unlocked:
             assert result is NotLocked
-        else:
+        elif not self.is_judged_stale(item, writes(), result):
             assert result is None
             item.token = self.guard.snapshot().pins[-1].token
             self.locks.append(item)
             self.blocks.append((block, item))
             seen["pinned"] += 1
 
-    @rule(who=PICK, wants=WANTS)
-    def enter_hold(self, who, wants):
-        item = self.wanted(who, wants, kind="hold")
-        block = self.guard.hold(self.handles[item.owner], *item.paths, read=item.reads, timeout=0)
+    @rule(who=PICK, wants=WANTS, pick=PICK)
+    def enter_hold(self, who, wants, pick):
+        item, (stamp, writes) = self.wanted(who, wants, kind="hold"), self.some_stamp(pick)
+        block = self.guard.hold(self.handles[item.owner], *item.paths, read=item.reads, timeout=0, since=stamp)
         result = self.call(block.__enter__)
-        assert isinstance(result, Lock) == (
-            item.owner not in self.closed and naive.is_grantable(item, self.locks, self.queue)
-        )
-        if isinstance(result, Lock):
-            self.grant(item)
+        is_granted = item.owner not in self.closed and naive.is_grantable(item, self.locks, self.queue)
+        assert (isinstance(result, Lock) or result is Stale) == is_granted
+        if not is_granted:
+            return
+        self.grant(item)
+        self.serve()
+        if self.is_judged_stale(item, writes(), result):
+            self.locks.remove(item)
+            self.take_event("released", item)
+        else:
+            assert isinstance(result, Lock)
             self.blocks.append((block, item))
 
     @precondition(lambda self: self.blocks)
@@ -351,10 +428,11 @@ class Machine(RuleBasedStateMachine):
         assert self.unread == []
         assert replayed(self.start, self.events) == snapshot.locks
         assert sorted(tokens(snapshot.locks + snapshot.pins)) == tokens(self.locks)
+        assert_are_entries(self.guard.history(), self.writes[-HISTORY:])
         assert not any(naive.conflicts(lock, self.locks) for lock in self.locks)
         for waiter, item in zip(snapshot.waiters, self.queue, strict=True):
             blockers = {token for _, _, token in naive.conflicts(item, self.locks)}
-            assert waiter.note == item.note
+            assert (waiter.note, waiter.background) == (item.note, item.background)
             assert len(blockers & {*waiter.blocked_by}) == min(10, len(blockers))
             assert not self.tasks[item].done()
         for item, expected in self.outcomes.items():
@@ -365,6 +443,15 @@ def as_lock(item, acquired_at):
     agent, connection = item.owner
     fields = item.note, acquired_at, item.ttl, item.expires_at, item.key, item.kind != "lock"
     return Lock(item.token, agent, item.paths, item.reads, connection, *fields)
+
+
+def assert_are_entries(entries, writes):
+    for entry, (kind, at, item) in zip(entries, writes, strict=True):
+        assert (entry.kind, entry.at, entry.lock) == (kind, at, as_lock(item, entry.lock.acquired_at))
+
+
+def family(agent, children):
+    return [name for name in AGENTS if name == agent or (children and name.startswith(f"{agent}/"))]
 
 
 def tokens(locks):
@@ -379,4 +466,5 @@ def run(machine, examples=None):
     happenings = "granted updated released expired swept revoked queued cancelled adopted pinned stolen"
     refusals = "NotOwner NotLocked LockLost LockConflict Disconnected ValueError"
     expected = [*happenings.split(), *refusals.split(), "denied by a lock", "denied by the queue", "kept from stealing"]
+    expected += ["queued in the background", "overwritten", "forgotten", "fresh despite writes"]
     assert {name: seen[name] for name in expected if seen[name] < 3} == {}, "too rare to have been tested"

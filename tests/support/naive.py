@@ -16,6 +16,7 @@ class Item:
     kind: str = "lock"  # or "hold" or "pin"
     token: int = 0
     expires_at: float | None = None
+    background: bool = False
 
 
 def under(path, upper):
@@ -41,7 +42,8 @@ def conflicts(wanted, locks):
 
 
 def ahead(wanted, locks, queue):
-    earlier = queue[: queue.index(wanted)] if wanted in queue else queue
+    earlier = queue[: queue.index(wanted)] if wanted in queue and not wanted.background else queue
+    earlier = [waiter for waiter in earlier if not waiter.background]
     blocked = [lock for lock in locks if lock.owner == wanted.owner]
     for waiter in earlier:
         if waiter.owner != wanted.owner and any(clashes(waiter, item) for item in blocked):
@@ -56,6 +58,11 @@ def is_grantable(wanted, locks, queue):
 def uncovered(wanted, locks, token=None):
     own = [lock for lock in locks if lock.owner == wanted.owner and lock.kind != "pin" and token in (None, lock.token)]
     return tuple(path for path in wanted.paths if not any(under(path, held) for lock in own for held in lock.paths))
+
+
+def overwritten_by(wanted, writes):
+    """Those of some past locks and pins that make a read of what `wanted` writes or reads out of date."""
+    return [write for write in writes if clashes(wanted, Item(write.owner, write.paths))]
 
 
 def adoptable(candidates, adopter, locks):

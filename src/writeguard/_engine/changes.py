@@ -7,7 +7,7 @@
 from msgspec import Struct
 
 from .._values.errors import WriteGuardError
-from .._values.structs import EventKind, Lock
+from .._values.structs import Ending, Lock
 from .claim import ConnectionKey
 
 
@@ -33,9 +33,10 @@ class Updated(_Change):
 class Ended(_Change):
     seq: int
     at: float
-    kind: EventKind
+    kind: Ending
     lock: Lock
     member: int
+    is_unused: bool = False  # a hold that was given back before its block began, which the history leaves out
 
 
 class Kept(_Change):
@@ -67,6 +68,7 @@ class Queued(_Change):
     since: float
     request: Lock  # with no token yet
     member: int
+    background: bool = False
 
 
 class Dequeued(_Change):

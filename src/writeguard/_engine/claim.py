@@ -41,6 +41,7 @@ class Claim(Struct, eq=False, gc=False):
     links: tuple[str, ...] = ()
     receivers: int = 1  # the calls that were given this lock, by its key
     arrival: int = 0  # while it is queued
+    background: bool = False  # as a wait, it holds nobody up
     # These two are for the call that made the request, and are no part of the state:
     given_back: bool = False  # it has stopped being one of the receivers
     revoked: bool = False
@@ -100,7 +101,14 @@ class Claim(Struct, eq=False, gc=False):
     @classmethod
     def from_waiter(cls, waiter: Waiter) -> "Claim":
         owner = owner_of(waiter.agent, waiter.connection)
-        return cls(owner, waiter.paths + waiter.links, waiter.reads, waiter.note, links=waiter.links)
+        return cls(
+            owner,
+            waiter.paths + waiter.links,
+            waiter.reads,
+            waiter.note,
+            links=waiter.links,
+            background=waiter.background,
+        )
 
     def to_lock(self) -> Lock:
         """A new `Lock`. It shares only immutable values with the claim, so it is safe to hand out."""

@@ -136,7 +136,7 @@ class _Search:
                 else:
                     yield awaited
         for place in wait.claim.places():
-            for line, stop in queue.lines_ahead(wait.owner, *place, wait.arrival):
+            for line, stop in queue.lines_ahead(wait.owner, *place, wait.rank):
                 start = self._cleared_in_line.get(line, 0)
                 while start < stop and line.arrivals[start] in self._cleared:
                     start += 1
@@ -166,6 +166,6 @@ class _Search:
 
     def _may_block_a_waiter(self, owner: OwnerKey) -> bool:
         locks, queue = self._state.claims.by_owner[owner].values(), self._state.queue
-        if len(locks) > len(queue.by_arrival):
+        if queue.in_background or len(locks) > len(queue.by_arrival):
             return True  # finding out would cost more than searching from it
         return any(queue.lines_against(*place) for lock in locks for place in lock.places())

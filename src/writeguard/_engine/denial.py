@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
+from msgspec.structs import replace
+
 from .._values.arguments import check_lock, respelled
 from .._values.snapshot import Snapshot
-from .._values.structs import Conflict, Denied, Lock, Waiter
+from .._values.structs import MOST_LISTED, Conflict, Denied, Lock, Waiter
 from .._values.styles import PathStyle
 from .claim import Claim, split_owner
 from .index import ClaimIndex
 from .queue import Wait, WaitQueue
-
-MOST_LISTED = 10
 
 
 def conflicts(claims: ClaimIndex, wanted: Claim, now: float | None) -> Iterator[Conflict]:
@@ -55,7 +55,8 @@ def as_waiter(claims: ClaimIndex, wanted: Claim, since: float) -> Waiter:
             break
     agent, connection = split_owner(wanted.owner)
     blocked_by = tuple(sorted(tokens))
-    return Waiter(agent, connection, wanted.targets, wanted.reads, wanted.note, since, blocked_by, wanted.links)
+    places = wanted.targets, wanted.reads
+    return Waiter(agent, connection, *places, wanted.note, since, blocked_by, wanted.links, wanted.background)
 
 
 def queue_of(snapshot: Snapshot, claims: ClaimIndex, check: Callable[[Claim], Claim] = lambda same: same) -> WaitQueue:
@@ -73,9 +74,9 @@ def denial_in(snapshot: Snapshot, style: PathStyle, wanted: Claim) -> Denied | N
 
     held = map(checked, snapshot.locks + snapshot.pins)
     claims = ClaimIndex(claim for claim in held if not claim.has_ended(snapshot.now))
-    queue = queue_of(snapshot, claims, lambda wanted: checked(wanted.to_lock()))
+    queue = queue_of(snapshot, claims, lambda wanted: replace(checked(wanted.to_lock()), background=wanted.background))
     same = (
-        wait.arrival
+        wait.rank
         for wait in queue.owned_by(wanted.owner)
         if {*wanted.paths} <= {*wait.claim.paths} and {*wanted.reads} <= {*wait.claim.reads}
     )

@@ -1,4 +1,4 @@
-"""The decisions, with a method for each call of the guard."""
+"""The decisions, with a method for each call of the guard that can change something or be refused."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -19,8 +19,7 @@ from .._values.errors import (
     NotOwner,
     WriteGuardError,
 )
-from .._values.snapshot import VERSION, Snapshot
-from .._values.structs import Conflict, Denied, EventKind, Limits, Lock, Member, Stats
+from .._values.structs import Conflict, Denied, Ending, Limits, Lock
 from .._values.text import excerpt, listing
 from . import denial
 from .changes import Ended, Granted
@@ -28,6 +27,7 @@ from .claim import Claim, ConnectionKey, OwnerKey, split_owner
 from .deadlock import DeadlockDetector
 from .index import ClaimIndex, in_token_order
 from .queue import Wait
+from .staleness import staleness
 from .state import LockState
 
 # An error that is returned and not raised. Nothing was changed, and the runtime raises it to its caller.
@@ -116,7 +116,7 @@ class LockManager:
             return None
         if claim.pinned:
             self.state.is_recording = True  # for the log
-            self.state.unpin(claim, revoked=True)
+            self.state.unpin(now, claim, revoked=True)
         else:
             self._end_all(now, [claim], "revoked")
         return claim.to_lock()
@@ -129,7 +129,7 @@ class LockManager:
         if claim is None or wanted.given_back or claim.owner != wanted.owner:
             return
         if claim.pinned:
-            self.state.unpin(claim, False)
+            self.state.unpin(now, claim, False)
         elif claim.receivers > 1:  # its key gave it to another call too
             wanted.given_back = True
             self.state.share(claim, claim.receivers - 1)
@@ -159,7 +159,7 @@ class LockManager:
                 return LimitExceeded(limit, most)
         return None
 
-    def _end_all(self, now: float, claims: Sequence[Claim], kind: EventKind) -> Locks:
+    def _end_all(self, now: float, claims: Sequence[Claim], kind: Ending) -> Locks:
         setattr(self.totals, kind, getattr(self.totals, kind) + len(claims))
         if claims and kind in ("expired", "revoked"):
             self.state.is_recording = True  # for the log, even if nobody else listens
@@ -172,7 +172,8 @@ class LockManager:
         return self._explain(now, wanted)
 
     def _explain(self, now: float, wanted: Claim) -> Denied:
-        ahead = self._queue.ahead(wanted, wanted.arrival or math.inf) if self._queue.by_arrival else ()
+        rank = self._queue.by_arrival[wanted.arrival].rank if wanted.arrival else math.inf
+        ahead = self._queue.ahead(wanted, rank) if self._queue.by_arrival else ()
         return denial.deny(self._claims, wanted, now, ahead)
 
     # Leases
@@ -214,7 +215,9 @@ class LockManager:
     def conflicts(self, now: float, wanted: Claim) -> tuple[Conflict, ...]:
         return tuple(denial.conflicts(self._claims, wanted, now))
 
-    def authorize(self, now: float, wanted: Claim, token: int | None, allow_unlocked: bool) -> Refusal | None:
+    def authorize(
+        self, now: float, wanted: Claim, token: int | None, allow_unlocked: bool, since: int | None
+    ) -> Refusal | None:
         """If `wanted` is a pin, it is also put in place."""
         owner = wanted.owner
         if type(owner) is not str and owner not in self.state.connections:
@@ -231,9 +234,19 @@ class LockManager:
                 return NotLocked(wanted.agent, uncovered, token)
         elif uncovered and not allow_unlocked:
             return NotLocked(wanted.agent, uncovered)
+        if since is not None and (stale := staleness(self.state.history, now, wanted, since)) is not None:
+            return stale
         if wanted.pinned and (wanted.paths or wanted.reads):
             self.state.pin(now, wanted)
         return None
+
+    def check_hold(self, now: float, hold: Claim, since: int) -> Refusal | None:
+        """Of a hold that has just been granted, perhaps by an earlier release. If it is stale, it is given back."""
+        stale = staleness(self.state.history, now, hold, since)
+        if stale is not None and (claim := self.state.live_lock(hold.token)) and claim.owner == hold.owner:
+            self.totals.released += 1
+            self.state.end(now, claim, "released", is_unused=True)
+        return stale
 
     # Connections and sweeps
 
@@ -256,11 +269,9 @@ class LockManager:
         if owner in self.state.connections and not self.state.connections[owner].is_dropped:
             self.state.drop(owner)
 
-    def release_agent(self, now: float, agent: str) -> Locks:
-        self._cut_off(now, [agent, *self.state.connections_of(agent)])
-        return self._end_all(
-            now, _unscoped(self._claims.owned_by(agent, *self.state.closed_holders_of(agent))), "swept"
-        )
+    def release_agent(self, now: float, agent: str, children: bool) -> Locks:
+        self._cut_off(now, owners := self.state.owners_of(agent, children))
+        return self._end_all(now, _unscoped(self._claims.owned_by(*owners)), "swept")
 
     def adopt(self, now: float, adopter: ConnectionKey, tokens: list[int] | None) -> Locks | Refusal:
         if self.state.is_closed(adopter):
@@ -376,46 +387,10 @@ class LockManager:
         self.cut_off_member(now, member)
         for claim in in_token_order(claim for claim in self._claims.by_token.values() if claim.member == member):
             if claim.pinned:
-                self.state.unpin(claim, revoked=True)
+                self.state.unpin(now, claim, revoked=True)
             else:
                 self._end_all(now, [claim], "swept")
         self.state.leave(member)
-
-    # Looking
-
-    def snapshot(self, now: float, style_name: str, path: str | None = None, agent: str | None = None) -> Snapshot:
-        claims: Iterable[Claim] = self._claims.by_token.values()
-        waits: Iterable[Wait] = self._queue.by_arrival.values()
-        if path is not None:
-            claims = (claim for claim in self._claims.overlapping(path) if agent in (None, claim.agent))
-            waits = (wait for wait in self._queue.overlapping(path) if agent in (None, wait.claim.agent))
-        elif agent is not None:
-            owners: list[OwnerKey] = [agent, *self.state.connections_of(agent), *self.state.closed_holders_of(agent)]
-            claims, waits = self._claims.owned_by(*owners), self._queue.owned_by(*owners)
-        ordered = in_token_order(claims)
-        return Snapshot(
-            VERSION,
-            now,
-            self.state.seq,
-            style_name,
-            locks=tuple(claim.to_lock() for claim in ordered if not claim.pinned),
-            pins=tuple(claim.to_lock() for claim in ordered if claim.pinned),
-            waiters=tuple(denial.as_waiter(self._claims, wait.claim, wait.since) for wait in waits),
-            members=self._members_with(ordered) if self.state.members else (),
-        )
-
-    def _members_with(self, claims: list[Claim]) -> tuple[Member, ...]:
-        tokens: dict[int, list[int]] = {}
-        for claim in claims:
-            connection = self.state.connections.get(claim.owner)
-            tokens.setdefault(claim.member if connection is None else connection.member, []).append(claim.token)
-        return tuple(Member(n, m.host, m.pid, tuple(tokens.get(n, ()))) for n, m in self.state.members.items())
-
-    def now(self, now: float) -> float:
-        return now
-
-    def stats(self, now: float) -> Stats:
-        return Stats(self.state.lock_count, len(self._queue.by_arrival), **vars(self.totals))
 
     # When something has gone wrong, and the end
 

@@ -6,9 +6,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from .._values.snapshot import Snapshot
-from .._values.structs import Lock, Waiter
+from .._values.structs import MOST_LISTED, Lock, Waiter
 from .claim import NOBODY, Claim, OwnerKey
-from .denial import MOST_LISTED, queue_of
+from .denial import queue_of
 from .index import ClaimIndex, in_token_order
 from .queue import Wait
 
@@ -41,7 +41,7 @@ class ObstacleFinder:
         if count := len(claims) - counts[wait.owner]:
             others = islice((claim for claim in claims if claim.owner != wait.owner), MOST_LISTED)
             return Obstacles([claim.to_lock() for claim in others], count, [], False, None)
-        ahead = islice(self._queue.ahead(wait.claim, wait.arrival), MOST_LISTED + 1)
+        ahead = islice(self._queue.ahead(wait.claim, wait.rank), MOST_LISTED + 1)
         waiters, head = [self._waiters[other.arrival - 1] for other in ahead], self._head_of(wait)
         return Obstacles([], 0, waiters[:MOST_LISTED], len(waiters) > MOST_LISTED, head)
 
@@ -58,6 +58,6 @@ class ObstacleFinder:
         wait: Wait | None = start
         while wait is not None and (head := self._heads.get(wait) or self._claims.first_rival(wait.claim)) is None:
             chain.append(wait)
-            wait = next(self._queue.ahead(wait.claim, wait.arrival), None)
+            wait = next(self._queue.ahead(wait.claim, wait.rank), None)
         self._heads.update(dict.fromkeys(chain, head))
         return None if head is None else head.to_lock()

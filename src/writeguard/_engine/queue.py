@@ -2,6 +2,8 @@
 
 An owner *holds up* a waiter if one of its locks is in the waiter's way, or if it holds up an earlier waiter that is.
 A request *passes* its owner's other requests, and the waiters that its owner holds up.
+
+A background wait stands in no line, so nobody is behind it. And it ranks as a newcomer does, after all the others.
 """
 
 import heapq
@@ -11,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, groupby
 from operator import attrgetter, or_
 
-from .._values.paths import ancestors
+from .._values.paths import ancestors, overlap
 from .claim import Claim, OwnerKey
 from .index import ClaimIndex
 from .memory import discard, discard_from, is_oversized
@@ -36,12 +38,13 @@ class Line:
 class Wait:
     """A queued request. `arrival` counts up from 1."""
 
-    __slots__ = ("arrival", "claim", "lines", "looks", "owner", "resume_at", "since")
+    __slots__ = ("arrival", "claim", "lines", "looks", "owner", "rank", "resume_at", "since")
 
     def __init__(self, claim: Claim, arrival: int, since: float) -> None:
         self.claim = claim
         self.owner = claim.owner
         self.arrival = claim.arrival = arrival
+        self.rank = math.inf if claim.background else arrival  # those who arrived before this may go first
         self.since = since
         self.lines: dict[Line, None] = {}  # every line that it stands in
         # For the scheduler: how often it has been parked, and on which of its paths last.
@@ -65,6 +68,7 @@ class WaitQueue:
     def reindex(self) -> None:
         self.by_arrival = dict(self.by_arrival)
         self.by_owner: dict[OwnerKey, dict[int, Wait]] = {}
+        self.in_background: dict[int, Wait] = {}
         # The lines by path: first the readers', then the writers'.
         self._exact: tuple[dict[str, Line], ...] = ({}, {})
         self._beneath: tuple[dict[str, Line], ...] = ({}, {})
@@ -75,6 +79,9 @@ class WaitQueue:
         """For a wait that arrived after all the others."""
         self.by_owner.setdefault(wait.owner, {})[wait.arrival] = wait
         lines = wait.lines = {}
+        if wait.claim.background:
+            self.in_background[wait.arrival] = wait
+            return
         for path, writes in wait.claim.places():
             exact, beneath = self._exact[writes], self._beneath[writes]
             if path not in exact:
@@ -89,6 +96,8 @@ class WaitQueue:
 
     def unindex(self, wait: Wait) -> None:
         discard_from(self.by_owner, wait.owner, wait.arrival)
+        if wait.claim.background:
+            discard(self.in_background, wait.arrival)
         for line in wait.lines:
             if len(line.arrivals) > 1:
                 del line.arrivals[bisect_left(line.arrivals, wait.arrival)]
@@ -102,6 +111,9 @@ class WaitQueue:
 
     def overlapping(self, path: str) -> list[Wait]:
         arrivals = {arrival for line in self.lines_against(path, True) for arrival in line.arrivals}
+        for wait in self.in_background.values():
+            if any(overlap(path, wanted) for wanted in wait.claim.paths + wait.claim.reads):
+                arrivals.add(wait.arrival)
         return [self.by_arrival[arrival] for arrival in sorted(arrivals)]
 
     def lines_against(self, path: str, writes: bool) -> list[Line]:
@@ -136,7 +148,7 @@ class WaitQueue:
     def goes_before(self, earlier: Wait, wait: Wait) -> bool:
         """Whether `earlier` is one of those `ahead` of `wait`."""
         lines = (line for place in wait.claim.places() for line in self.lines_against(*place))
-        if earlier.arrival > wait.arrival or earlier.owner == wait.owner or earlier.lines.keys().isdisjoint(lines):
+        if earlier.arrival > wait.rank or earlier.owner == wait.owner or earlier.lines.keys().isdisjoint(lines):
             return False
         return not self.holds_up(wait.owner, earlier)
 

@@ -24,10 +24,11 @@ from .changes import (
     Updated,
 )
 from .claim import Claim
+from .history import History, SavedHistory
 from .state import LockState
 
 
-class Image(Struct):
+class Image(Struct, omit_defaults=True):
     """A whole state: the fewest changes that lead to it from an empty one, and what they don't set."""
 
     changes: list[Change]
@@ -35,10 +36,11 @@ class Image(Struct):
     next_token: int
     last_arrival: int
     seq: int
+    history: SavedHistory | None = None
 
 
-def apply(state: LockState, change: Change) -> None:
-    """Make a change that was decided on a state equal to this one."""
+def apply(state: LockState, change: Change, now: float) -> None:
+    """Make a change that was decided at this time, on a state equal to this one."""
     claims = state.claims.by_token
     match change:
         case Granted():
@@ -46,7 +48,7 @@ def apply(state: LockState, change: Change) -> None:
             state.next_token = change.lock.token
             state.grant(change.lock.acquired_at, Claim.from_lock(change.lock, change.member))
         case Ended():
-            state.end(change.at, claims[change.lock.token], change.kind)
+            state.end(change.at, claims[change.lock.token], change.kind, change.is_unused)
         case Updated(_, at, locks):
             state.update(at, state.successors(locks))
         case Kept(tokens):
@@ -58,10 +60,11 @@ def apply(state: LockState, change: Change) -> None:
             state.next_token, claim.pinned = pin.token, True
             state.pin(pin.acquired_at, claim)
         case Unpinned(token, revoked):
-            state.unpin(claims[token], revoked)
-        case Queued(arrival, since, request, member):
-            state.last_arrival = arrival - 1
-            state.enqueue(since, Claim.from_lock(request, member))
+            state.unpin(now, claims[token], revoked)
+        case Queued(arrival, since, request, member, background):
+            claim = Claim.from_lock(request, member)
+            state.last_arrival, claim.background = arrival - 1, background
+            state.enqueue(since, claim)
         case Dequeued(arrival):
             state.dequeue(state.queue.by_arrival[arrival], change.outcome)
         case Confirmed(arrival, member):
@@ -98,17 +101,20 @@ def image_of(state: LockState) -> Image:
         if is_dropped:
             changes.append(Dropped(owner))
     for wait in state.queue.by_arrival.values():
-        changes.append(Queued(wait.arrival, wait.since, wait.claim.to_lock(), wait.claim.member))
+        changes.append(Queued(wait.arrival, wait.since, wait.claim.to_lock(), wait.claim.member, wait.claim.background))
     unconfirmed = [outcome for outcomes in state.unconfirmed.values() for outcome in outcomes.values()]
-    return Image(changes, unconfirmed, state.next_token, state.last_arrival, state.seq)
+    history = None if state.history is None else state.history.saved()
+    return Image(changes, unconfirmed, state.next_token, state.last_arrival, state.seq, history)
 
 
 def load(state: LockState, image: Image) -> None:
     state.clear()
     for change in image.changes:
-        apply(state, change)
+        apply(state, change, 0.0)
     for outcome in image.unconfirmed:
         state.unconfirmed.setdefault(outcome.member, {})[outcome.arrival] = outcome
     state.next_token, state.last_arrival, state.seq = image.next_token, image.last_arrival, image.seq
+    if (saved := image.history) is not None:
+        state.history = History(saved.size, saved.floor, saved.records)
     state.index_connections()
     state.changes = []

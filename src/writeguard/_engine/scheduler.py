@@ -132,7 +132,7 @@ class Scheduler:
             self._join(wait, group)
             return True
         path, writes = place
-        lines = self._queue.lines_ahead(wait.owner, path, writes, wait.arrival) if keeps_its_place else []
+        lines = self._queue.lines_ahead(wait.owner, path, writes, wait.rank) if keeps_its_place else []
         # Waiters for a folder above come first: each one's lock would wake all the paths beneath it again.
         for line, stop in lines:
             if len(line.path) < len(path) and self._park_behind(wait, line, stop):

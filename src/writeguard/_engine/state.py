@@ -1,4 +1,4 @@
-"""All that a guard knows: its locks, pins, waits, connections and counters. It records decisions, and makes none."""
+"""All that a guard knows: its locks, pins, waits, connections and history. It records decisions, and makes none."""
 
 import math
 import sys
@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from sortedcontainers import SortedList
 
 from .._values.errors import WriteGuardError
-from .._values.structs import EventKind, Lock
+from .._values.structs import Ending, Lock
+from .._values.text import is_child
 from .changes import (
     Change,
     Closed,
@@ -28,7 +29,8 @@ from .changes import (
     Unpinned,
     Updated,
 )
-from .claim import Claim, ConnectionKey, OwnerKey
+from .claim import Claim, ConnectionKey, OwnerKey, split_owner
+from .history import History
 from .index import ClaimIndex
 from .memory import discard_from, is_oversized
 from .queue import Wait, WaitQueue
@@ -54,6 +56,7 @@ class LockState:
         self.connections: dict[OwnerKey, OpenConnection] = {}
         self.members: dict[int, Joined] = {}
         self.unconfirmed: dict[int, dict[int, Dequeued]] = {}  # the outcomes of waits, by member and arrival
+        self.history: History | None = None
         self.next_token = next_token
         self.last_arrival = 0
         self.seq = 0
@@ -78,8 +81,14 @@ class LockState:
         """The locks whose leases have ended, earliest first."""
         return [self.claims.by_token[token] for _, token in self._leases.irange(maximum=(now, sys.maxsize))]
 
-    def connections_of(self, agent: str) -> list[ConnectionKey]:
-        return list(self._open_by_agent.get(agent, ()))
+    def owners_of(self, agent: str, children: bool) -> list[OwnerKey]:
+        """Its plain name and its connections. Finding its children's takes a look at each owner that there is."""
+        owners: list[OwnerKey] = [agent, *self._open_by_agent.get(agent, ()), *self.closed_holders_of(agent)]
+        if children:
+            everyone = {**self.connections, **self.claims.by_owner, **self.queue.by_owner}
+            # In an order that doesn't depend on how this replica came by them.
+            owners += sorted((owner for owner in everyone if is_child(split_owner(owner)[0], agent)), key=str)
+        return owners
 
     def closed_holders_of(self, agent: str) -> list[ConnectionKey]:
         """The agent's closed connections that still hold something."""
@@ -111,13 +120,18 @@ class LockState:
             self.scheduler.lock_came(claim)
         return claim.to_lock()
 
-    def end(self, now: float, claim: Claim, kind: EventKind) -> None:
+    def end(self, now: float, claim: Claim, kind: Ending, is_unused: bool = False) -> None:
+        if (history := self.history) is not None:
+            records = (history.new_record(now, claim, kind),) if claim.paths and not is_unused else ()
         if self.is_recording:
-            self.changes += (Ended(self.seq + 1, now, kind, claim.to_lock(), claim.member),)
+            self.changes += (Ended(self.seq + 1, now, kind, claim.to_lock(), claim.member, is_unused),)
         del self.claims.by_token[claim.token]
         self.seq += 1
         if kind == "revoked":
             claim.revoked = True
+        if history is not None:
+            history.records += records
+            history.settle(records)
 
         self.claims.unindex(claim)
         self.held_paths -= len(claim.paths) + len(claim.reads)
@@ -135,11 +149,16 @@ class LockState:
         by_token = {claim.token: claim for claim in successors}
         replaced = [self.claims.by_token[token] for token in by_token]
         seq = self.seq + len(replaced)
+        if (history := self.history) is not None:
+            records = history.new_records(now, _former_writers(replaced, successors), "updated")
         if self.is_recording:
             locks, before = (tuple(map(Claim.to_lock, claims)) for claims in (successors, replaced))
             self.changes += (Updated(seq, now, locks, before),)
         self.claims.by_token |= by_token
         self.seq = seq
+        if history is not None:
+            history.records += records
+            history.settle(records)
 
         for old, new in zip(replaced, successors, strict=True):
             self._unindex_lock(old)
@@ -172,11 +191,16 @@ class LockState:
         if self.queue.by_arrival:
             self.scheduler.lock_came(claim)
 
-    def unpin(self, claim: Claim, revoked: bool) -> None:
+    def unpin(self, now: float, claim: Claim, revoked: bool) -> None:
+        if (history := self.history) is not None:
+            records = (history.new_record(now, claim, "written"),) if claim.paths else ()
         if self.is_recording:
             self.changes += (Unpinned(claim.token, revoked, claim.member),)
         del self.claims.by_token[claim.token]
         claim.revoked = revoked
+        if history is not None:
+            history.records += records
+            history.settle(records)
 
         self.claims.unindex(claim)
         self._pin_count -= 1
@@ -189,7 +213,7 @@ class LockState:
         self.last_arrival += 1
         wait = Wait(claim, self.last_arrival, now)
         if self.is_recording:
-            self.changes += (Queued(wait.arrival, now, claim.to_lock(), claim.member),)
+            self.changes += (Queued(wait.arrival, now, claim.to_lock(), claim.member, claim.background),)
         self.queue.by_arrival[wait.arrival] = wait
 
         self.queue.index(wait)
@@ -261,15 +285,19 @@ class LockState:
         if claims := [self.claims.by_token[c.lock.token] for c in undone if isinstance(c, Granted)]:
             restored = {c.lock.token: Claim.from_lock(c.lock) for c in undone if isinstance(c, Ended)}
             token, seq = claims[0].token, self.seq - 1 - len(restored)
+            recorded = [claim for claim in restored.values() if claim.paths]
             self.changes[position:] = rest
             del self.claims.by_token[token]
         else:
             assert isinstance(change, Updated)
             restored = {claim.token: claim for claim in self.successors(change.before)}
             claims, seq = [self.claims.by_token[token] for token in restored], self.seq - len(restored)
+            recorded = _former_writers(restored.values(), claims)
             self.changes[position:] = rest
         self.claims.by_token |= restored
         self.seq = seq
+        if self.history is not None and recorded:
+            self.history.take_back(len(recorded))
 
         for claim in claims:
             self.claims.unindex(claim)
@@ -289,6 +317,8 @@ class LockState:
         self.claims.reindex()
         self.queue.reindex()
         self.scheduler.reset()
+        if self.history is not None:
+            self.history.repair()
         self._index_locks()
         self.index_connections()
         for owner in list(self.connections):
@@ -296,7 +326,7 @@ class LockState:
 
     def clear(self) -> None:
         self.claims.by_token, self.queue.by_arrival, self.connections = {}, {}, {}
-        self.members, self.unconfirmed = {}, {}
+        self.members, self.unconfirmed, self.history = {}, {}, None
         self.repair()
 
     # The indexes: locks by deadline, by key and by agent, and connections by agent
@@ -362,3 +392,7 @@ class LockState:
             self._unindex_connection(owner)
         elif owner in self._closed_by_agent.get(owner[0], ()):
             discard_from(self._closed_by_agent, owner[0], owner)
+
+
+def _former_writers(replaced: Iterable[Claim], successors: Iterable[Claim]) -> list[Claim]:
+    return [old for old, new in zip(replaced, successors, strict=True) if old.paths and old.owner != new.owner]

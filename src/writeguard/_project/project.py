@@ -12,6 +12,8 @@ from .git import common_folder, is_cut_off, work_tree_around
 
 ROOT_VARIABLE, TABLE_VARIABLE = "WRITEGUARD_ROOT", "WRITEGUARD_TABLE"
 
+_HISTORY = 1000
+
 Location = str | os.PathLike[str]
 
 
@@ -28,7 +30,7 @@ class Project(NamedTuple):
         return Path(self.style._root)
 
     def guard(self) -> WriteGuard:
-        return WriteGuard(style=self.style, state=SharedTable(self.table))
+        return WriteGuard(style=self.style, state=SharedTable(self.table), history=_HISTORY)
 
 
 def find_root(root: Location | None) -> Path | None:

@@ -3,7 +3,7 @@
 from .._values import arguments
 from .._values.arguments import Reads, Seconds
 from .._values.snapshot import Snapshot
-from .._values.structs import Conflict, Denied, Lock, Stats
+from .._values.structs import Conflict, Denied, HistoryEntry, Lock, Stats
 from .._values.styles import PathArgument
 from . import operations
 from .checks import ArgumentChecks
@@ -42,9 +42,10 @@ class AsyncGuard:
         note: str = "",
         key: str | None = None,
         timeout: Seconds | None = None,
+        background: bool = False,
     ) -> Lock:
         """The same as `WriteGuard.acquire_async`."""
-        wanted = self._checks.request(owner, paths, read, ttl, note, key)
+        wanted = self._checks.wait(owner, paths, read, ttl, note, key, background)
         return await self._runner.acquire_async(wanted, arguments.patience(timeout, "timeout"))
 
     async def release(self, owner: Owner, lock: Lock | int) -> bool:
@@ -55,9 +56,10 @@ class AsyncGuard:
         """As `WriteGuard.release_under`: end the owner's locks that lie wholly at or under some paths."""
         return await self._run(operations.RELEASE_UNDER, self._checks.question(owner, paths, ()))
 
-    async def release_agent(self, agent: str) -> tuple[Lock, ...]:
+    async def release_agent(self, agent: str, *, children: bool = False) -> tuple[Lock, ...]:
         """As `WriteGuard.release_agent`: sweep an agent that has gone."""
-        return await self._run(operations.RELEASE_AGENT, arguments.name(agent, "agent"))
+        agent, children = arguments.name(agent, "agent"), arguments.flag(children, "children")
+        return await self._run(operations.RELEASE_AGENT, agent, children)
 
     async def revoke(self, lock: Lock | int) -> Lock | None:
         """As `WriteGuard.revoke`: end anyone's lock, hold or pin."""
@@ -87,18 +89,43 @@ class AsyncGuard:
         read: Reads = (),
         token: Lock | int | None = None,
         allow_unlocked: bool = False,
+        since: int | None = None,
     ) -> None:
         """As `WriteGuard.authorize`: raise unless the owner may write these paths at this instant."""
-        await self._run(operations.AUTHORIZE, *self._checks.write(owner, paths, read, token, allow_unlocked))
+        await self._run(operations.AUTHORIZE, *self._checks.write(owner, paths, read, token, allow_unlocked, since))
+
+    async def stamp(self) -> int:
+        """As `WriteGuard.stamp`: mark this point in the guard's history."""
+        self._checks.require_history("stamp()")
+        return await self._run(operations.STAMP)
+
+    async def history(
+        self,
+        path: PathArgument | None = None,
+        *,
+        agent: str | None = None,
+        children: bool = False,
+        since: int | None = None,
+        limit: int = 100,
+    ) -> tuple[HistoryEntry, ...]:
+        """As `WriteGuard.history`: list the write locks and pins that have ended lately, oldest first."""
+        return await self._run(operations.HISTORY, *self._checks.history(path, agent, children, since, limit))
 
     async def connect(self, agent: str, *, grace: Seconds = 0) -> Connection:
         """A new owner for this agent. Close it with `async with`, or `await connection.aio.close()`."""
         agent, grace = arguments.name(agent, "agent"), arguments.seconds(grace, "grace")
         return Connection(self._runner, await self._run(operations.CONNECT, agent, grace), grace)
 
-    async def snapshot(self, path: PathArgument | None = None, *, agent: str | None = None) -> Snapshot:
+    async def snapshot(
+        self, path: PathArgument | None = None, *, agent: str | None = None, children: bool = False
+    ) -> Snapshot:
         """As `WriteGuard.snapshot`: copy the locks, pins and waiters."""
-        return await self._run(operations.SNAPSHOT, self._checks.style.name, *self._checks.narrowing(path, agent))
+        only = self._checks.narrowing(path, agent, children)
+        return await self._run(operations.SNAPSHOT, self._checks.style.name, only)
+
+    async def get(self, token: Lock | int) -> Lock | None:
+        """As `WriteGuard.get`: return a lock or hold as it is now, or `None` if it has ended."""
+        return await self._run(operations.GET, arguments.token(token, "token"))
 
     async def stats(self) -> Stats:
         """As `WriteGuard.stats`: count what there is now, and what has happened."""

@@ -6,16 +6,17 @@ from typing import Any
 from .._engine.claim import Claim
 from .._values.errors import LockLost
 from .._values.structs import Lock
-from .operations import GIVE_BACK, PIN
+from .operations import CHECK_HOLD, GIVE_BACK, PIN
 from .runner import Runner
 
 
 class _Block:
     """It keeps the owner as it was passed, so that a `Connection` that nothing else refers to isn't dropped."""
 
-    __slots__ = ("_claim", "_owner", "_runner", "_unused")
+    __slots__ = ("_claim", "_owner", "_runner", "_since", "_unused")
     _runner: Runner
     _claim: Claim
+    _since: int | None
     _unused: list[object]
 
     @property
@@ -25,6 +26,20 @@ class _Block:
         It asks nobody, so it is cheap, and answers during an outage too.
         """
         return self._runner.may_have_lost(self._claim) or self._claim.revoked
+
+    def fence_sql(self) -> str:
+        """One SQL statement with no parameters, to run in your own transaction in the table's PostgreSQL database.
+
+        It fails if this process has been taken for dead. Otherwise that can't happen until the transaction ends, so
+        commit inside the block. On other stores the statement does nothing.
+
+        Raises:
+            LockLost: The block isn't running, or is lost.
+        """
+        statement = self._runner.fence_sql(self._claim)
+        if statement is None or self.lost:
+            raise LockLost(self._claim.token) if self._claim.token else LockLost.before_its_block()
+        return statement
 
     def _use(self) -> None:
         try:
@@ -64,6 +79,7 @@ class Writing(_Block):
         pin: Claim,
         token: int | None,
         allow_unlocked: bool,
+        since: int | None,
     ) -> None:
         self._runner = runner
         self._unused = [owner]
@@ -71,14 +87,15 @@ class Writing(_Block):
         pin.scoped = pin.pinned = True
         self._token = token
         self._allow_unlocked = allow_unlocked
+        self._since = since
 
     def __enter__(self) -> None:
         self._use()
-        self._runner.run(PIN, self._claim, self._token, self._allow_unlocked)
+        self._runner.run(PIN, self._claim, self._token, self._allow_unlocked, self._since)
 
     async def __aenter__(self) -> None:
         self._use()
-        await self._runner.run_async(PIN, self._claim, self._token, self._allow_unlocked)
+        await self._runner.run_async(PIN, self._claim, self._token, self._allow_unlocked, self._since)
 
 
 class Hold(_Block):
@@ -94,19 +111,39 @@ class Hold(_Block):
 
     __slots__ = ("_timeout",)
 
-    def __init__(self, runner: Runner, owner: object, claim: Claim, timeout: float) -> None:
+    def __init__(self, runner: Runner, owner: object, claim: Claim, timeout: float, since: int | None) -> None:
         self._runner = runner
         self._unused = [owner]
         self._claim = claim
         self._timeout = timeout
+        self._since = since
 
     def __enter__(self) -> Lock:
         self._use()
-        return self._runner.acquire(self._claim, self._timeout)
+        if self._since is None:
+            return self._runner.acquire(self._claim, self._timeout)
+        try:
+            lock = self._runner.acquire(self._claim, self._timeout)
+            self._runner.run(CHECK_HOLD, self._claim, self._since)
+            return lock
+        except BaseException:
+            self._runner.let_go(GIVE_BACK, self._claim)
+            raise
 
     def __aenter__(self) -> Coroutine[Any, Any, Lock]:
         self._use()
-        return self._runner.acquire_async(self._claim, self._timeout)
+        if self._since is None:
+            return self._runner.acquire_async(self._claim, self._timeout)
+        return self._enter_unless_stale(self._since)
+
+    async def _enter_unless_stale(self, since: int) -> Lock:
+        try:
+            lock = await self._runner.acquire_async(self._claim, self._timeout)
+            await self._runner.run_async(CHECK_HOLD, self._claim, since)
+            return lock
+        except BaseException:
+            self._runner.let_go(GIVE_BACK, self._claim)
+            raise
 
 
 class Exclusive(Hold):

@@ -3,6 +3,7 @@
 from .._engine.claim import Claim, OwnerKey
 from .._values import arguments
 from .._values.arguments import MAX_NAME, Reads, Seconds
+from .._values.snapshot import Filter
 from .._values.styles import JsonPointers, PathArgument, PathStyle, SlashPaths
 from .connection import Connection
 from .runner import Runner
@@ -13,11 +14,12 @@ NO_NOTE = ""
 
 
 class ArgumentChecks:
-    def __init__(self, runner: Runner, style: PathStyle, default_ttl: float | None) -> None:
+    def __init__(self, runner: Runner, style: PathStyle, default_ttl: float | None, has_history: bool) -> None:
         self._runner = runner
         self.style = style
         self._is_simple = type(style) in (SlashPaths, JsonPointers)  # one path is one place
         self._default_ttl = default_ttl
+        self._has_history = has_history
 
     def owner(self, owner: object) -> OwnerKey:
         if type(owner) is str and owner and len(owner) <= MAX_NAME and owner.isascii():
@@ -56,20 +58,60 @@ class ArgumentChecks:
             wanted.key = arguments.name(key, "key")
         return wanted
 
-    def hold(self, owner: object, paths: tuple[PathArgument, ...], read: Reads, note: str) -> Claim:
+    def wait(
+        self,
+        owner: object,
+        paths: tuple[PathArgument, ...],
+        read: Reads,
+        ttl: Seconds | None,
+        note: str,
+        key: str | None,
+        background: object,
+    ) -> Claim:
+        wanted = self.request(owner, paths, read, ttl, note, key)
+        wanted.background = arguments.flag(background, "background")
+        return wanted
+
+    def hold(self, owner: object, paths: tuple[PathArgument, ...], read: Reads, note: str, background: object) -> Claim:
         wanted = self.request(owner, paths, read, None, note, None)
         wanted.ttl, wanted.scoped = None, True
+        if background is not False:
+            wanted.background = arguments.flag(background, "background")
         return wanted
 
     def write(
-        self, owner: object, paths: tuple[PathArgument, ...], read: Reads, token: object, allow_unlocked: object
-    ) -> tuple[Claim, int | None, bool]:
+        self,
+        owner: object,
+        paths: tuple[PathArgument, ...],
+        read: Reads,
+        token: object,
+        allow_unlocked: object,
+        since: object,
+    ) -> tuple[Claim, int | None, bool, int | None]:
         return (
             self.question(owner, paths, read),
             None if token is None else arguments.token(token, "token"),
             allow_unlocked is not False and arguments.flag(allow_unlocked, "allow_unlocked"),
+            None if since is None else self.since(since),
         )
 
-    def narrowing(self, path: PathArgument | None, agent: str | None) -> tuple[str | None, str | None]:
+    def narrowing(self, path: PathArgument | None, agent: str | None, children: object = False) -> Filter:
         agent = None if agent is None else arguments.name(agent, "agent")
-        return None if path is None else self.style.normalize(path), agent
+        if (with_children := arguments.flag(children, "children")) and agent is None:
+            raise ValueError("children=True needs an agent, whose children it adds.")
+        return Filter(() if path is None else (self.style.normalize(path),), agent, with_children)
+
+    def history(
+        self, path: PathArgument | None, agent: str | None, children: object, since: object, limit: object
+    ) -> tuple[Filter, int | None, int]:
+        self.require_history("history()")
+        only = self.narrowing(path, agent, children)
+        return only, None if since is None else self.since(since), arguments.integer(limit, "limit", 1)
+
+    def since(self, stamp: object) -> int:
+        self.require_history("since")
+        return arguments.stamp(stamp)
+
+    def require_history(self, needer: str) -> None:
+        if not self._has_history:
+            raise ValueError(f"{needer} needs a guard that has a history. Make it with WriteGuard(history=10_000).")

@@ -8,7 +8,7 @@ from typing import NoReturn, Self
 from .._values import arguments
 from .._values.arguments import Reads, Seconds
 from .._values.snapshot import Snapshot
-from .._values.structs import Conflict, Denied, Event, Limits, Lock, Stats
+from .._values.structs import Conflict, Denied, Event, HistoryEntry, Limits, Lock, Stats
 from .._values.styles import DEFAULT_STYLE, PathArgument, PathStyle
 from . import operations
 from .aio import AsyncGuard
@@ -39,6 +39,7 @@ class WriteGuard:
         limits: The most that the guard takes on.
         clock: A function that returns seconds, such as a `ManualClock` in tests.
         state: A `SharedTable`, to share the locks between processes, or a `StateFile`, to keep them over a restart.
+        history: How many ended write locks and pins to remember, up to 100,000. `stamp`, `since` and `history` need it.
 
     Example:
         guard = WriteGuard(default_ttl=60)
@@ -57,18 +58,20 @@ class WriteGuard:
         limits: Limits = _DEFAULT_LIMITS,
         clock: Callable[[], float] | None = None,
         state: StateSource | None = None,
+        history: int = 0,
     ) -> None:
         self._style = arguments.style(style)
         deadlock_after = arguments.patience(deadlock_after, "deadlock_after")
-        limits = arguments.limits(limits)
+        limits, history = arguments.limits(limits), arguments.history_size(history)
         if not isinstance(state, StateSource | None):
             raise arguments.wrong_type("state", "a writeguard.state.SharedTable or StateFile", state)
         unstated = None if state is None else state._unstated_ttl
         lease = unstated if default_ttl is None else arguments.lease(default_ttl, "default_ttl")
-        settings = Settings(style, limits, deadlock_after, None if clock is None else Clock(clock))
+        settings = Settings(style, limits, deadlock_after, None if clock is None else Clock(clock), history)
+        self._place = None if state is None else state._place()
         self._runner: Runner = LocalRunner(settings) if state is None else state._start(settings)
         self._run = self._runner.run
-        self._checks = ArgumentChecks(self._runner, style, lease)
+        self._checks = ArgumentChecks(self._runner, style, lease, history > 0)
 
     @property
     def style(self) -> PathStyle:
@@ -159,13 +162,14 @@ class WriteGuard:
         """
         return self._run(operations.RELEASE_UNDER, self._checks.question(owner, paths, ()))
 
-    def release_agent(self, agent: str) -> tuple[Lock, ...]:
+    def release_agent(self, agent: str, *, children: bool = False) -> tuple[Lock, ...]:
         """Sweep an agent that has gone: end its locks, close its connections and fail its waits.
 
         Its holds and pins stay, because the code inside their `with` blocks may still be writing.
 
         Args:
             agent: Its name.
+            children: Also sweep the agents whose names begin with that name and a slash.
 
         Returns:
             The locks that were ended.
@@ -173,7 +177,7 @@ class WriteGuard:
         Example:
             guard.release_agent("alice")
         """
-        return self._run(operations.RELEASE_AGENT, arguments.name(agent, "agent"))
+        return self._run(operations.RELEASE_AGENT, arguments.name(agent, "agent"), arguments.flag(children, "children"))
 
     def revoke(self, lock: Lock | int) -> Lock | None:
         """End anyone's lock, hold or pin. A block that loses its own raises `LockLost` when it is left.
@@ -265,6 +269,7 @@ class WriteGuard:
         read: Reads = (),
         token: Lock | int | None = None,
         allow_unlocked: bool = False,
+        since: int | None = None,
     ) -> None:
         """Raise unless the owner may write these paths at this instant. `writing` keeps the answer true for a block.
 
@@ -274,10 +279,12 @@ class WriteGuard:
             read: What is about to be read. It needs no lock, and has to be free of other writers.
             token: Demand that this very lock covers the write.
             allow_unlocked: Let a write through without a lock, if nobody is in the way.
+            since: A `stamp`, taken before reading. The write is refused if that read may be out of date.
 
         Raises:
             LockConflict: Another owner is in the way.
             NotLocked: The owner's locks don't cover `paths`.
+            Stale: Another owner has had a write lock or pin on these paths since the stamp.
             InvalidPath: The guard's style refuses a path.
             Disconnected: The owner is a closed connection.
 
@@ -285,8 +292,8 @@ class WriteGuard:
             guard.request("alice", "/doc")
             guard.authorize("alice", "/doc/title")
         """
-        wanted, named, may_be_unlocked = self._checks.write(owner, paths, read, token, allow_unlocked)
-        self._run(operations.AUTHORIZE, wanted, named, may_be_unlocked)
+        wanted, named, may_be_unlocked, stamp = self._checks.write(owner, paths, read, token, allow_unlocked, since)
+        self._run(operations.AUTHORIZE, wanted, named, may_be_unlocked, stamp)
 
     def writing(
         self,
@@ -295,6 +302,7 @@ class WriteGuard:
         read: Reads = (),
         token: Lock | int | None = None,
         allow_unlocked: bool = False,
+        since: int | None = None,
     ) -> Writing:
         """Authorize a write, and keep others off its paths until the block ends, even if the lock ends first.
 
@@ -306,10 +314,12 @@ class WriteGuard:
             read: What is about to be read. It needs no lock, and has to be free of other writers.
             token: Demand that this very lock covers the write.
             allow_unlocked: Let a write through without a lock, if nobody is in the way.
+            since: A `stamp`, taken before reading. The write is refused if that read may be out of date.
 
         Raises:
             LockConflict: Another owner is in the way.
             NotLocked: The owner's locks don't cover `paths`.
+            Stale: Another owner has had a write lock or pin on these paths since the stamp.
             InvalidPath: The guard's style refuses a path.
             Disconnected: The owner is a closed connection.
             LockLost: On leaving, if the block's pin was revoked.
@@ -319,7 +329,53 @@ class WriteGuard:
             with guard.writing("alice", "/doc/title", token=lock.token):
                 title = "A better title"
         """
-        return Writing(self._runner, owner, *self._checks.write(owner, paths, read, token, allow_unlocked))
+        return Writing(self._runner, owner, *self._checks.write(owner, paths, read, token, allow_unlocked, since))
+
+    # Stale reads
+
+    def stamp(self) -> int:
+        """Mark this point in the guard's history. Take one before you read, and pass it as `since` when you write.
+
+        Raises:
+            ValueError: The guard has no `history`.
+
+        Example:
+            guard = WriteGuard(history=10_000)
+            stamp = guard.stamp()
+            with guard.writing("bob", "/intro", since=stamp, allow_unlocked=True):
+                intro = "A better opening"
+        """
+        self._checks.require_history("stamp()")
+        return self._run(operations.STAMP)
+
+    def history(
+        self,
+        path: PathArgument | None = None,
+        *,
+        agent: str | None = None,
+        children: bool = False,
+        since: int | None = None,
+        limit: int = 100,
+    ) -> tuple[HistoryEntry, ...]:
+        """List the write locks and pins that have ended lately, oldest first.
+
+        Args:
+            path: Only what overlaps this path.
+            agent: Only this agent's.
+            children: And that of the agents whose names begin with that name and a slash.
+            since: A stamp, such as an entry's, to go on after. Without one, they are the newest.
+            limit: The most to return.
+
+        Raises:
+            Lagged: The guard has forgotten that stamp, or never gave it.
+            InvalidPath: The guard's style refuses a path.
+            ValueError: The guard has no `history`.
+
+        Example:
+            for entry in WriteGuard(history=10_000).history("/doc"):
+                print(entry.lock.agent, entry.kind, entry.lock.paths)
+        """
+        return self._run(operations.HISTORY, *self._checks.history(path, agent, children, since, limit))
 
     # Waiting
 
@@ -332,6 +388,7 @@ class WriteGuard:
         note: str = "",
         key: str | None = None,
         timeout: Seconds | None = None,
+        background: bool = False,
     ) -> Lock:
         """Lock all of these paths, waiting in line for them if need be.
 
@@ -345,6 +402,7 @@ class WriteGuard:
             key: An idempotency key. Repeating the key of a live lock returns that lock as it is, whatever the new
                 `ttl`.
             timeout: How many seconds to wait. `None` is without end.
+            background: Hold nobody up while waiting. It is granted once a `request` would be, which may be never.
 
         Raises:
             LockTimeout: The time ran out. Its `denied` says who was in the way.
@@ -357,7 +415,7 @@ class WriteGuard:
         Example:
             lock = guard.acquire("alice", "/doc", ttl=30, timeout=5)
         """
-        wanted = self._checks.request(owner, paths, read, ttl, note, key)
+        wanted = self._checks.wait(owner, paths, read, ttl, note, key, background)
         return self._runner.acquire(wanted, arguments.patience(timeout, "timeout"))
 
     async def acquire_async(
@@ -369,6 +427,7 @@ class WriteGuard:
         note: str = "",
         key: str | None = None,
         timeout: Seconds | None = None,
+        background: bool = False,
     ) -> Lock:
         """`acquire` for asyncio and trio. Cancelling it leaves nothing behind.
 
@@ -382,6 +441,7 @@ class WriteGuard:
             key: An idempotency key. Repeating the key of a live lock returns that lock as it is, whatever the new
                 `ttl`.
             timeout: How many seconds to wait. `None` is without end.
+            background: Hold nobody up while waiting. It is granted once a `request` would be, which may be never.
 
         Raises:
             LockTimeout: The time ran out. Its `denied` says who was in the way.
@@ -393,7 +453,7 @@ class WriteGuard:
         Example:
             lock = await guard.acquire_async("alice", "/doc", ttl=30, timeout=5)
         """
-        wanted = self._checks.request(owner, paths, read, ttl, note, key)
+        wanted = self._checks.wait(owner, paths, read, ttl, note, key, background)
         return await self._runner.acquire_async(wanted, arguments.patience(timeout, "timeout"))
 
     def hold(
@@ -403,6 +463,8 @@ class WriteGuard:
         read: Reads = (),
         note: str = "",
         timeout: Seconds | None = None,
+        since: int | None = None,
+        background: bool = False,
     ) -> Hold:
         """Wait for these paths, and hold them for a `with` or `async with` block, which is given the `Lock`.
 
@@ -414,22 +476,34 @@ class WriteGuard:
             read: A path, or several, to share with other readers.
             note: What the lock is for. Those who are refused see it.
             timeout: How many seconds to wait. `None` is without end.
+            since: A `stamp`, taken before reading. The write is refused if that read may be out of date.
+            background: Hold nobody up while waiting. It is granted once a `request` would be, which may be never.
 
         Raises:
             LockTimeout: The time ran out. Its `denied` says who was in the way.
             Deadlock: This wait was ended to break a cycle.
             Disconnected: The owner was swept or closed.
             InvalidPath: The guard's style refuses a path.
+            Stale: Another owner has had a write lock or pin on these paths since the stamp.
             LockLost: On leaving, if the hold was revoked or lost.
 
         Example:
             with guard.hold("alice", "/old", "/new", timeout=5) as lock:
                 print("moving under", lock.token)
         """
-        wanted = self._checks.hold(owner, paths, read, note)
-        return Hold(self._runner, owner, wanted, arguments.patience(timeout, "timeout"))
+        wanted = self._checks.hold(owner, paths, read, note, background)
+        stamp = None if since is None else self._checks.since(since)
+        return Hold(self._runner, owner, wanted, arguments.patience(timeout, "timeout"), stamp)
 
-    def exclusive(self, *paths: PathArgument, read: Reads = (), note: str = "", timeout: Seconds | None = None) -> Hold:
+    def exclusive(
+        self,
+        *paths: PathArgument,
+        read: Reads = (),
+        note: str = "",
+        timeout: Seconds | None = None,
+        since: int | None = None,
+        background: bool = False,
+    ) -> Hold:
         """A mutex on a subtree: a `hold` whose owner is the current task, or else the current thread. Blocks may nest.
 
         Args:
@@ -437,19 +511,23 @@ class WriteGuard:
             read: A path, or several, to share with other readers.
             note: What the lock is for. Those who are refused see it.
             timeout: How many seconds to wait. `None` is without end.
+            since: A `stamp`, taken before reading. The write is refused if that read may be out of date.
+            background: Hold nobody up while waiting. It is granted once a `request` would be, which may be never.
 
         Raises:
             LockTimeout: The time ran out. Its `denied` says who was in the way.
             Deadlock: This wait was ended to break a cycle.
             InvalidPath: The guard's style refuses a path.
+            Stale: Another owner has had a write lock or pin on these paths since the stamp.
             LockLost: On leaving, if the hold was revoked or lost.
 
         Example:
             with guard.exclusive("/counters"):
                 print("nobody else is here")
         """
-        wanted = self._checks.hold("whoever enters the block", paths, read, note)
-        return Exclusive(self._runner, None, wanted, arguments.patience(timeout, "timeout"))
+        wanted = self._checks.hold("whoever enters the block", paths, read, note, background)
+        stamp = None if since is None else self._checks.since(since)
+        return Exclusive(self._runner, None, wanted, arguments.patience(timeout, "timeout"), stamp)
 
     def connect(self, agent: str, *, grace: Seconds = 0) -> Connection:
         """Make a new owner for one client of an agent. Closing it sweeps its locks.
@@ -467,12 +545,15 @@ class WriteGuard:
 
     # Looking
 
-    def snapshot(self, path: PathArgument | None = None, *, agent: str | None = None) -> Snapshot:
+    def snapshot(
+        self, path: PathArgument | None = None, *, agent: str | None = None, children: bool = False
+    ) -> Snapshot:
         """Copy the locks, pins and waiters. Printing the result shows them as a tree.
 
         Args:
             path: Only what overlaps this path.
             agent: Only this agent's.
+            children: And that of the agents whose names begin with that name and a slash.
 
         Raises:
             InvalidPath: The guard's style refuses a path.
@@ -480,7 +561,19 @@ class WriteGuard:
         Example:
             print(guard.snapshot("/doc"))
         """
-        return self._run(operations.SNAPSHOT, self._style.name, *self._checks.narrowing(path, agent))
+        return self._run(operations.SNAPSHOT, self._style.name, self._checks.narrowing(path, agent, children))
+
+    def get(self, token: Lock | int) -> Lock | None:
+        """Return a lock or hold as it is now, or `None` if it has ended.
+
+        Args:
+            token: Its token, or the `Lock`.
+
+        Example:
+            lock = guard.request("alice", "/doc")
+            assert guard.get(lock.token) == lock
+        """
+        return self._run(operations.GET, arguments.token(token, "token"))
 
     def stats(self) -> Stats:
         """Count the locks and waiters that there are now, and what has happened since the guard was made.
@@ -532,7 +625,7 @@ class WriteGuard:
                 print(stream.snapshot, await anext(stream))
         """
         size = arguments.integer(buffer, "buffer", 1)
-        return EventStream(self._runner, self._style.name, size, *self._checks.narrowing(path, agent))
+        return EventStream(self._runner, self._style.name, size, self._checks.narrowing(path, agent))
 
     def now(self) -> float:
         """Read the guard's clock, which is what a lock's times go by.

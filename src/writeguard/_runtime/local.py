@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakSet
 
 from .._engine.claim import Claim, ConnectionKey
+from .._engine.history import History
 from .._engine.manager import LockManager
 from .._values.errors import GuardClosed
 from .._values.structs import Lock
@@ -18,7 +19,7 @@ from .._values.styles import PathStyle
 from .caller import caller_name
 from .dispatcher import Dispatcher
 from .operations import ACQUIRE, CLOSE, DROP, FAIL, FINISH, GIVE_BACK, NOW, RAISE, RETRY_QUIETLY, Args, Operation, R
-from .runner import CLOCK_FAILED, Settings, first_token, refusal_to_hang, refusal_to_reenter
+from .runner import CLOCK_FAILED, NO_FENCE, Settings, first_token, refusal_to_hang, refusal_to_reenter
 from .sleepers import Sleeper, W
 from .store import Restored
 from .wakers import Alarm, TaskWaker, ThreadWaker, lease_alarm, load_anyio, task_waker
@@ -37,6 +38,8 @@ class LocalRunner:
         now = self._read_clock() + self._clock_offset
         store, locks, next_token = (restore or _start_empty)(settings.style, now, first_token(now))
         self.manager = LockManager(settings.limits, settings.deadlock_after, locks, next_token)
+        if settings.history:  # from a random start, so that it doesn't take another guard's stamps for its own
+            self.manager.state.history = History(settings.history, int.from_bytes(os.urandom(7)) >> 4)
         self._dispatcher = Dispatcher(self.manager, store)
         self.events = self._dispatcher.events
         self._sleepers = self._dispatcher.sleepers
@@ -121,6 +124,9 @@ class LocalRunner:
 
     def may_have_lost(self, block: Claim) -> bool:
         return False
+
+    def fence_sql(self, block: Claim) -> str | None:
+        return NO_FENCE if not self.closed and block.token in self.manager.state.claims.by_token else None
 
     def stream_alarms(self) -> list[Alarm]:
         """Nobody else may call the guard when a lease ends, so the stream wakes to end it."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, Generic, TypeVar, TypeVarTuple, cast
 
+from .._engine import questions
 from .._engine.claim import Claim, ConnectionKey
 from .._engine.manager import LockManager
 from .._values.snapshot import Snapshot
@@ -73,7 +74,7 @@ def _listen(manager: LockManager, now: float, listener: Listener, bus: EventBus)
 
 def _open_stream(manager: LockManager, now: float, buffer: StreamBuffer, bus: EventBus, style_name: str) -> Snapshot:
     _listen(manager, now, buffer, bus)
-    return manager.snapshot(now, style_name, next(iter(buffer.only.paths), None), buffer.only.agent)
+    return questions.snapshot(manager, now, style_name, buffer.only)
 
 
 def _stop_listening(manager: LockManager, now: float, listener: Listener) -> None:
@@ -98,7 +99,7 @@ def _close_unused(manager: LockManager, now: float, agent: str, connection: Conn
         manager.close_connection(now, connection, 0)
 
 
-_M = LockManager
+_M, _Q = LockManager, questions
 STEAL: Operation[Lock | Denied, Claim]
 # It explains a denial unless it is told not to, so here it never returns `None`.
 _request = cast(Callable[[LockManager, float, Claim], Lock | Denied | Exception], _M.request)
@@ -114,14 +115,18 @@ OPEN_STREAM      = Operation(_open_stream,        True,    RAISE,  FAIL,        
 RENEW            = Operation(_M.renew,            True,    RAISE,  FAIL,              DROP)
 RENEW_ALL        = Operation(_M.renew_all,        True,    RAISE,  FAIL,              DROP)
 ADOPT            = Operation(_M.adopt,            True,    RAISE,  FAIL,              DROP)
+CHECK_HOLD       = Operation(_M.check_hold,       True,    RAISE,  FAIL,              DROP)
 EXPIRE           = Operation(_M.just_expired,     True,    RAISE,  FAIL,              DROP)
 
 AUTHORIZE        = Operation(_M.authorize,        False,   RAISE,  FAIL,              DROP)
 CONFLICTS        = Operation(_M.conflicts,        False,   RAISE,  FAIL,              DROP)
-SNAPSHOT         = Operation(_M.snapshot,         False,   RAISE,  FAIL,              DROP)
-STATS            = Operation(_M.stats,            False,   RAISE,  FAIL,              DROP)
+SNAPSHOT         = Operation(_Q.snapshot,         False,   RAISE,  FAIL,              DROP)
+STATS            = Operation(_Q.stats,            False,   RAISE,  FAIL,              DROP)
+GET              = Operation(_Q.get,              False,   RAISE,  FAIL,              DROP)
+STAMP            = Operation(_Q.stamp,            False,   RAISE,  FAIL,              DROP)
+HISTORY          = Operation(_Q.history,          False,   RAISE,  FAIL,              DROP)
 IS_OPEN          = Operation(_M.is_open,          False,   RAISE,  FAIL,              DROP)
-NOW              = Operation(_M.now,              False,   RAISE,  FAIL,              DROP)
+NOW              = Operation(_Q.now,              False,   RAISE,  FAIL,              DROP)
 
 # A sweep isn't retried, because a late one could end a newer lock.
 RELEASE_UNDER    = Operation(_M.release_under,    True,    (),     FAIL,              FINISH)

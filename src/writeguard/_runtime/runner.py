@@ -15,6 +15,7 @@ from .events import EventBus
 from .operations import Args, Operation, R
 from .wakers import Alarm, TaskWaker
 
+NO_FENCE = "SELECT 1"  # where no live process is taken for dead
 CLOCK_FAILED = "The guard's clock raised %s. What has to be let go of goes by its last reading."
 
 
@@ -46,6 +47,9 @@ class Runner(Protocol):
     def may_have_lost(self, block: Claim) -> bool:
         """Whether others could end this running block without the guard's knowing."""
 
+    def fence_sql(self, block: Claim) -> str | None:
+        """`None` if the block isn't running."""
+
     def stream_alarms(self) -> list[Alarm]:
         """When a stream that has nothing to read has to wake by itself."""
 
@@ -76,6 +80,7 @@ class Settings(NamedTuple):
     limits: Limits
     deadlock_after: float
     clock: Clock | None
+    history: int
 
 
 class StateSource(ABC):
@@ -86,6 +91,10 @@ class StateSource(ABC):
 
     @abstractmethod
     def _start(self, settings: Settings) -> Runner: ...
+
+    @abstractmethod
+    def _place(self) -> str:
+        """The real path of the file that a guard which is made now would use, or its URL without the password."""
 
 
 # Leaves room for a trillion grants below 2**53, past which JavaScript can't tell tokens apart.

@@ -17,8 +17,8 @@ _ENTER_FIRST = "Enter the stream first: `async with guard.events() as stream`."
 class EventStream:
     """What `WriteGuard.events` returns. Enter it with `async with`, read `snapshot`, and go on with `async for`."""
 
-    def __init__(self, runner: Runner, style_name: str, size: int, path: str | None, agent: str | None) -> None:
-        self._path, self._agent = path, agent
+    def __init__(self, runner: Runner, style_name: str, size: int, only: Filter) -> None:
+        self._only = only
         self._runner = runner
         self._style_name = style_name
         self._size = size
@@ -37,8 +37,7 @@ class EventStream:
         if self._buffer is not None:
             raise RuntimeError("A stream can be entered once. Call events() again for a new one.")
         self._waker: TaskWaker = self._runner.task_waker()
-        only = Filter(() if self._path is None else (self._path,), self._agent)
-        self._buffer = StreamBuffer(self._size, only, self._waker)
+        self._buffer = StreamBuffer(self._size, self._only, self._waker)
         try:
             self._snapshot = await self._runner.run_async(
                 OPEN_STREAM, self._buffer, self._runner.events, self._style_name

@@ -20,6 +20,7 @@ Reads = PathArgument | Iterable[PathArgument]
 MAX_PATHS = 10_000
 MAX_NAME = 256
 MAX_NOTE = 1024
+MAX_HISTORY = 100_000
 
 _SURELY_FINITE = 1e300
 
@@ -57,6 +58,18 @@ def integer(value: object, argument: str, least: int | None = None) -> int:
     if least is not None and number < least:
         raise ValueError(f"{argument} must be at least {least}.")
     return number
+
+
+def history_size(value: object) -> int:
+    if (size := integer(value, "history", 0)) > MAX_HISTORY:
+        raise ValueError(f"history can be at most {MAX_HISTORY:,}.")
+    return size
+
+
+def stamp(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise wrong_type("since", "a stamp, which is the int that stamp() returned", value)
+    return int.__index__(value)
 
 
 def flag(value: object, argument: str) -> bool:

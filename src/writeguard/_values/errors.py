@@ -1,6 +1,8 @@
 """The errors. Each carries its facts as fields and says what to do next."""
 
-from .structs import Denied
+from typing import Self
+
+from .structs import Denied, HistoryEntry
 from .text import excerpt, listing, owner_name, printable
 
 
@@ -72,6 +74,22 @@ class NotLocked(WriteGuardError):
         self.token = token
 
 
+class Stale(WriteGuardError):
+    """Another owner may have written `paths` since the stamp. `writes` has up to 10 entries, newest first.
+
+    If the guard can't tell, `forgotten` is true and `writes` is empty.
+    """
+
+    def __init__(
+        self, agent: str, paths: tuple[str, ...], writes: tuple[HistoryEntry, ...], forgotten: bool, message: str
+    ) -> None:
+        super().__init__(message)
+        self.agent = agent
+        self.paths = paths
+        self.writes = writes
+        self.forgotten = forgotten
+
+
 class NotOwner(WriteGuardError):
     """The lock is another owner's."""
 
@@ -91,6 +109,12 @@ class LockLost(WriteGuardError):
     def __init__(self, token: int) -> None:
         super().__init__(f"Lock #{token} has ended, and others may have written since. Take a new lock and read again.")
         self.token = token
+
+    @classmethod
+    def before_its_block(cls) -> Self:
+        error = cls(0)
+        error.args = ("This block hasn't been entered, so it holds nothing. Call this inside its `with`.",)
+        return error
 
 
 class Disconnected(WriteGuardError):
@@ -125,13 +149,22 @@ class GuardClosed(WriteGuardError):
 
 
 class Lagged(WriteGuardError):
-    """An event stream overflowed."""
+    """An event stream overflowed, or a history doesn't reach back to a stamp. `buffer` is the length of either."""
 
     def __init__(self, buffer: int) -> None:
         super().__init__(
             f"The stream fell too far behind for buffer={buffer:,}. Open a new one and start again from its snapshot."
         )
         self.buffer = buffer
+
+    @classmethod
+    def behind_history(cls, size: int) -> Self:
+        error = cls(size)
+        error.args = (
+            f"That stamp is from before the last {size:,} entries of the history, or from another history. "
+            "Some entries may be lost. Go on from those that history() has now.",
+        )
+        return error
 
 
 class StateError(WriteGuardError):

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from .errors import StateError
 from .paths import ancestors, covers, lies_within, segments
 from .structs import Lock, Member, Waiter
-from .text import counted, duration, in_ascii, listing, owner_name, printable, quoted
+from .text import counted, duration, in_ascii, is_child, listing, owner_name, printable, quoted
 
 VERSION = 1
 
@@ -90,11 +90,22 @@ def _unreadable(cause: str) -> StateError:
     return StateError(f"Can't read the snapshot: {printable(cause)}. Save one with snapshot.to_json().")
 
 
+class _Item(Protocol):
+    @property
+    def agent(self) -> str: ...
+    @property
+    def paths(self) -> tuple[str, ...]: ...
+    @property
+    def reads(self) -> tuple[str, ...]: ...
+    @property
+    def links(self) -> tuple[str, ...]: ...
+
+
 class Filter:
     """Picks what overlaps one of some canonical paths, and is an agent's. Without either, it picks all."""
 
-    def __init__(self, paths: Collection[str], agent: str | None) -> None:
-        self.paths, self.agent = tuple(paths), agent
+    def __init__(self, paths: Collection[str] = (), agent: str | None = None, children: bool = False) -> None:
+        self.paths, self.agent, self.children = tuple(paths), agent, children
         self._uppers = set(paths)
         self._above = {upper for path in paths for upper in ancestors(path)}
 
@@ -104,8 +115,11 @@ class Filter:
     def is_near(self, path: str) -> bool:
         return not self.paths or path in self._above or lies_within(path, self._uppers)
 
-    def picks(self, item: Lock | Waiter) -> bool:
-        return self.agent in (None, item.agent) and any(map(self.is_near, item.paths + item.reads + item.links))
+    def names(self, agent: str) -> bool:
+        return self.agent is None or agent == self.agent or (self.children and is_child(agent, self.agent))
+
+    def picks(self, item: _Item) -> bool:
+        return self.names(item.agent) and any(map(self.is_near, item.paths + item.reads + item.links))
 
     def narrow(self, snapshot: Snapshot) -> Snapshot:
         if not self:
@@ -137,7 +151,8 @@ def places(snapshot: Snapshot) -> list[Place]:
         for verb, path in _uses(pin, "pins to write", "pins to read"):
             holders[path].append((verb, pin))
     for waiter in snapshot.waiters:
-        for verb, path in _uses(waiter, "waits to write", "waits to read"):
+        waits = "waits in the background" if waiter.background else "waits"
+        for verb, path in _uses(waiter, f"{waits} to write", f"{waits} to read"):
             waiters[path].append((verb, waiter))
 
     found = []
@@ -160,7 +175,7 @@ def holdings(snapshot: Snapshot) -> list[tuple[Member, list[str]]]:
 def _blockers(waiter: Waiter, agents: dict[int, str]) -> str:
     """Whom a waiter waits for. A filtered snapshot may lack their locks, which leaves the tokens."""
     names = dict.fromkeys(agents.get(token, f"lock #{token}") for token in waiter.blocked_by)
-    return printable(", ".join(names)) or "earlier waiters"
+    return printable(", ".join(names)) or f"{'other' if waiter.background else 'earlier'} waiters"
 
 
 def totals(snapshot: Snapshot) -> str:

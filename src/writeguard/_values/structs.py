@@ -7,6 +7,10 @@ from msgspec import Struct
 from .text import duration, listing, printable, quoted
 
 EventKind = Literal["granted", "updated", "released", "expired", "swept", "revoked"]
+Ending = Literal["released", "expired", "swept", "revoked"]
+HistoryKind = Literal[Ending, "updated", "written"]
+
+MOST_LISTED = 10  # of each kind of cause, in a refusal
 
 
 class Lock(Struct, frozen=True):
@@ -48,6 +52,7 @@ class Waiter(Struct, frozen=True):
     since: float
     blocked_by: tuple[int, ...]
     links: tuple[str, ...] = ()
+    background: bool = False  # it holds nobody up
 
 
 class Denied(Struct, frozen=True):
@@ -74,6 +79,15 @@ class Event(Struct, frozen=True):
 
     seq: int
     kind: EventKind
+    at: float
+    lock: Lock
+
+
+class HistoryEntry(Struct, frozen=True):
+    """A write lock or pin that ended. `kind` is that of the event which ended the lock, or `written` for a pin."""
+
+    stamp: int
+    kind: HistoryKind
     at: float
     lock: Lock
 

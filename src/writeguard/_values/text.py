@@ -51,3 +51,7 @@ def duration(seconds: float) -> str:
 
 def owner_name(agent: str, connection: int | None) -> str:
     return printable(agent) if connection is None else f"{printable(agent)} (connection {connection})"
+
+
+def is_child(agent: str, parent: str) -> bool:
+    return agent.startswith(parent + "/")

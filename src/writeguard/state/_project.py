@@ -8,7 +8,7 @@ from .. import WriteGuard
 def project_guard(
     root: str | os.PathLike[str] | None = None, *, table: str | os.PathLike[str] | None = None
 ) -> WriteGuard:
-    """A guard on a project's files, which shares its table with the `writeguard` command.
+    """A guard on a project's files, which shares its table with the `writeguard` command. Its `history` is 1,000.
 
     Args:
         root: The project's folder. The default is `WRITEGUARD_ROOT`, else the top of the git work tree, or for a

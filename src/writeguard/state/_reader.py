@@ -9,12 +9,13 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from .._engine import questions
 from .._engine.claim import Claim
 from .._engine.denial import as_waiter
 from .._engine.index import ClaimIndex
 from .._engine.manager import LockManager
 from .._values.errors import StateError
-from .._values.snapshot import VERSION, Snapshot
+from .._values.snapshot import VERSION, Filter, Snapshot
 from .._values.structs import Limits
 from ._file.format import read_contents
 from ._identity import SHARED_TABLE
@@ -110,4 +111,4 @@ def _snapshot(manager: LockManager, replica: Replica, dead: Iterable[int], real:
         manager.remove_member(now, member)
     manager.expire(now)
     manager.state.seq = seq  # nothing of that has happened in the table yet
-    return manager.snapshot(now, replica.style_name)
+    return questions.snapshot(manager, now, replica.style_name, Filter())

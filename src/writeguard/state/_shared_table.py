@@ -76,6 +76,10 @@ class SharedTable(StateSource):
             runner.join()
         return runner
 
+    def _place(self) -> str:
+        """Of a file, the real path, so that two names of it meet in one table."""
+        return self._location.shown if isinstance(self._location, Url) else os.path.realpath(self._location)
+
     def _database(self) -> Callable[[], Database]:
         require_posix()
         url = self._location
@@ -86,8 +90,7 @@ class SharedTable(StateSource):
             return partial(PostgresDatabase, url, self._timeout, self._member_ttl, self._on_corrupt)
         from ._sqlite.database import SqliteDatabase
 
-        # The real path, so that two names of one file meet in one table.
-        return partial(SqliteDatabase, Path(os.path.realpath(url)), self._on_corrupt)
+        return partial(SqliteDatabase, Path(self._place()), self._on_corrupt)
 
 
 def require_posix() -> None:

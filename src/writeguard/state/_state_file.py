@@ -52,11 +52,13 @@ class StateFile(StateSource):
     def _start(self, settings: Settings) -> Runner:
         return LocalRunner(settings, self._open)
 
+    def _place(self) -> str:
+        """The real path, so that two names of one file meet at one lock."""
+        return os.path.realpath(resolve_state_path(self._path and as_checked(self._path)).path)
+
     def _open(self, style: PathStyle, now: float, first_token: int) -> Restored:
         wall = time.time()
-        # The real path, so that two names of one file meet at one lock.
-        path = Path(os.path.realpath(resolve_state_path(self._path and as_checked(self._path)).path))
-        store = SqliteStore(path, style, self._on_corrupt)
+        store = SqliteStore(Path(self._place()), style, self._on_corrupt)
         saved = store.open()
         try:
             locks = [] if saved is None else survivors(saved, now, wall, self._grace)

@@ -5,10 +5,13 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
+from .. import WriteGuard
 from .._project.agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE
 from .._project.project import ROOT_VARIABLE, TABLE_VARIABLE
+from .._values import arguments
+from .._values.text import printable
 from ..state._location import VARIABLE, checked_path
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -21,24 +24,51 @@ _FOLDERS = {
     "XDG_STATE_HOME": "state",
     "LOCALAPPDATA": "state",
 }
+_ROOT_OF_THE_SANDBOX = "WRITEGUARD_SANDBOX"
+_NO_GUARD: Any = object()  # `None` is an app's guard that hasn't been made yet, and mustn't pass
 _NOT_INHERITED = (ROOT_VARIABLE, AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE)
 
 
-def require_isolated() -> Path:
-    """Return the state path that `WRITEGUARD_STATE` names. Call it before a test writes state.
+@overload
+def require_isolated() -> Path: ...
+@overload
+def require_isolated(guard: WriteGuard) -> None: ...
+def require_isolated(guard: WriteGuard | None = _NO_GUARD) -> Path | None:
+    """Raise unless a test is kept from your live locks. Call it before the test takes any.
+
+    Args:
+        guard: It has to be in memory, or keep its table in a file under the active sandbox's root. Without one,
+            `WRITEGUARD_STATE` has to be set, and the path that it names is returned.
 
     Raises:
-        RuntimeError: The variable isn't set.
+        RuntimeError: The test isn't isolated.
 
     Example:
-        path = require_isolated()
+        require_isolated(guard)
     """
+    if guard is not _NO_GUARD:
+        _check_guard(guard)
+        return None
     if not (override := os.environ.get(VARIABLE)):
         raise RuntimeError(
             f"{VARIABLE} isn't set, so this test could write to your real state file. "
             "Set it to a temporary path, or use the writeguard_sandbox fixture."
         )
     return checked_path(override)
+
+
+def _check_guard(guard: object) -> None:
+    if not isinstance(guard, WriteGuard):
+        raise arguments.wrong_type("guard", "a WriteGuard", guard)
+    if (place := guard._place) is None:
+        return
+    root = os.environ.get(_ROOT_OF_THE_SANDBOX)
+    if not (root and Path(place).is_relative_to(os.path.realpath(root))):
+        cause = f"which isn't a file under the sandbox {printable(root)}" if root else "and no sandbox is active"
+        raise RuntimeError(
+            f"This guard keeps its locks in {printable(place)}, {cause}. So this test could leave a lock in your live "
+            "table. Give the code under test another guard, such as the writeguard_guard fixture."
+        )
 
 
 class Sandbox:
@@ -58,7 +88,7 @@ class Sandbox:
             (root / folder).mkdir(0o700, exist_ok=True)
         self._state_path = root / "state" / "state.db"
         self._isolation = {name: str(root / folder) for name, folder in _FOLDERS.items()}
-        self._isolation[VARIABLE] = str(self._state_path)
+        self._isolation |= {VARIABLE: str(self._state_path), _ROOT_OF_THE_SANDBOX: str(root)}
         self._installer_settings = _installer_settings()
 
     @property

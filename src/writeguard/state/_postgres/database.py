@@ -115,6 +115,15 @@ class PostgresDatabase(Database):
             alive.difference_update(member for (member,) in overdue)
         return sorted(member for member in members if member not in alive)
 
+    def retire(self, members: Collection[int]) -> list[int]:
+        with self._explaining:
+            [removed] = self._run((self._sql.remove, self._name, sql.array(members)))
+        fenced = {member for member, _, _ in self._members} - {member for (member,) in removed}
+        return [member for member in members if member not in fenced]
+
+    def fence_sql(self, member: int) -> str:
+        return sql.fence(self._sql.schema, self._name, member)
+
     def commit(self, write: Write | None, wake: Collection[int], gone: Collection[int]) -> None:
         with self._explaining:
             statements: list[Statement] = []
@@ -264,13 +273,13 @@ class PostgresDatabase(Database):
         if checkpoint != self._checkpoint:  # another member may have dealt with it, and this be a sound table
             link.run((sql.ROLLBACK,))
             return
-        if not all(is_overdue for _, _, is_overdue in members):
+        overdue = [member for member, _, is_overdue in members if is_overdue]
+        if len(link.run((self._sql.remove, self._name, sql.array(overdue)))[0]) < len(members):
             raise Unavailable(f"{damage} It can be dealt with once its other members have left.", self.place)
         if self._on_corrupt == "raise":
             raise StateError(f"{damage} Delete its rows to start empty.", self.place) from damage
         aside = next(name for n in itertools.count(1) if (name := f"{self._name}.corrupt-{n}",) not in names)
-        removing = self._sql.remove, self._name, sql.array([member for member, _, _ in members])
-        link.run(*((text, self._name, aside) for text in self._sql.rename), removing, (sql.COMMIT,))
+        link.run(*((text, self._name, aside) for text in self._sql.rename), (sql.COMMIT,))
         logger.warning("%s Starting empty; it is kept as the table %s.", str(damage), printable(aside))
 
     def _explain(self, error: BaseException) -> Exception | None:
@@ -295,17 +304,18 @@ def read_saved(url: Url) -> tuple[Saved, set[int], float]:
             if not (found := schema.find(link, url, None)).is_complete:
                 return Saved(None, []), set(), 0.0  # which the reader refuses
             statements = sql.Statements(found.schema)
-            _, checkpoints, log, members, [(now, _, _)], _ = link.run(
+            _, checkpoints, log, members, fenced, [(now, _, _)], _ = link.run(
                 (sql.BEGIN_READING,),
                 (statements.read_checkpoint, url.table),
                 (statements.read_log_for_checkpoint, url.table, 0),
                 (statements.read_members, url.table),
+                (statements.read_perhaps_fenced, url.table),
                 (statements.read_time_and_version, url.table),
                 (sql.COMMIT,),
             )
     except LinkError as error:
         raise StateError(f"Can't read the shared table {url.shown}: {error}.", url.shown) from error
-    alive = {member for member, _, is_overdue in members if not is_overdue}
+    alive = {member for member, _, is_overdue in members if not is_overdue or (member,) in fenced}
     return _as_saved(url.shown, checkpoints, log), alive, now
 
 

@@ -4,6 +4,7 @@ There is no session state here but `LISTEN`, so it works through a pooler in tra
 goes by `search_path`, which another of the pooler's clients may have changed.
 """
 
+import re
 from collections.abc import Iterable
 
 COLUMNS = {
@@ -109,6 +110,10 @@ class Statements:
         # Members
         self.read_members = f"""
             SELECT id, beat_at < {_NOW} - {_QUIET} * ttl, expires_at < {_NOW} FROM {members} WHERE name = $1""".encode()
+        # A reader can't try a row's lock. These rows have been locked, and some transaction still has such a lock.
+        self.read_perhaps_fenced = f"""
+            SELECT id FROM {members} m WHERE name = $1 AND xmax::text <> '0' AND EXISTS (
+                SELECT FROM pg_catalog.pg_locks WHERE relation = m.tableoid AND mode = 'RowShareLock')""".encode()
         self.enrol = f"INSERT INTO {members} VALUES ($1, $2, $3::float8, {_NOW}, {_NOW} + $3::float8, false)".encode()
         self.beat = f"""
             UPDATE {members} SET beat_at = {_NOW}, expires_at = {_NOW} + ttl, is_extended = false
@@ -119,10 +124,27 @@ class Statements:
                 SELECT id FROM {members} WHERE name = $1 AND NOT is_extended
                     AND least($2::float8, {_NOW} - (SELECT max(beat_at) FROM {members} WHERE name = $1))
                         > {_QUIET} * ttl
-                FOR UPDATE SKIP LOCKED)""".encode()
-        self.remove_overdue = f"""
-            DELETE FROM {members} WHERE name = $1 AND id <> $2 AND expires_at < {_NOW} RETURNING id""".encode()
-        self.remove = f"DELETE FROM {members} WHERE name = $1 AND id = ANY($2::bigint[])".encode()
+                FOR NO KEY UPDATE SKIP LOCKED)""".encode()
+        # These pass over a row that is fenced, where a plain DELETE would wait with the turn held.
+        removing = f"DELETE FROM {members} WHERE name = $1 AND id IN (SELECT id FROM {members} WHERE name = $1 AND"
+        unfenced = "FOR UPDATE SKIP LOCKED) RETURNING id"
+        self.remove_overdue = f"{removing} id <> $2 AND expires_at < {_NOW} {unfenced}".encode()
+        self.remove = f"{removing} id = ANY($2::bigint[]) {unfenced}".encode()
+
+
+def fence(schema: str, table: str, member: int) -> str:
+    """This row lock stops a DELETE, and not a heartbeat. No character is left that a driver takes for a parameter."""
+    plain_schema, name = _escaped(schema, r"\+{:06X}"), _escaped(table, r"\U{:08X}")
+    return (
+        f'DO $$ BEGIN PERFORM FROM U&"{plain_schema}".writeguard_members '
+        f"WHERE name = E'{name}' AND id = {member} FOR KEY SHARE; IF NOT FOUND THEN "
+        "RAISE EXCEPTION 'writeguard has taken this process for dead, and its block has ended. Others may have "
+        "written since, so roll back.'; END IF; END $$"
+    )
+
+
+def _escaped(name: str, escape: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]", lambda match: escape.format(ord(match[0])), name)
 
 
 def array(items: Iterable[object]) -> str:

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from ..._runtime.runner import NO_FENCE
 from .._identity import Corrupt
 
 
@@ -57,7 +58,7 @@ class Explaining:
 
 
 class Database(ABC):
-    """One thread calls it at a time, except for `why_stuck` and `is_surely_alive`."""
+    """One thread calls it at a time, except for `why_stuck`, `is_surely_alive` and `fence_sql`."""
 
     place: str  # for messages
     reads_cheaply = False  # whether `read_ahead` costs next to nothing beside a turn
@@ -88,7 +89,15 @@ class Database(ABC):
 
     @abstractmethod
     def dead(self, members: Collection[int]) -> list[int]:
-        """In a turn: those of the other members that have died."""
+        """In a turn: those of the other members that have died. One that a transaction has fenced hasn't."""
+
+    def retire(self, members: Collection[int]) -> list[int]:
+        """In a turn: take these former selves of this member for dead. Returns those that weren't fenced."""
+        return list(members)
+
+    def fence_sql(self, member: int) -> str:
+        """A statement that fails if this member is dead, and else keeps it alive until its transaction ends."""
+        return NO_FENCE
 
     @abstractmethod
     def commit(self, write: Write | None, wake: Collection[int], gone: Collection[int]) -> None:

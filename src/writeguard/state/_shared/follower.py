@@ -10,6 +10,7 @@ from .replica import Replica
 
 # A longer backlog is applied outside the turn. Each other member may add its rows while this one waits for the turn.
 _MOST_ROWS, _MOST_ROWS_A_MEMBER, _MOST_BYTES = 32, 2, 256 << 10
+_RECORDS_A_PATH = 4  # a checkpoint saves this many of the history's records in the time of one lock
 
 
 class Gap(NamedTuple):
@@ -40,7 +41,8 @@ class Follower:
                 self._reload(member, doubt)
                 is_behind = True
             is_close = (is_behind and self._read_ahead(most)) or is_last_try
-            opening = database.begin(replica.position, None if is_close else most, replica.state.held_paths)
+            size = replica.state.held_paths + replica.remembered // _RECORDS_A_PATH
+            opening = database.begin(replica.position, None if is_close else most, size)
             if not replica.continues_in(opening.log):
                 if is_last_try:  # the log is trimmed faster than it can be loaded
                     self._reload(member, doubt)

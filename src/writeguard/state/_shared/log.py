@@ -8,6 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..._engine.changes import Change, Granted, Pinned, Queued, Updated
+from ..._engine.claim import Claim
+from ..._engine.records import Record
 from ..._engine.replication import Image
 from ..._values.arguments import respelled
 from ..._values.errors import (
@@ -43,6 +45,9 @@ class Entry(Struct, array_like=True):
     time: Time
     has_checkpoint: bool
     changes: list[Change]
+    # The first release with this format writes neither of these, and leaves the history out of its checkpoints.
+    history: int = 0  # its length
+    has_new_history: bool = False
 
 
 class Checkpoint(Struct):
@@ -100,6 +105,8 @@ def read_checkpoint(row: Row, style: PathStyle | None) -> Checkpoint:
     checkpoint = _decode_checkpoint(_checked(row))
     if style is not None and not row.body.isascii() and is_same_style(checkpoint.style, style.name):
         _respell(checkpoint.image.changes, style)
+        if (history := checkpoint.image.history) is not None:
+            history.records = [_respelled_record(record, style) for record in history.records]
     return checkpoint
 
 
@@ -125,3 +132,10 @@ def _respell(changes: list[Change], style: PathStyle) -> None:
             change.pin = respelled(change.pin, style)
         elif type(change) is Queued:
             change.request = respelled(change.request, style)
+
+
+def _respelled_record(record: Record, style: PathStyle) -> Record:
+    if all(map(str.isascii, record.paths + record.reads)):
+        return record
+    claim = Claim.from_lock(respelled(record.to_entry().lock, style))
+    return Record.of(claim, record.stamp, record.kind, record.at)

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from msgspec.structs import replace
 
 from ..._engine.changes import Joined, Left
-from ..._engine.claim import split_owner
+from ..._engine.claim import Claim, split_owner
 from ..._engine.manager import LockManager
 from ..._runtime.events import EventBus
 from ..._runtime.operations import CLOSE, FAIL, RAISE
@@ -75,6 +75,8 @@ class MemberProtocol:
         self._state = manager.state
         self._events = events
         self._clock = settings.clock
+        self._history_size = settings.history
+        self._needs_new_history = False  # it has seen writes that the table has lost
         self._timeout = timeout
         self.inbox = Inbox(process)
         self.replica = Replica(manager.state, database.place, settings.style)
@@ -109,6 +111,10 @@ class MemberProtocol:
 
     def is_surely_alive(self) -> bool:
         return self._database.is_surely_alive()
+
+    def fence_sql(self, block: Claim) -> str | None:
+        me = self.me
+        return self._database.fence_sql(me.id) if me.runs(block) else None
 
     # For whatever runs its turns
 
@@ -148,7 +154,7 @@ class MemberProtocol:
             return True
         if self.standing is OUTSIDE:
             return False
-        if self.standing is not JOINED or self._failure or self.me.waits or self.me.blocks:
+        if self.standing is not JOINED or self._failure or self.me.waits or self.me.blocks or self._former_ids:
             return True
         # A table that has gone back may have a block of this member's again, which nobody else would end.
         return self._database.may_have_gone_back(self.replica.position, self.replica.checksum)
@@ -165,6 +171,7 @@ class MemberProtocol:
             self._enrol()
         turn = Turn(self._manager, self.me, at, read_at)
         try:
+            turn.keep_history(self._history_size, self._needs_new_history)
             dead = self._remove_the_dead(turn)
             self._see_to_the_calls(turn, read_at, clock_error)
             turn.collect_outcomes()
@@ -175,7 +182,8 @@ class MemberProtocol:
             self._doubtful = turn
             self.inbox.calls.extendleft(call for call, _ in reversed(turn.calls))
             raise
-        self._former_ids = []
+        self._former_ids = [member for member in self._former_ids if member in self._state.members]
+        self._needs_new_history = False
         if self.standing is JOINING:
             self._move_to(JOINED)
         self._notices.turn(dead, turn.changes)
@@ -193,7 +201,7 @@ class MemberProtocol:
             opening = follower.begin(self.me.id, doubtful.checksum if doubtful else None, self._failure is not None)
         finally:
             if follower.has_gone_back:
-                follower.has_gone_back = False
+                follower.has_gone_back, self._needs_new_history = False, True
                 self._lose_everything("has gone back to an earlier state")
         if follower.news:
             note_uses(self.inbox.calls, follower.news, self.me.id, opening.real - self._process.monotonic())
@@ -235,9 +243,13 @@ class MemberProtocol:
     def _remove_the_dead(self, turn: Turn) -> list[Joined]:
         members = self._state.members
         former = sorted(members.keys() & self._former_ids)
-        if not (ids := former + self._database.dead(members.keys() - {self.me.id, *former})):
+        ids = self._database.retire(former) if former else []
+        ids += self._database.dead(members.keys() - {self.me.id, *former})
+        if not (ids or former):
             return []
         dead = [members[member] for member in ids]
+        for member in sorted({*former} - {*ids}):  # a transaction has fenced it, so its blocks stay for now
+            self._manager.cut_off_member(turn.at.now, member)
         for member in ids:
             self._manager.remove_member(turn.at.now, member)
         turn.settle(turn.at.now)  # those who waited for them go first
@@ -272,10 +284,11 @@ class MemberProtocol:
             turn.settle(turn.at.now)
 
     def _commit(self, turn: Turn) -> None:
-        if not turn.changes and turn.at.offset == self.replica.time.offset:
+        has_news = turn.changes or turn.has_new_history or turn.has_longer_history
+        if not has_news and turn.at.offset == self.replica.time.offset:
             self._database.commit(None, (), ())
             return
-        entry, write = self.replica.prepare(self.me.id, turn.at, turn.changes)
+        entry, write = self.replica.prepare(self.me.id, turn.at, turn.changes, turn.has_new_history)
         turn.checksum = write.entry.checksum
         self._database.commit(write, turn.concerned(), [c.member for c in turn.changes if type(c) is Left])
         self.replica.note_written(entry, write)

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from ..._engine import replication
 from ..._engine.changes import Change
+from ..._engine.history import continued
 from ..._engine.state import LockState
 from ..._values.errors import StateError
 from ..._values.style_names import is_same_style
@@ -15,6 +16,7 @@ from .log import Checkpoint, Damage, Entry, Time, checkpoint_row, entry_row, rea
 
 _SHORTEST_SEGMENT = 32 << 10  # bytes of log between two checkpoints, when next to nothing is held
 _BYTES_A_PATH = 250  # and this many more for each thing that is
+_BYTES_A_RECORD = 8  # and for each record of the history, which is much quicker to save and load than a row to apply
 _LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
 _FORMER_MEMBERS = 256  # how many can still find out whether their last commit landed
 _STEP_BACK = 0.5  # seconds, beside a thousandth for drift. Less than this is put right only if time would go back
@@ -53,6 +55,14 @@ class Replica:
     @property
     def is_applying(self) -> bool:
         return self._condition is _Condition.APPLYING
+
+    @property
+    def history_size(self) -> int:
+        return 0 if self.state.history is None else self.state.history.size
+
+    @property
+    def remembered(self) -> int:
+        return 0 if self.state.history is None else len(self.state.history.records)
 
     def mark_stale(self) -> None:
         self._condition = _Condition.STALE
@@ -97,17 +107,20 @@ class Replica:
         return self.position > 0 and not self.continues_in([row for row in saved.log if row.position == self.position])
 
     def _apply(self, log: list[Row]) -> list[Entry]:
-        entries = []
-        self.state.is_recording = False
+        entries, state = [], self.state
+        state.is_recording = False
         for row in log:
             if row.position > self.position:
                 entries.append(entry := read_entry(row, self._style))
                 if not entry.position == row.position == self.position + 1:
                     raise Damage(f"its log has a gap after {self.position}")
+                state.history = continued(state.history, entry.history, entry.has_new_history, entry.time.real)
                 for change in entry.changes:
-                    replication.apply(self.state, change)
+                    replication.apply(state, change, entry.time.now)
+                if entry.has_checkpoint and not entry.history:
+                    state.history = None  # as it is for those who load that checkpoint
                 self._advance(entry, row)
-        self.state.changes = []
+        state.changes = []
         return entries
 
     def _load(self, row: Row, log: list[Row]) -> None:
@@ -160,13 +173,14 @@ class Replica:
         """For when its clock can't be read."""
         return Time(max(self.last_reading, self.time.now), self.time.offset, real)
 
-    def prepare(self, member: int, at: Time, changes: list[Change]) -> tuple[Entry, Write]:
+    def prepare(self, member: int, at: Time, changes: list[Change], has_new_history: bool) -> tuple[Entry, Write]:
         """What to write for changes that have been made to the state. Then call `note_written`, or `reload`."""
         state = self.state
         # A checkpoint costs as much as what is held, so it waits for at least that much log.
         held = state.held_paths + len(state.queue.by_arrival) + len(state.connections) + len(state.members)
-        has_checkpoint = not self._segments or self._segments[-1][1] > _SHORTEST_SEGMENT + _BYTES_A_PATH * held
-        entry = Entry(self.position + 1, member, at, has_checkpoint, changes)
+        longest = _SHORTEST_SEGMENT + _BYTES_A_PATH * held + _BYTES_A_RECORD * self.remembered
+        has_checkpoint = not self._segments or self._segments[-1][1] > longest
+        entry = Entry(self.position + 1, member, at, has_checkpoint, changes, self.history_size, has_new_history)
         row = entry_row(entry)
         if not has_checkpoint:
             return entry, Write(row, None, 0)

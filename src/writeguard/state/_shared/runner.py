@@ -106,6 +106,9 @@ class SharedRunner:
     def may_have_lost(self, block: Claim) -> bool:
         return (member := self._member) is not None and member.me.runs(block) and not member.is_surely_alive()
 
+    def fence_sql(self, block: Claim) -> str | None:
+        return None if self._member is None else self._member.fence_sql(block)
+
     def stream_alarms(self) -> list[Alarm]:
         return []  # the member wakes for the leases
 

@@ -9,9 +9,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from ..._engine import questions
 from ..._engine.changes import Change, Dequeued, Ended, Unpinned
 from ..._engine.claim import Claim, split_owner
 from ..._engine.driver import Driver
+from ..._engine.history import continued
 from ..._engine.manager import LockManager
 from ..._runtime.operations import RAISE, RETRY_AS_LOST
 from ..._runtime.runner import first_token
@@ -27,6 +29,7 @@ class Turn(Driver):
         self.membership = membership
         self.at = at
         self.changes: list[Change] = []
+        self.has_new_history = self.has_longer_history = False
         self.checksum: int | None = None  # of its entry, once that may have been committed
         self.calls: list[tuple[Call, Stage]] = []  # each with the stage that it had before
         self._monotonic = monotonic
@@ -36,6 +39,13 @@ class Turn(Driver):
         manager.state.next_token = max(manager.state.next_token, first_token(at.now))
 
     # Deciding
+
+    def keep_history(self, size: int, is_new: bool) -> None:
+        """At least this long. Each replica does the same for the turn's entry."""
+        state = self._state
+        self.has_new_history = is_new and state.history is not None
+        self.has_longer_history = size > (0 if state.history is None else state.history.size)
+        state.history = continued(state.history, size, is_new, self.at.real)
 
     def see_to(self, call: Call, objection: BaseException | None) -> None:
         """Do what the call's two states ask for, which may be nothing. An `objection` is a new call's answer."""
@@ -58,7 +68,7 @@ class Turn(Driver):
     def collect_outcomes(self) -> None:
         """End what is due, even if there was no call. Then take the outcomes of this member's waits."""
         if self.at.now >= self._state.next_deadline or self._state.queue.by_arrival:
-            self.run(self.at.now, LockManager.now, ())
+            self.run(self.at.now, questions.now, ())
         else:
             self.manager.detector.reset()  # the last wait may have ended in another member's turn
         member = self.membership.id

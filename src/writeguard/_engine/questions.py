@@ -1,0 +1,75 @@
+"""The calls that only look: at the table as it is, and at its history."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from .._values.errors import Lagged
+from .._values.snapshot import VERSION, Filter, Snapshot
+from .._values.structs import HistoryEntry, Lock, Member, Stats
+from .claim import Claim
+from .denial import as_waiter
+from .index import in_token_order
+from .manager import LockManager
+from .queue import Wait
+from .state import LockState
+
+
+def now(manager: LockManager, now: float) -> float:
+    return now
+
+
+def get(manager: LockManager, now: float, token: int) -> Lock | None:
+    return None if (claim := manager.state.live_lock(token)) is None else claim.to_lock()
+
+
+def stats(manager: LockManager, now: float) -> Stats:
+    return Stats(manager.state.lock_count, len(manager.state.queue.by_arrival), **vars(manager.totals))
+
+
+def snapshot(manager: LockManager, now: float, style_name: str, only: Filter) -> Snapshot:
+    """The filter has at most one path."""
+    state = manager.state
+    claims: Iterable[Claim] = state.claims.by_token.values()
+    waits: Iterable[Wait] = state.queue.by_arrival.values()
+    if only.paths:
+        claims = (claim for claim in state.claims.overlapping(*only.paths) if only.names(claim.agent))
+        waits = (wait for wait in state.queue.overlapping(*only.paths) if only.names(wait.claim.agent))
+    elif only.agent is not None:
+        owners = state.owners_of(only.agent, only.children)
+        claims, waits = state.claims.owned_by(*owners), state.queue.owned_by(*owners)
+    ordered = in_token_order(claims)
+    return Snapshot(
+        VERSION,
+        now,
+        state.seq,
+        style_name,
+        locks=tuple(claim.to_lock() for claim in ordered if not claim.pinned),
+        pins=tuple(claim.to_lock() for claim in ordered if claim.pinned),
+        waiters=tuple(as_waiter(state.claims, wait.claim, wait.since) for wait in waits),
+        members=_members_with(state, ordered) if state.members else (),
+    )
+
+
+def _members_with(state: LockState, claims: list[Claim]) -> tuple[Member, ...]:
+    tokens: dict[int, list[int]] = {}
+    for claim in claims:
+        connection = state.connections.get(claim.owner)
+        tokens.setdefault(claim.member if connection is None else connection.member, []).append(claim.token)
+    return tuple(Member(n, m.host, m.pid, tuple(tokens.get(n, ()))) for n, m in state.members.items())
+
+
+def stamp(manager: LockManager, now: float) -> int:
+    assert manager.state.history is not None
+    return manager.state.history.last_stamp
+
+
+def history(
+    manager: LockManager, now: float, only: Filter, since: int | None, limit: int
+) -> tuple[HistoryEntry, ...] | Lagged:
+    kept = manager.state.history
+    assert kept is not None
+    if since is not None and not kept.knows(since):
+        return Lagged.behind_history(kept.size)
+    records = reversed(kept.records) if since is None else kept.after(since)
+    entries = tuple(record.to_entry() for record in islice(filter(only.picks, records), min(limit, kept.size)))
+    return entries[::-1] if since is None else entries

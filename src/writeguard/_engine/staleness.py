@@ -1,0 +1,54 @@
+"""Whether a write comes from a stale read, and the sentence that says why."""
+
+from .._values.errors import Stale
+from .._values.paths import overlap
+from .._values.structs import MOST_LISTED
+from .._values.text import duration, listing, owner_name, printable, quoted
+from .claim import Claim, split_owner
+from .history import History
+from .records import Record
+
+
+def staleness(history: History | None, now: float, wanted: Claim, since: int) -> Stale | None:
+    """It looks only at what has ended. Another owner's live lock is a conflict, which is checked first."""
+    assert history is not None
+    if not history.knows(since):
+        return _forgotten(history, wanted) if wanted.size else None
+    found: dict[int, Record] = {}
+    stale: dict[str, None] = {}
+    for path in wanted.paths + wanted.reads:
+        for record in history.index.overlapping(path, since, wanted.owner):
+            found[record.stamp], stale[path] = record, None
+    if not found:
+        return None
+    records = [found[stamp] for stamp in sorted(found, reverse=True)[:MOST_LISTED]]
+    cause = f"{_deed(records, wanted, list(stale), now)}, after {printable(wanted.agent)} read it"
+    message = f"{_refused(wanted)}: {cause}. Read it again."
+    return Stale(wanted.agent, tuple(stale), tuple(record.to_entry() for record in records), False, message)
+
+
+def _forgotten(history: History, wanted: Claim) -> Stale:
+    cause = (
+        f"the guard can't tell what was written since that stamp, which is from before the last {history.size:,} "
+        "writes or from another history"
+    )
+    message = f"{_refused(wanted)}: {cause}. Take a new stamp, and read it again."
+    return Stale(wanted.agent, wanted.targets + wanted.reads, (), True, message)
+
+
+def _refused(wanted: Claim) -> str:
+    intent = f"write {listing(wanted.targets)}" if wanted.targets else f"rely on {listing(wanted.reads)}"
+    return f"{printable(wanted.agent)} can't {intent}"
+
+
+def _deed(records: list[Record], wanted: Claim, stale: list[str], now: float) -> str:
+    """The newest of them. If that is a lock, a write under it says more, and the lock's note says what for."""
+    newest = records[0]
+    under_it = (r for r in records if r.kind == "written" and r.owner == newest.owner and r.token >= newest.token)
+    told = next(under_it, newest)
+    agent, connection = split_owner(told.owner)
+    who = owner_name(agent, connection) if agent == wanted.agent else printable(agent)
+    where = next(path for path in told.paths if any(overlap(path, asked) for asked in stale))
+    ago = f"{duration(now - told.at)} ago"
+    deed = f"wrote {printable(where)} {ago}" if told.kind == "written" else f"held {printable(where)} until {ago}"
+    return f"{who} {deed}" + (f" ({quoted(newest.note)})" if newest.note else "")
