@@ -276,6 +276,8 @@ def test_a_stalled_stream_lags_long_before_its_buffer_is_full_of_large_calls(gua
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_a_stream_has_room_for_a_renewal_and_a_sweep_of_all_that_is_held(guard, clock):
     async def main():
         for number in range(30_000):

@@ -239,6 +239,7 @@ def test_a_closed_loop_is_found_by_a_nudge_and_its_waiter_dropped(new_guard, clo
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("tasks", [2, 5])
+@pytest.mark.slow
 def test_a_lease_ends_for_a_waiter_behind_a_chain_of_tasks_on_one_closed_loop(new_guard, clock, kind, tasks):
     guard, loop = new_guard(clock=clock, deadlock_after=None), SteppedLoop()
     loop.loop.set_exception_handler(lambda *_: None)

@@ -85,6 +85,7 @@ def test_memory_goes_back_to_where_it_began(work, clock):
 
 @pytest.mark.parametrize("path", ["/{agent}/{number}", "/{agent}-{number}", "/{agent}", "/{agent}/{number}/deep"])
 @pytest.mark.parametrize("others", [0, 2000])
+@pytest.mark.slow
 def test_a_lock_that_is_left_of_many_does_not_keep_their_room(guard, path, others):
     def work():
         for agent in range(30):

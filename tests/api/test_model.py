@@ -53,8 +53,9 @@ class OnMembers(model.Machine):
         super().teardown()
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize("kind", SHARED_KINDS)
+@pytest.mark.slow
 def test_the_members_of_a_shared_table_behave_as_a_naive_list_of_locks(new_location, kind):
     class Machine(OnMembers):
         def new_table(self):

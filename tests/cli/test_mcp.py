@@ -48,6 +48,7 @@ def test_bad_input_is_an_error_that_names_the_cause(model, checkout):
     assert checkout.held() == []
 
 
+@pytest.mark.slow
 def test_it_renews_a_short_lease_and_tells_of_a_lock_that_was_lost(model, checkout):
     model("lock", "src")
     [lock] = checkout.snapshot().locks

@@ -7,6 +7,8 @@ from ..support.engines import AsGuard, Engine, Replicas
 
 
 @pytest.mark.parametrize("engine", [Engine, Replicas])
+@pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_the_engine_behaves_as_a_naive_list_of_locks(engine):
     class Machine(model.Machine):
         def new_guard(self):

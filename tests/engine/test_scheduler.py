@@ -76,6 +76,7 @@ def followed(change, locks, queue):
 
 
 @pytest.mark.parametrize("deadlock_after", [math.inf, 0])
+@pytest.mark.slow
 def test_replicas_decide_alike_in_a_crowd_and_leave_no_cycle(deadlock_after):
     outcomes = Counter()
     for seed in range(12):

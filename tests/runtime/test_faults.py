@@ -161,6 +161,7 @@ def test_a_handlers_own_error_is_not_taken_for_a_refusal_or_a_closed_loop(error,
 
 
 @pytest.mark.parametrize("name", ["request", "release", "renew", "writing"])
+@pytest.mark.slow
 def test_after_an_interrupt_the_state_file_agrees_with_the_guard(name, monkeypatch, tmp_path):
     paths = []
     monkeypatch.setattr(time, "time", lambda: 0.0)  # so that no lease ends for the reader
@@ -191,6 +192,7 @@ def test_an_interrupted_close_can_be_repeated(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["request", "release_agent", "expire", "hold", "acquire"])
+@pytest.mark.slow
 def test_a_release_that_re_enters_at_any_call_takes_effect(name, monkeypatch):
     results = set()
 

@@ -1,8 +1,8 @@
 """`python -m tests.simulator` runs fresh seeds, and `--seed N` replays one."""
 
 import argparse
-import signal
 import random
+import signal
 import time
 import traceback
 from collections import Counter

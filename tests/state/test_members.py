@@ -422,12 +422,13 @@ def test_no_await_blocks_the_loop(join, backend):
 
 def test_an_interrupt_at_any_point_of_a_call_strands_nothing_but_where_python_cannot_help_it(join, monkeypatch):
     monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: None)
-    guard, stranded = join(), 0
+    guard, places, stranded = join(), [], set()
     for point in itertools.count():
         passed = itertools.count()
 
         def profile(frame, event, argument, passed=passed, point=point):
             if event in ("call", "c_return") and frame.f_code.co_filename != __file__ and next(passed) == point:
+                places.append((event, frame.f_code.co_name))
                 raise KeyboardInterrupt
 
         try:
@@ -438,9 +439,9 @@ def test_an_interrupt_at_any_point_of_a_call_strands_nothing_but_where_python_ca
             if next(passed) <= point:
                 break
         except KeyboardInterrupt:
-            stranded += len([guard.revoke(lock) for lock in guard.snapshot().locks])
+            stranded.update(places[-1] for lock in guard.snapshot().locks if guard.revoke(lock))
     assert point > 40
-    assert stranded == 1  # on the way into __exit__
+    assert stranded <= {("call", "__exit__")}  # which a run may skip, since a call sleeps only if it has to
 
 
 def test_a_finalizer_on_the_members_own_thread_can_release_but_not_ask(join):

@@ -29,6 +29,7 @@ def files(path):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_a_process_that_is_killed_at_any_point_leaves_a_whole_table(sandbox, location):
     command = "-W", "ignore::DeprecationWarning", "-m", "tests.children.forks", "kills", location
     result = python(sandbox, *command, cwd=PROJECT, timeout=280)

@@ -80,7 +80,11 @@ class Server:
             assert child.poll() is None, f"{name} has ended"
             return psycopg.pq.PGconn.ping(f"host=127.0.0.1 port={port} user=app dbname=postgres".encode()) == 0
 
-        until(is_ready)
+        try:
+            until(is_ready)
+        except BaseException:
+            _end(child, signal.SIGQUIT)
+            raise
         return child
 
     def _postgres(self, data, port, *settings):
@@ -115,7 +119,7 @@ class Server:
         """A streaming replica, with a `port` and a way to `promote` it."""
         data, port = f"standby{next(self._numbers)}", free_port()
         self.client_tool("pg_basebackup", f"--pgdata={data}", "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
-        process = self._postgres(data, port)
+        process = self._postgres(data, port, "fsync=off")  # or it first syncs every database of the run
         try:
             yield SimpleNamespace(port=port, promote=lambda: self.tool("pg_ctl", "promote", f"--pgdata={data}"))
         finally:

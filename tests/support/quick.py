@@ -9,7 +9,7 @@ def pytest_addoption(parser):
 
 def _is_quick(item):
     params = item.callspec.params if hasattr(item, "callspec") else {}
-    if item.get_closest_marker("slow") or "server" in item.fixturenames:
+    if item.get_closest_marker("slow") or {"server", "page"} & {*item.fixturenames}:
         return False
     if any(isinstance(value, str) and value in _SERVERS for value in params.values()):
         return False

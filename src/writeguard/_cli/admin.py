@@ -40,7 +40,8 @@ def inspect(options: Namespace) -> int:
     if not 0 <= options.port < 65536:
         raise ValueError("--port must be from 0 to 65535.")
     table = existing_table(options)
-    with socket.create_server(("127.0.0.1", options.port)) as listener, _join(table) as guard:
+    # Asking for any history shows the table's own, however long that is.
+    with socket.create_server(("127.0.0.1", options.port)) as listener, _join(table, history=1) as guard:
         say(f"The inspector for {shown(table)} is at http://127.0.0.1:{listener.getsockname()[1]}/")
         print(end="", flush=True)
         config = uvicorn.Config(Inspector(guard), log_level="warning", proxy_headers=False)
@@ -48,6 +49,6 @@ def inspect(options: Namespace) -> int:
     return 0
 
 
-def _join(table: str) -> WriteGuard:
+def _join(table: str, history: int = 0) -> WriteGuard:
     style = style_or_stand_in(read_state(table).style)
-    return WriteGuard(style=style, state=SharedTable(table, on_corrupt="raise"))
+    return WriteGuard(style=style, state=SharedTable(table, on_corrupt="raise"), history=history)

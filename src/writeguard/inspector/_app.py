@@ -11,7 +11,7 @@ import anyio.to_thread
 from anyio import CapacityLimiter
 from anyio.lowlevel import RunVar
 
-from .. import GuardClosed, StateError, WriteGuard
+from .. import GuardClosed, HistoryEntry, StateError, WriteGuard
 from .._values import arguments
 from .._values.snapshot import Filter
 from ._page import content_policy, live_page
@@ -22,6 +22,7 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d*)?")
+_MOST_ENDED = 20
 _HTML = "text/html; charset=utf-8"
 
 # Threads of its own. When it is needed most, the host's pool is full of threads that wait for a lock.
@@ -93,8 +94,15 @@ class Inspector:
             status, contents = 400, bad_filter(str(error))
         else:
             # Those whom a waiter waits for may lie outside the filter.
-            contents = tables(guard.snapshot() if only and snapshot.waiters else snapshot, only, stats, has_links=True)
+            whole = guard.snapshot() if only and snapshot.waiters else snapshot
+            contents = tables(whole, only, stats, self._ended(path, agent), has_links=True)
         return _Reply(status, live_page(guard.style.name, stats, contents, path or "", agent or ""), _HTML)
+
+    def _ended(self, path: str | None, agent: str | None) -> tuple[HistoryEntry, ...]:
+        try:
+            return self._guard.history(path, agent=agent, limit=_MOST_ENDED)
+        except ValueError:  # it has no history, since the snapshot has taken the same filter
+            return ()
 
 
 def _filters(scope: Message) -> tuple[str | None, str | None]:

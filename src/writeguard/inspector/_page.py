@@ -36,7 +36,7 @@ def live_page(style: str, stats: Stats, contents: str, path: str, agent: str) ->
 def saved_page(snapshot: Snapshot, only: Filter) -> str:
     status = f'<span id="status">{totals(only.narrow(snapshot))}, taken {_moment(snapshot.now)}</span>'
     notice = f'<p class="notice">Filtered to {description(only)}, out of {totals(snapshot)}.</p>' if only else ""
-    return _page(snapshot.style, status, notice + tables(snapshot, only, None, has_links=False))
+    return _page(snapshot.style, status, notice + tables(snapshot, only, None, (), has_links=False))
 
 
 def _moment(now: float) -> str:

@@ -1,13 +1,13 @@
 """A snapshot as HTML tables, cut to what a browser shows smoothly."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from .. import Lock, Snapshot, Stats, Waiter
+from .. import HistoryEntry, Lock, Snapshot, Stats, Waiter
 from .._engine.obstacles import ObstacleFinder, Obstacles
 from .._values.snapshot import Filter, Place, holdings, places, totals
-from .._values.text import counted
+from .._values.text import counted, duration
 from ._markup import Cells, dim, row, table, text
 
 _MOST_OF_EACH = 300
@@ -16,7 +16,9 @@ _MOST_ROWS_IN_A_PLACE = 20
 _DEEPEST_INDENT = 8
 
 
-def tables(snapshot: Snapshot, only: Filter, stats: Stats | None, *, has_links: bool) -> str:
+def tables(
+    snapshot: Snapshot, only: Filter, stats: Stats | None, ended: Sequence[HistoryEntry], *, has_links: bool
+) -> str:
     """`stats` is for a snapshot that has been narrowed already, and says how much there is in all."""
     cells, picked = Cells(snapshot.now, has_links), only.narrow(snapshot)
     if picked.locks or picked.pins or picked.waiters:
@@ -27,6 +29,8 @@ def tables(snapshot: Snapshot, only: Filter, stats: Stats | None, *, has_links: 
         contents = f'<p class="empty">Nothing matches {description(only)}, of {in_all}.</p>'
     else:
         contents = '<p class="empty">Nothing is held here, and nobody waits.</p>'
+    past = (_ended_row(entry, only, cells) for entry in reversed(ended))
+    contents += table("ended", "Ended lately", ("Path", "Agent", "How", "When", "Lasted", "Note", "Token"), past)
     members = (
         row(member.id, text(member.host), str(member.pid), cells.paths(paths) or dim("nothing"))
         for member, paths in holdings(picked)
@@ -87,10 +91,10 @@ def _wait_row(waiter: Waiter, obstacles: Obstacles, cells: Cells) -> str:
         lines.append(f"<div>{dim('and ' + counted(more, 'more lock'))}</div>")
     if obstacles.waiters:
         names = ", ".join(map(cells.agent, obstacles.waiters)) + " and others" * obstacles.has_more_waiters
-        lines.append(f"<div>{names}, who asked first</div>")
+        lines.append(f"<div>{names}, who {'will go' if waiter.background else 'asked'} first</div>")
     if obstacles.head is not None:
         lines.append(holder(obstacles.head, "At the head of the chain, "))
-    wants = cells.paths(wanted.paths)
+    wants = cells.paths(wanted.paths) + dim(" in the background") * waiter.background
     return row(_key(waiter), cells.agent(waiter), wants, "".join(lines), cells.age(waiter.since), cells.note(waiter))
 
 
@@ -113,6 +117,20 @@ def _place_rows(place: Place, cells: Cells) -> Iterator[str]:
         )
     if left_out := len(place.holders) + len(place.waiters) - len(users):
         yield row(place.path, "", dim(f"and {counted(left_out, 'other')}"), "", "", "", "", "")
+
+
+def _ended_row(entry: HistoryEntry, only: Filter, cells: Cells) -> str:
+    lock = entry.lock
+    return row(
+        entry.stamp,
+        cells.paths(sorted(lock.paths + lock.links, key=only.is_near, reverse=True)),  # only a few are shown
+        cells.agent(lock),
+        f'<span class="badge {entry.kind}">{"adopted" if entry.kind == "updated" else entry.kind}</span>',
+        f"{cells.age(entry.at)} ago",
+        duration(entry.at - lock.acquired_at),
+        cells.note(lock),
+        _token(lock),
+    )
 
 
 def _key(user: Lock | Waiter) -> object:

@@ -59,6 +59,8 @@ def check_path(text: str, subject: str) -> None:
 def flaw_of_path(text: str) -> str | None:
     if flaw := _first(_OF_THE_WHOLE, text):
         return flaw
+    if not any(_first(_OF_THE_NEW_PART, text[start.end() :]) for start in re.finditer("^|/", text)):
+        return None  # without a look at the disk
     folder = os.path.dirname(text) if os.path.isabs(text) else ""
     while folder != os.path.dirname(folder) and not os.path.isdir(folder):
         folder = os.path.dirname(folder)
