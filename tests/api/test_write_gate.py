@@ -1,8 +1,11 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from writeguard import GuardClosed, LockConflict, LockLost, NotLocked
 
-from ..support.common import is_empty
+from ..support.common import is_empty, until
 
 
 def test_a_write_needs_a_write_lock_at_or_above_it(guard):
@@ -147,3 +150,27 @@ def test_a_block_on_a_closed_guard_raises_once(guard):
             pass
         assert caught.value.__context__ is None
         assert caught.value.forked is False
+
+
+@pytest.mark.parametrize("call", ["hold", "exclusive", "writing"])
+def test_only_a_running_block_has_a_fence(guard, table, call):
+    def new_block():
+        if call == "writing":
+            return guard.writing("alice", "/n", allow_unlocked=True)
+        return guard.hold("alice", "/n") if call == "hold" else guard.exclusive("/n")
+
+    left, revoked = new_block(), new_block()
+    with pytest.raises(LockLost, match="hasn't been entered"):
+        left.fence_sql()
+    with left:
+        statement = left.fence_sql()
+    with pytest.raises(LockLost), revoked:
+        snapshot = guard.snapshot()
+        guard.revoke(*snapshot.locks, *snapshot.pins)
+        until(lambda: revoked.lost)
+        for block in (left, revoked):
+            with pytest.raises(LockLost, match="has ended"):
+                block.fence_sql()
+    if table not in ("postgres", "pgbouncer"):
+        with closing(sqlite3.connect(":memory:")) as database:
+            assert database.execute(statement).fetchall() == [(1,)]

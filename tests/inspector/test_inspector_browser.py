@@ -314,3 +314,21 @@ def test_on_a_shared_table_it_lists_the_members(page, sandbox):
     with WriteGuard(state=SharedTable(sandbox.state_path)) as guard, guard.exclusive("/a"), served(guard) as url:
         page.goto(url)
         assert page.locator("#members td").all_inner_texts() == [platform.node(), str(os.getpid()), "/a"]
+
+
+def test_it_shows_what_ended_lately_for_the_filter(page, clock):
+    markup = "<img src=x>"
+    with WriteGuard(history=100, clock=clock) as guard, served(guard) as url:
+        page.goto(url)
+        guard.request("alice", "/doc/intro", ttl=5, note=markup)
+        with guard.writing("bob", "/index", allow_unlocked=True):
+            clock.advance(5)
+        page.locator("#ended tr", has_text="bob").wait_for()
+        bob, alice = (" ".join(text.split()) for text in page.locator("#ended tbody tr").all_inner_texts())
+        assert re.match(r"/index bob written \d+ s ago 5 s #", bob)
+        assert re.match(rf"/doc/intro alice expired \d+ s ago 5 s {markup} #", alice)
+        page.locator("#ended b", has_text="alice").click()
+        page.locator("#ended tr", has_text="bob").wait_for(state="detached")
+        assert "/doc/intro" in page.inner_text("#ended")
+        page.goto(f"{url}?path=/index/a")
+        assert page.locator("#ended b").all_inner_texts() == ["bob"]

@@ -24,7 +24,7 @@ from ..support.consistency import check_guard
 def busy_guard(state=None):
     """A guard with a bit of everything, for an operation to be interrupted in."""
     clock, loop = ManualClock(), SteppedLoop()
-    guard = WriteGuard(clock=clock, deadlock_after=0, state=state)
+    guard = WriteGuard(clock=clock, deadlock_after=0, state=state, history=2)
     s = SimpleNamespace(guard=guard, clock=clock, loop=loop, heard=[])
     s.stream = loop.finish(guard.events().__aenter__())
     guard.subscribe(s.heard.append)
@@ -77,6 +77,7 @@ OPERATIONS = {
     "refusal": refused_after_expiry,
     "writing": lambda s: enter_and_leave(s.guard.writing(s.tab, "/x/1")),
     "hold": lambda s: enter_and_leave(s.guard.hold("eve", "/n")),
+    "since": lambda s: enter_and_leave(s.guard.hold("eve", "/n", since=s.guard.stamp())),
     "acquire": time_out,
     "deadlock": close_a_cycle,
     "connect": lambda s: s.guard.connect("eve").close(),
@@ -131,6 +132,8 @@ def check_whole(s):
     assert replayed(s.stream.snapshot, events) == snapshot.locks
     assert s.heard == [event for event in events if event in s.heard]
     assert len(s.heard) >= len(events) - 1
+    ended = [event.lock for event in events if event.kind not in ("granted", "updated")]
+    assert ended[-1:] in ([], [entry.lock for entry in guard.history() if entry.lock in ended][-1:])
     return snapshot
 
 

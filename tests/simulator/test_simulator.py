@@ -20,7 +20,7 @@ from writeguard.state._shared.turn import Turn
 from ..support.common import PROJECT, python
 from .world import CALLS_A_SEED, World
 
-HAVE_FAILED = [3346748985]
+HAVE_FAILED = [3346748985, 35508438, 3055515501]
 
 CALLS = """request acquire release release_under release_agent revoke renew renew_all expire conflicts authorize writing
 hold exclusive connect adopt close closed snapshot stats now subscribe events get stamp history fence_sql"""
@@ -98,6 +98,18 @@ PLANTED = {
     "links don't count towards a limit": (
         "more is held",
         (LockManager.request, " or wanted.links", ""),
+    ),
+    "a hold that has waited isn't checked": (
+        "a stale write has passed",
+        (Turn.collect_outcomes, "self._staleness(call, change.lock) or ", ""),
+    ),
+    "a stale hold makes an entry only in other replicas": (
+        "differs|isn't the last writes",
+        (replication.apply, ", change.is_unused", ""),
+    ),
+    "a member that rejoins ends its fenced blocks": (
+        "holds what the table doesn't have",
+        (MemberProtocol._remove_the_dead, "self._database.retire(former) if former else []", "[*former]"),
     ),
     "a grant to a closed loop waits for the collector": (
         "closed loop",

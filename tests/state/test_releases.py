@@ -1,13 +1,15 @@
 """Members of the first release that shared tables, beside members of this one, as in a rolling deploy."""
 
 import math
+from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 
-from writeguard import LockLost
+from writeguard import LockLost, Stale
 
 from ..support.callers import Thread, queued
-from ..support.common import held, is_empty, until, waiting
+from ..support.common import PATIENCE, held, in_thread, is_empty, until, waiting
 from ..support.releases import FIRST_SHARED, source_of
 
 pytestmark = pytest.mark.posix
@@ -69,3 +71,41 @@ def test_it_loads_our_checkpoint_of_a_lock_in_its_grace_and_ends_it(old, join, c
     other = old("now = [1]; guard = join(clock=lambda: now[0])")
     assert other("_ = guard.request('dave', '/tab').retry_after") == 1
     assert other("now[0] = 2; _ = [lock.paths for lock in guard.expire()]") == [["/tab"]]
+
+
+def test_a_stale_write_never_passes_beside_it(old, join):
+    other, guard, verdicts = old(), join(history=1000), Counter()
+    for number in range(150):  # enough for its checkpoints, which have no history
+        stamp = guard.stamp()
+        if number % 2:
+            other("guard.release('alice', guard.request('alice', '/a/b'))")
+        else:
+            other("with guard.writing('alice', '/a', allow_unlocked=True): pass")
+        with join(history=1) if number % 10 == 0 else nullcontext(guard) as asker, pytest.raises(Stale) as caught:
+            asker.authorize("bob", "/a", allow_unlocked=True, since=stamp)
+        verdicts[caught.value.forgotten] += 1
+        if not caught.value.forgotten:
+            guard.authorize("bob", "/b", allow_unlocked=True, since=stamp)
+    assert verdicts[False] > 100
+    assert verdicts[True] > 0
+
+
+def test_a_stale_hold_that_it_has_served_is_refused_and_makes_no_entry(old, join):
+    other, guard = old(), join(history=10)
+    other("lock = guard.request('alice', '/a')")
+    bob = in_thread(guard.hold("bob", "/a", since=guard.stamp(), background=True).__enter__)
+    until(lambda: other("_ = guard.stats().waiters"))
+    other("guard.release('alice', lock)")
+    assert type(bob.exception(PATIENCE)) is Stale
+    assert [entry.lock.agent for entry in guard.history()] == ["alice"]
+    assert other("_ = guard.stats().locks") == 0
+
+
+def test_it_loads_our_checkpoint_of_a_history_and_a_background_wait(old, join):
+    guard = join(history=1000)
+    guard.request("alice", "/a")
+    bob = queued(Thread, guard, "bob", "/a", background=True)
+    for _ in range(100):
+        guard.release("carol", guard.request("carol", "/c"))
+    assert old()("_ = len(guard.release_agent('alice'))") == 1
+    assert bob.outcome().paths == ("/a",)

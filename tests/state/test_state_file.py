@@ -16,6 +16,7 @@ from writeguard import (
     LockLost,
     SlashPaths,
     Snapshot,
+    Stale,
     StateError,
     StateInUse,
     Waiter,
@@ -455,3 +456,22 @@ def test_a_lock_that_a_programs_own_style_no_longer_accepts_is_no_damage(path):
     with pytest.raises(StateError, match="style doesn't accept"):
         WriteGuard(style=Mine(), state=StateFile())
     assert len(read_state().locks) == 1
+
+
+def test_a_restart_begins_a_new_history():
+    with WriteGuard(state=StateFile(), history=5) as guard:
+        stamp = guard.stamp()
+    with WriteGuard(state=StateFile(), history=5) as guard, pytest.raises(Stale) as caught:
+        guard.authorize("bob", "/a", allow_unlocked=True, since=stamp)
+    assert caught.value.forgotten
+
+
+def test_a_steal_or_an_adoption_that_cannot_be_written_makes_no_entry(path):
+    with WriteGuard(state=StateFile(), history=5) as guard:
+        guard.release("bob", guard.request("bob", "/b"))
+        locks = [guard.request("alice", "/a/1"), guard.request("alice", "/a/2"), guard.request("alice", read="/a/3")]
+        tab, before = guard.connect("alice"), guard.history()
+        for call in (lambda: guard.request("admin", "/a", steal=True), lambda: tab.adopt(locks)):
+            with failing_writes(path), pytest.raises(StateError):
+                call()
+            assert guard.history() == before

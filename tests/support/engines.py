@@ -47,7 +47,7 @@ class Engine(Driver):
         """The call's result, and all that it changed."""
         self._now, self._changes = now, []
         perform = getattr(LockManager, name, None) or getattr(questions, name)
-        result = self.run(now, perform, (*args, True, None) if name == "acquire" else args)
+        result = self.run(now, perform, (*args, True, None) if name == "acquire" and not args[1:] else args)
         if self._changes:
             check_state(self.manager.state)
         return result, self._changes
@@ -149,16 +149,12 @@ class AsGuard:
         return SimpleNamespace(owner=owner, id=owner[1], close=close, adopt=adopt)
 
     def hold(self, owner, *paths, read, timeout, since):
-        def enter():
-            if (lock := self._call("request", wanted)) and since is not None:
-                self._call("check_hold", wanted, since)
-            return lock
-
-        return self._block(wanted := Claim(_owner(owner), paths, read, scoped=True), enter)
+        wanted = Claim(_owner(owner), paths, read, scoped=True, since=since)
+        return self._block(wanted, partial(self._call, "acquire", wanted, False, None))
 
     def writing(self, owner, *paths, read, allow_unlocked, since):
-        pin = Claim(_owner(owner), paths, read, scoped=True, pinned=True)
-        return self._block(pin, partial(self._call, "authorize", pin, None, allow_unlocked, since))
+        pin = Claim(_owner(owner), paths, read, scoped=True, pinned=True, since=since)
+        return self._block(pin, partial(self._call, "authorize", pin, None, allow_unlocked))
 
     def _block(self, claim, enter):
         return SimpleNamespace(__enter__=enter, __exit__=lambda *_: self._call("give_back", claim))

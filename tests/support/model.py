@@ -402,15 +402,9 @@ class Machine(RuleBasedStateMachine):
         result = self.call(block.__enter__)
         is_granted = item.owner not in self.closed and naive.is_grantable(item, self.locks, self.queue)
         assert (isinstance(result, Lock) or result is Stale) == is_granted
-        if not is_granted:
-            return
-        self.grant(item)
-        self.serve()
-        if self.is_judged_stale(item, writes(), result):
-            self.locks.remove(item)
-            self.take_event("released", item)
-        else:
+        if is_granted and not self.is_judged_stale(item, writes(), result):
             assert isinstance(result, Lock)
+            self.grant(item)
             self.blocks.append((block, item))
 
     @precondition(lambda self: self.blocks)

@@ -11,7 +11,7 @@ from subprocess import PIPE
 import pytest
 
 from writeguard import WriteGuard
-from writeguard.state import StateFile
+from writeguard.state import SharedTable, StateFile
 from writeguard.testing import ManualClock, Sandbox, require_isolated
 
 from ..support import ports
@@ -209,3 +209,27 @@ def test_in_ci_a_skip_fails_the_run(sandbox, tmp_path, ci, source, status):
     environment = {"CI": ci, "PYTHONPATH": str(PROJECT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     result = python(sandbox, "-m", "pytest", "-p", "tests.support.no_skips", cwd=tmp_path, extra_env=environment)
     assert result.returncode == status, result.stdout
+
+
+@pytest.mark.posix
+def test_a_guard_is_isolated_only_in_memory_or_in_a_file_under_the_active_sandbox(sandbox, tmp_path, monkeypatch):
+    root = sandbox.state_path.parents[1]
+    (root / "link").symlink_to(tmp_path)
+
+    def lazy(location):
+        return WriteGuard(state=SharedTable(location, lazy=True))
+
+    with WriteGuard(state=StateFile()) as on_file, WriteGuard(state=StateFile(tmp_path / "s.db")) as outside:
+        for guard in (WriteGuard(), on_file, lazy(root / "t.db")):
+            require_isolated(guard)
+        url = f"postgresql://app:s3cret@127.0.0.1:{ports.free_port()}/app"
+        for guard in (outside, *map(lazy, (f"{root}-2/t.db", root / "link/t.db", root / "../t.db", url))):
+            with pytest.raises(RuntimeError, match="isn't a file under the sandbox") as caught:
+                require_isolated(guard)
+            assert "s3cret" not in str(caught.value)
+        monkeypatch.delenv("WRITEGUARD_SANDBOX")
+        require_isolated(WriteGuard())
+        with pytest.raises(RuntimeError, match="no sandbox is active"):
+            require_isolated(on_file)
+    with pytest.raises(TypeError, match="guard must be a WriteGuard, not NoneType"):
+        require_isolated(None)

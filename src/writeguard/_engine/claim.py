@@ -42,7 +42,8 @@ class Claim(Struct, eq=False, gc=False):
     receivers: int = 1  # the calls that were given this lock, by its key
     arrival: int = 0  # while it is queued
     background: bool = False  # as a wait, it holds nobody up
-    # These two are for the call that made the request, and are no part of the state:
+    # These are for the call that made the request, and are no part of the state:
+    since: int | None = None  # the stamp of the read that a hold or a write goes by
     given_back: bool = False  # it has stopped being one of the receivers
     revoked: bool = False
 

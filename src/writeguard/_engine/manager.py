@@ -215,9 +215,7 @@ class LockManager:
     def conflicts(self, now: float, wanted: Claim) -> tuple[Conflict, ...]:
         return tuple(denial.conflicts(self._claims, wanted, now))
 
-    def authorize(
-        self, now: float, wanted: Claim, token: int | None, allow_unlocked: bool, since: int | None
-    ) -> Refusal | None:
+    def authorize(self, now: float, wanted: Claim, token: int | None, allow_unlocked: bool) -> Refusal | None:
         """If `wanted` is a pin, it is also put in place."""
         owner = wanted.owner
         if type(owner) is not str and owner not in self.state.connections:
@@ -234,19 +232,11 @@ class LockManager:
                 return NotLocked(wanted.agent, uncovered, token)
         elif uncovered and not allow_unlocked:
             return NotLocked(wanted.agent, uncovered)
-        if since is not None and (stale := staleness(self.state.history, now, wanted, since)) is not None:
+        if wanted.since is not None and (stale := staleness(self.state.history, now, wanted)) is not None:
             return stale
         if wanted.pinned and (wanted.paths or wanted.reads):
             self.state.pin(now, wanted)
         return None
-
-    def check_hold(self, now: float, hold: Claim, since: int) -> Refusal | None:
-        """Of a hold that has just been granted, perhaps by an earlier release. If it is stale, it is given back."""
-        stale = staleness(self.state.history, now, hold, since)
-        if stale is not None and (claim := self.state.live_lock(hold.token)) and claim.owner == hold.owner:
-            self.totals.released += 1
-            self.state.end(now, claim, "released", is_unused=True)
-        return stale
 
     # Connections and sweeps
 
@@ -299,6 +289,8 @@ class LockManager:
         self, now: float, wanted: Claim, may_wait: bool, objection: Callable[[], Exception | None] | None
     ) -> Lock | Exception | None:
         """Try, or else join the queue and return `None`. `objection` says why this caller mustn't wait, if so."""
+        if wanted.since is not None and self._is_free(wanted) and (stale := staleness(self.state.history, now, wanted)):
+            return stale
         if (answer := self.request(now, wanted, explain=False)) is not None:
             assert not isinstance(answer, Denied)
             return answer
@@ -311,6 +303,18 @@ class LockManager:
         wanted.member = self.member
         self.state.enqueue(now, wanted)
         return None
+
+    def _is_free(self, wanted: Claim) -> bool:
+        is_blocked = self._claims.first_rival(wanted) is not None or self._queue.is_anyone_ahead(wanted)
+        return not (is_blocked or self.state.is_closed(wanted.owner))
+
+    def refuse_if_stale(self, now: float, hold: Claim) -> Refusal | None:
+        """For a hold that has waited. Whoever served it didn't know its stamp, and may be of an earlier release."""
+        stale = staleness(self.state.history, now, hold)
+        if stale is not None and (claim := self.state.live_lock(hold.token)) is not None:
+            self.totals.released += 1
+            self.state.end(now, claim, "released", is_unused=True)
+        return stale
 
     def next_in_line(self) -> Wait | None:
         """The oldest wait that can be answered now. The caller has it served, or disconnected."""

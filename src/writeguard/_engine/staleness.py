@@ -9,8 +9,10 @@ from .history import History
 from .records import Record
 
 
-def staleness(history: History | None, now: float, wanted: Claim, since: int) -> Stale | None:
+def staleness(history: History | None, now: float, wanted: Claim) -> Stale | None:
     """It looks only at what has ended. Another owner's live lock is a conflict, which is checked first."""
+    if (since := wanted.since) is None:
+        return None
     assert history is not None
     if not history.knows(since):
         return _forgotten(history, wanted) if wanted.size else None

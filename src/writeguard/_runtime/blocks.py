@@ -6,17 +6,16 @@ from typing import Any
 from .._engine.claim import Claim
 from .._values.errors import LockLost
 from .._values.structs import Lock
-from .operations import CHECK_HOLD, GIVE_BACK, PIN
+from .operations import GIVE_BACK, PIN
 from .runner import Runner
 
 
 class _Block:
     """It keeps the owner as it was passed, so that a `Connection` that nothing else refers to isn't dropped."""
 
-    __slots__ = ("_claim", "_owner", "_runner", "_since", "_unused")
+    __slots__ = ("_claim", "_owner", "_runner", "_unused")
     _runner: Runner
     _claim: Claim
-    _since: int | None
     _unused: list[object]
 
     @property
@@ -79,7 +78,6 @@ class Writing(_Block):
         pin: Claim,
         token: int | None,
         allow_unlocked: bool,
-        since: int | None,
     ) -> None:
         self._runner = runner
         self._unused = [owner]
@@ -87,15 +85,14 @@ class Writing(_Block):
         pin.scoped = pin.pinned = True
         self._token = token
         self._allow_unlocked = allow_unlocked
-        self._since = since
 
     def __enter__(self) -> None:
         self._use()
-        self._runner.run(PIN, self._claim, self._token, self._allow_unlocked, self._since)
+        self._runner.run(PIN, self._claim, self._token, self._allow_unlocked)
 
     async def __aenter__(self) -> None:
         self._use()
-        await self._runner.run_async(PIN, self._claim, self._token, self._allow_unlocked, self._since)
+        await self._runner.run_async(PIN, self._claim, self._token, self._allow_unlocked)
 
 
 class Hold(_Block):
@@ -111,39 +108,19 @@ class Hold(_Block):
 
     __slots__ = ("_timeout",)
 
-    def __init__(self, runner: Runner, owner: object, claim: Claim, timeout: float, since: int | None) -> None:
+    def __init__(self, runner: Runner, owner: object, claim: Claim, timeout: float) -> None:
         self._runner = runner
         self._unused = [owner]
         self._claim = claim
         self._timeout = timeout
-        self._since = since
 
     def __enter__(self) -> Lock:
         self._use()
-        if self._since is None:
-            return self._runner.acquire(self._claim, self._timeout)
-        try:
-            lock = self._runner.acquire(self._claim, self._timeout)
-            self._runner.run(CHECK_HOLD, self._claim, self._since)
-            return lock
-        except BaseException:
-            self._runner.let_go(GIVE_BACK, self._claim)
-            raise
+        return self._runner.acquire(self._claim, self._timeout)
 
     def __aenter__(self) -> Coroutine[Any, Any, Lock]:
         self._use()
-        if self._since is None:
-            return self._runner.acquire_async(self._claim, self._timeout)
-        return self._enter_unless_stale(self._since)
-
-    async def _enter_unless_stale(self, since: int) -> Lock:
-        try:
-            lock = await self._runner.acquire_async(self._claim, self._timeout)
-            await self._runner.run_async(CHECK_HOLD, self._claim, since)
-            return lock
-        except BaseException:
-            self._runner.let_go(GIVE_BACK, self._claim)
-            raise
+        return self._runner.acquire_async(self._claim, self._timeout)
 
 
 class Exclusive(Hold):

@@ -72,9 +72,13 @@ class ArgumentChecks:
         wanted.background = arguments.flag(background, "background")
         return wanted
 
-    def hold(self, owner: object, paths: tuple[PathArgument, ...], read: Reads, note: str, background: object) -> Claim:
+    def hold(
+        self, owner: object, paths: tuple[PathArgument, ...], read: Reads, note: str, since: object, background: object
+    ) -> Claim:
         wanted = self.request(owner, paths, read, None, note, None)
         wanted.ttl, wanted.scoped = None, True
+        if since is not None:
+            wanted.since = self._since(since)
         if background is not False:
             wanted.background = arguments.flag(background, "background")
         return wanted
@@ -87,12 +91,14 @@ class ArgumentChecks:
         token: object,
         allow_unlocked: object,
         since: object,
-    ) -> tuple[Claim, int | None, bool, int | None]:
+    ) -> tuple[Claim, int | None, bool]:
+        wanted = self.question(owner, paths, read)
+        if since is not None:
+            wanted.since = self._since(since)
         return (
-            self.question(owner, paths, read),
+            wanted,
             None if token is None else arguments.token(token, "token"),
             allow_unlocked is not False and arguments.flag(allow_unlocked, "allow_unlocked"),
-            None if since is None else self.since(since),
         )
 
     def narrowing(self, path: PathArgument | None, agent: str | None, children: object = False) -> Filter:
@@ -106,9 +112,9 @@ class ArgumentChecks:
     ) -> tuple[Filter, int | None, int]:
         self.require_history("history()")
         only = self.narrowing(path, agent, children)
-        return only, None if since is None else self.since(since), arguments.integer(limit, "limit", 1)
+        return only, None if since is None else self._since(since), arguments.integer(limit, "limit", 1)
 
-    def since(self, stamp: object) -> int:
+    def _since(self, stamp: object) -> int:
         self.require_history("since")
         return arguments.stamp(stamp)
 

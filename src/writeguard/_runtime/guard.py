@@ -292,8 +292,8 @@ class WriteGuard:
             guard.request("alice", "/doc")
             guard.authorize("alice", "/doc/title")
         """
-        wanted, named, may_be_unlocked, stamp = self._checks.write(owner, paths, read, token, allow_unlocked, since)
-        self._run(operations.AUTHORIZE, wanted, named, may_be_unlocked, stamp)
+        wanted, named, may_be_unlocked = self._checks.write(owner, paths, read, token, allow_unlocked, since)
+        self._run(operations.AUTHORIZE, wanted, named, may_be_unlocked)
 
     def writing(
         self,
@@ -491,9 +491,8 @@ class WriteGuard:
             with guard.hold("alice", "/old", "/new", timeout=5) as lock:
                 print("moving under", lock.token)
         """
-        wanted = self._checks.hold(owner, paths, read, note, background)
-        stamp = None if since is None else self._checks.since(since)
-        return Hold(self._runner, owner, wanted, arguments.patience(timeout, "timeout"), stamp)
+        wanted = self._checks.hold(owner, paths, read, note, since, background)
+        return Hold(self._runner, owner, wanted, arguments.patience(timeout, "timeout"))
 
     def exclusive(
         self,
@@ -525,9 +524,8 @@ class WriteGuard:
             with guard.exclusive("/counters"):
                 print("nobody else is here")
         """
-        wanted = self._checks.hold("whoever enters the block", paths, read, note, background)
-        stamp = None if since is None else self._checks.since(since)
-        return Exclusive(self._runner, None, wanted, arguments.patience(timeout, "timeout"), stamp)
+        wanted = self._checks.hold("whoever enters the block", paths, read, note, since, background)
+        return Exclusive(self._runner, None, wanted, arguments.patience(timeout, "timeout"))
 
     def connect(self, agent: str, *, grace: Seconds = 0) -> Connection:
         """Make a new owner for one client of an agent. Closing it sweeps its locks.

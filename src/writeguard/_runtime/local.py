@@ -145,7 +145,7 @@ class LocalRunner:
                 tried.waker.sleep(self._sleepers.alarms_of(tried))
                 if tried.outcome is None:
                     self.run(_LOOK, tried, self)
-            return tried.result()
+            return self._outcome_of(tried)
         except BaseException:
             self.run(GIVE_BACK, wanted)
             raise
@@ -162,11 +162,17 @@ class LocalRunner:
                 if tried.outcome is None:
                     self.run(_LOOK, tried, self)
             await lowlevel.checkpoint_if_cancelled()  # a cancellation that raced with the grant wins
-            return tried.result()
+            return self._outcome_of(tried)
         except BaseException:
             # Never awaits, so a second cancellation can't cut it short.
             self.run(GIVE_BACK, wanted)
             raise
+
+    def _outcome_of(self, sleeper: Sleeper[Any]) -> Lock:
+        lock = sleeper.result()
+        if sleeper.claim.since is not None:
+            self.run(_REFUSE_IF_STALE, sleeper.claim)
+        return lock
 
     # Around a call
 
@@ -249,6 +255,7 @@ def _run_deferred(manager: LockManager, now: float, runner: LocalRunner) -> None
 
 _TRY_OR_SLEEP: Operation[Any, *tuple[Any, ...]] = Operation(_try_or_sleep, True, RAISE, FAIL, DROP, ACQUIRE.undo)
 _LOOK = Operation(_look, True, RAISE, FAIL, DROP)
+_REFUSE_IF_STALE = Operation(LockManager.refuse_if_stale, True, RAISE, FAIL, DROP)
 _RUN_DEFERRED = Operation(_run_deferred, True, None, RETRY_QUIETLY, FINISH)
 
 _runners: WeakSet[LocalRunner] = WeakSet()

@@ -115,7 +115,6 @@ OPEN_STREAM      = Operation(_open_stream,        True,    RAISE,  FAIL,        
 RENEW            = Operation(_M.renew,            True,    RAISE,  FAIL,              DROP)
 RENEW_ALL        = Operation(_M.renew_all,        True,    RAISE,  FAIL,              DROP)
 ADOPT            = Operation(_M.adopt,            True,    RAISE,  FAIL,              DROP)
-CHECK_HOLD       = Operation(_M.check_hold,       True,    RAISE,  FAIL,              DROP)
 EXPIRE           = Operation(_M.just_expired,     True,    RAISE,  FAIL,              DROP)
 
 AUTHORIZE        = Operation(_M.authorize,        False,   RAISE,  FAIL,              DROP)

@@ -67,7 +67,7 @@ def _check_guard(guard: object) -> None:
         cause = f"which isn't a file under the sandbox {printable(root)}" if root else "and no sandbox is active"
         raise RuntimeError(
             f"This guard keeps its locks in {printable(place)}, {cause}. So this test could leave a lock in your live "
-            "table. Give the code under test another guard, such as the writeguard_guard fixture."
+            "table. Give the code under test another guard, such as a new WriteGuard()."
         )
 
 

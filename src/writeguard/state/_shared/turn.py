@@ -18,6 +18,7 @@ from ..._engine.manager import LockManager
 from ..._runtime.operations import RAISE, RETRY_AS_LOST
 from ..._runtime.runner import first_token
 from ..._values.errors import Disconnected
+from ..._values.structs import Lock
 from .calls import DECIDED, DONE, ENDED, NEW, QUEUED, TIMED_OUT, UNDOING, Call, Stage
 from .log import Time
 from .membership import Membership
@@ -33,7 +34,7 @@ class Turn(Driver):
         self.checksum: int | None = None  # of its entry, once that may have been committed
         self.calls: list[tuple[Call, Stage]] = []  # each with the stage that it had before
         self._monotonic = monotonic
-        self._outcomes: list[Dequeued] = []  # of this member's waits
+        self._outcomes: dict[int, Lock | Exception | None] = {}  # of this member's waits, by arrival
         self._totals_before = dict(vars(manager.totals))
         manager.member, manager.state.is_recording = membership.id, True
         manager.state.next_token = max(manager.state.next_token, first_token(at.now))
@@ -72,9 +73,18 @@ class Turn(Driver):
         else:
             self.manager.detector.reset()  # the last wait may have ended in another member's turn
         member = self.membership.id
-        self._outcomes = list(self._state.unconfirmed.get(member, {}).values())
-        for outcome in self._outcomes:
-            self._state.confirm(outcome.arrival, member)
+        while outcomes := self._state.unconfirmed.get(member):  # a stale hold that is given back may serve more
+            waits = {call.arrival: call for call, _ in self.calls if call.stage is DECIDED}
+            for change in list(outcomes.values()):
+                call = waits.get(change.arrival) or self.membership.waits.get(change.arrival)
+                self._outcomes[change.arrival] = self._staleness(call, change.lock) or change.outcome
+                self._state.confirm(change.arrival, member)
+
+    def _staleness(self, call: Call | None, lock: Lock | None) -> Exception | None:
+        if lock is None or call is None or call.request is None or call.request.since is None:
+            return None
+        hold = replace(call.request, token=lock.token)
+        return self.run(self.at.now, LockManager.refuse_if_stale, (hold,))  # type: ignore[no-any-return]
 
     def _perform(self, manager: LockManager, now: float, call: Call) -> Any:
         operation, args, me = call.operation, call.args, self.membership
@@ -144,10 +154,10 @@ class Turn(Driver):
                 if me.waits.get(call.arrival) is call:
                     del me.waits[call.arrival]
                 finished.append(call)
-        for change in self._outcomes:
-            if (waiting := me.waits.pop(change.arrival, None)) is not None:
+        for arrival, outcome in self._outcomes.items():
+            if (waiting := me.waits.pop(arrival, None)) is not None:
                 waiting.move_to(DONE)
-                waiting.outcome, waiting.token = change.outcome, 0 if change.lock is None else change.lock.token
+                waiting.outcome, waiting.token = outcome, outcome.token if isinstance(outcome, Lock) else 0
                 finished.append(waiting)
         for call in finished:
             me.start_block(call)
