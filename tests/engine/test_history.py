@@ -31,4 +31,3 @@ def test_it_finds_the_newest_ten_that_a_scan_finds(seed):
             expected = [write.token for write in naive.overwritten_by(asked, writes[since:])]
             assert [entry.lock.token for entry in (stale.writes if stale else ())] == expected[::-1][:10]
             check_history(history)
-    assert max(len(node.within) for node in history.index._nodes.values()) <= 80

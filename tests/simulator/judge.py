@@ -2,6 +2,7 @@
 
 import math
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 
 from writeguard import Limits, StateError
@@ -9,6 +10,7 @@ from writeguard._engine.changes import Ended, Kept, Shared, Unpinned, Updated
 from writeguard._engine.manager import LockManager
 from writeguard.state._identity import Unreadable
 from writeguard.state._shared.log import read_entry
+from writeguard.state._shared.protocol import _NoFirstTime
 from writeguard.state._shared.replica import Replica
 
 from ..support import naive
@@ -23,6 +25,13 @@ class Belief:
     started: float  # when its call was made
     process: object
     block: object
+
+
+def apart(history):
+    """So that looking at it doesn't read what it has left unread."""
+    other = copy(history)
+    other.records = copy(history.records)
+    return other
 
 
 def everything_in(state):
@@ -47,7 +56,7 @@ def everything_in(state):
         ],
         "lines": [{path: [*line.arrivals] for path, line in lines.items()} for lines in queue._exact + queue._beneath],
         "waiters": {owner: [*waits] for owner, waits in queue.by_owner.items()},
-        "history": state.history and state.history.saved(),
+        "history": state.history and apart(state.history).saved(),
     }
 
 
@@ -116,9 +125,9 @@ class Judge:
 
     def check_member(self, process):
         member = process.member
-        if member._failure is not None and not isinstance(member._failure, StateError):
+        if member._failure is not None and not isinstance(member._failure, StateError | _NoFirstTime):
             raise member._failure
-        if isinstance(member._failure, Unreadable):
+        if isinstance(member._failure, Unreadable | _NoFirstTime):  # it gives up on its calls
             process.may_lose_undos = True
         replica = member.replica
         place = replica.position, replica.checksum, replica.state.seq, replica.state.last_arrival

@@ -254,7 +254,7 @@ class World:
         return task
 
     def force_a_checkpoint(self):
-        replica._SHORTEST_SEGMENT = -1
+        replica._SHORTEST_SEGMENT = 0
         return True
 
     def let_time_pass(self):

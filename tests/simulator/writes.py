@@ -46,8 +46,9 @@ class Writes:
                 locks |= {lock.token: lock for lock in change.locks}
             self._all += [as_item(lock) for lock in ended if lock.paths]
         if after.history is not None:
-            count = min(len(after.history.records), len(self._all) - self._last_back_at)
-            kept, expected = ([item.token for item in items] for items in (after.history.records, self._all[-count:]))
+            count = min(after.history.count, len(self._all) - self._last_back_at)
+            kept = [record.token for record in after.history.newest_first()][::-1]
+            expected = [item.token for item in self._all[-count:]]
             self._require(not count or kept[-count:] == expected, "the history isn't the last writes")
 
     def note_going_back(self):

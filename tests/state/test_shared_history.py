@@ -95,7 +95,7 @@ def test_a_released_table_with_a_history_opens_whole(join, tmp_path):
     """Its checkpoint has the first two entries, and its log the rest, a stale hold and a wait in the background."""
     location = shutil.copy(PROJECT / "tests/fixtures/shared-v1-history.db", tmp_path)
     guard = join(at=location, history=1, clock=ManualClock(1001), on_corrupt="raise")
-    entries, stamps = guard.history(), [1798314116377643, 1798314116377970, 1798314116380061, 1798314116380311]
+    entries, stamps = guard.history(), [1798314937904749, 1798314937905081, 1798314937907197, 1798314937907471]
     assert [(entry.kind, entry.lock.agent, entry.lock.paths, entry.at) for entry in entries] == [
         ("written", "alice", ("/a/é",), 1000),
         ("swept", "alice", ("/a",), 1000),

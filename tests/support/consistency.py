@@ -36,13 +36,15 @@ def check_state(state):
 
 
 def check_history(history):
-    stamps, nodes = [record.stamp for record in history.records], history.index._nodes
-    assert stamps == list(history.index.stamps) == sorted({*stamps})
+    history.read_all()
+    stamps, index = [record.stamp for record in history.records], history.index
+    assert [history.floor, *stamps] == sorted({history.floor, *stamps})
     assert len(stamps) <= history.size
-    assert min(stamps, default=history.floor + 1) > history.floor
-    paths = {path for record in history.records for path in record.paths}
-    assert nodes.keys() == {"", "/", "."}.union(paths, *map(ancestors, paths))
-    assert {record.stamp for node in nodes.values() for record in node.here + node.within} <= {*stamps}
+    assert index._exact.keys() == {path for record in history.records for path in record.paths}
+    assert index._beneath.keys() == {"", "/", "."}.union(*map(ancestors, index._exact))
+    lists = [*index._exact.values(), *(lists[0] for lists in index._beneath.values())]
+    assert {record.stamp for records in lists for record in records} <= {*stamps}
+    assert max(map(len, lists)) <= 80
 
 
 def check_index(index):

@@ -6,63 +6,76 @@ from collections.abc import Iterable
 from itertools import islice
 from operator import attrgetter
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
+from msgspec.structs import replace
 
 from .._values.structs import HistoryKind
 from .claim import Claim
 from .records import Record, RecordIndex
 
-# Indexing this many at the first check holds nobody up. It spares those who never check, such as most commands.
-_MOST_UNINDEXED = 2000
+# Reading this many records when they are first needed holds nobody up, and most commands never need them.
+_MOST_LEFT_UNREAD = 2000
 
 
 class SavedHistory(Struct):
     size: int
     floor: int
-    records: list[Record]
+    last_stamp: int
+    count: int
+    records: Raw  # JSON
+
+    def read(self) -> list[Record]:
+        return json.decode(self.records, type=list[Record])
 
 
 class History:
     """It knows what came after `floor`, and after the stamp of each of its records. Any other stamp is unknown.
 
-    Stamps count up by one, unless `least_stamp` makes them jump. `records` is the truth, and the rest follows from it.
+    Stamps count up by one, unless `least_stamp` makes them jump. `records` is the truth, and `index` follows from it.
     """
 
-    def __init__(self, size: int, floor: int, records: Iterable[Record] = ()) -> None:
+    def __init__(self, size: int, floor: int) -> None:
         self.size = size
         self.floor = floor
         self.least_stamp = 0
-        self.records = deque(records)
-        self._index = None if 0 < len(self.records) <= _MOST_UNINDEXED else RecordIndex(self.records)
+        self.records: deque[Record] = deque()
+        self.index = RecordIndex(())
+        self._unread: SavedHistory | None = None  # what came up to `floor`. Until it is read, nothing is indexed
 
     @property
     def last_stamp(self) -> int:
         return self.records[-1].stamp if self.records else self.floor
 
-    def saved(self) -> SavedHistory:
-        return SavedHistory(self.size, self.floor, list(self.records))
+    @property
+    def count(self) -> int:
+        return min(self.size, len(self.records) + (0 if self._unread is None else self._unread.count))
 
     # Adding. The state appends the records itself, in the same step as its own change.
 
-    def new_record(self, now: float, claim: Claim, kind: HistoryKind) -> Record:
+    def new_record(self, now: float, c: Claim, kind: HistoryKind) -> Record:
         stamp = self.records[-1].stamp + 1 if self.records else self.floor + 1
-        return Record.of(claim, stamp if stamp > self.least_stamp else self.least_stamp, kind, now)
+        # fmt: off
+        return Record(stamp if stamp > self.least_stamp else self.least_stamp, kind, now, c.owner, c.paths, c.reads,
+                      c.note, c.ttl, c.key, c.scoped, c.token, c.acquired_at, c.expires_at, c.links)
+        # fmt: on
 
     def new_records(self, now: float, claims: Iterable[Claim], kind: HistoryKind) -> list[Record]:
-        first = max(self.last_stamp + 1, self.least_stamp)
-        return [Record.of(claim, stamp, kind, now) for stamp, claim in enumerate(claims, first)]
+        records = (self.new_record(now, claim, kind) for claim in claims)
+        return [replace(record, stamp=record.stamp + number) for number, record in enumerate(records)]
 
     def settle(self, added: Iterable[Record]) -> None:
         """Index the records that have been appended, and forget the oldest."""
-        index, records = self._index, self.records
-        if index is not None:
-            for record in added:
-                index.add(record)
+        index, records = self.index, self.records
+        if self._unread is not None:
+            if len(records) >= self.size:
+                self.read_all()
+            return
+        for record in added:
+            index.add(record)
         while len(records) > self.size:
             self.floor = (oldest := records[0]).stamp
             del records[0]
-            if index is not None:
-                index.remove(oldest)
+            index.remove(oldest)
 
     def take_back(self, count: int) -> None:
         """Drop the newest records. Those that they pushed out stay forgotten."""
@@ -71,22 +84,48 @@ class History:
         self.repair()
 
     def repair(self) -> None:
-        self._index = None
+        self.index = RecordIndex(self.records)
         self.settle(())
 
     # Asking
 
     def knows(self, stamp: int) -> bool:
-        return stamp == self.floor or stamp in self.index.stamps
-
-    @property
-    def index(self) -> RecordIndex:
-        if self._index is None:
-            self._index = RecordIndex(self.records)
-        return self._index
+        """Ask this before using `after` or `index`."""
+        self.read_all()
+        if self.last_stamp - self.floor == len(self.records):  # no stamp has jumped
+            return self.floor <= stamp <= self.last_stamp
+        count = self._count_until(stamp)
+        return stamp == (self.records[count - 1].stamp if count else self.floor)
 
     def after(self, stamp: int) -> Iterable[Record]:
-        return islice(self.records, bisect_right(self.records, stamp, key=attrgetter("stamp")), None)
+        return islice(self.records, self._count_until(stamp), None)
+
+    def newest_first(self) -> Iterable[Record]:
+        self.read_all()
+        return reversed(self.records)
+
+    def _count_until(self, stamp: int) -> int:
+        return bisect_right(self.records, stamp, key=attrgetter("stamp"))
+
+    # In a shared table's checkpoint
+
+    def saved(self) -> SavedHistory:
+        self.read_all()
+        return SavedHistory(self.size, self.floor, self.last_stamp, self.count, Raw(json.encode(list(self.records))))
+
+    @classmethod
+    def load(cls, saved: SavedHistory) -> "History":
+        history = cls(saved.size, saved.last_stamp)
+        history._unread = saved
+        if saved.count > _MOST_LEFT_UNREAD:
+            history.read_all()
+        return history
+
+    def read_all(self) -> None:
+        if (unread := self._unread) is not None:
+            self.records.extendleft(reversed(unread.read()))
+            self.floor, self._unread = unread.floor, None
+            self.repair()
 
 
 def continued(history: History | None, size: int, is_new: bool, real_time: float) -> History | None:
@@ -96,5 +135,8 @@ def continued(history: History | None, size: int, is_new: bool, real_time: float
         return History(size, stamp) if size else None
     if is_new:
         history = History(history.size, max(stamp, history.last_stamp + 1))
-    history.size, history.least_stamp = max(size, history.size), stamp
+    if size > history.size:
+        history.read_all()  # while it still forgets what the others have
+        history.size = size
+    history.least_stamp = stamp
     return history

@@ -70,6 +70,6 @@ def history(
     assert kept is not None
     if since is not None and not kept.knows(since):
         return Lagged.behind_history(kept.size)
-    records = reversed(kept.records) if since is None else kept.after(since)
+    records = kept.newest_first() if since is None else kept.after(since)
     entries = tuple(record.to_entry() for record in islice(filter(only.picks, records), min(limit, kept.size)))
     return entries[::-1] if since is None else entries

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from .._values.paths import ROOTS
+from .._values.paths import ROOTS, ancestors
 from .._values.structs import MOST_LISTED, HistoryEntry, HistoryKind
 from .claim import Claim, OwnerKey, split_owner
 
@@ -33,90 +33,81 @@ class Record(Struct, array_like=True, gc=False):
     def agent(self) -> str:
         return split_owner(self.owner)[0]
 
-    @staticmethod
-    def of(c: Claim, stamp: int, kind: HistoryKind, at: float) -> "Record":
-        # fmt: off
-        return Record(stamp, kind, at, c.owner, c.paths, c.reads, c.note, c.ttl, c.key, c.scoped,
-                      c.token, c.acquired_at, c.expires_at, c.links)
-        # fmt: on
-
     def to_entry(self) -> HistoryEntry:
         claim = Claim(self.owner, self.paths, self.reads, self.note, self.ttl, self.key, self.scoped, links=self.links)
         claim.token, claim.acquired_at, claim.expires_at = self.token, self.acquired_at, self.expires_at
         return HistoryEntry(self.stamp, self.kind, self.at, claim.to_lock())
 
 
-class _Node(Struct, gc=False):
-    path: str
-    parent: "_Node | None"
-    # Oldest first, and only those that a refusal could list:
-    here: list[Record]  # on exactly this path
-    within: list[Record]  # on it, or beneath it
-
-
 class RecordIndex:
-    """By the paths that they wrote. Records come newest last, and go oldest first."""
+    """By the paths that they wrote. Each list is oldest first, and keeps little more than a refusal could name."""
 
     def __init__(self, records: Iterable[Record]) -> None:
-        self.stamps: dict[int, None] = {}  # unlike a set, a dict stays small while its keys come and go
-        self._nodes = dict.fromkeys(("", *ROOTS), _Node("", None, [], []))
+        self._exact: dict[str, list[Record]] = {}
+        # By folder: the list of what lies beneath it, and then the same lists of the folders above it.
+        self._beneath: dict[str, tuple[list[Record], ...]] = dict.fromkeys(("", *ROOTS), ([],))
         for record in records:
             self.add(record)
 
     def add(self, record: Record) -> None:
-        self.stamps[record.stamp] = None
+        """For the newest."""
         for path in record.paths:
-            home = self._nodes.get(path) or self._new_node(path)
-            home.here.append(record)
-            if len(home.here) > _LONGEST_LIST:
-                home.here = _listable(home.here)
-            node: _Node | None = home
-            while node is not None and not ((within := node.within) and within[-1] is record):
-                within.append(record)
-                if len(within) > _LONGEST_LIST:
-                    node.within = _listable(within)
-                node = node.parent
+            if (records := self._exact.get(path)) is None:
+                self._exact[path] = [record]
+            else:
+                records.append(record)
+                if len(records) > _LONGEST_LIST:
+                    _shorten(records)
+            folder = path.rpartition("/")[0]
+            above = self._beneath.get(folder) or self._new_folder(folder)
+            for records in above if path is record.paths[0] else _lacking(record, above):
+                records.append(record)
+                if len(records) > _LONGEST_LIST:
+                    _shorten(records)
 
     def remove(self, record: Record) -> None:
-        del self.stamps[record.stamp]
+        """For the oldest."""
         for path in record.paths:
-            node = self._nodes.get(path)
-            if node is not None and node.here and node.here[0] is record:
-                del node.here[0]
-            while node is not None:
-                if (within := node.within) and within[0] is record:
-                    del within[0]
-                    if not within and node.parent is not None:
-                        del self._nodes[node.path]
-                node = node.parent
+            if (records := self._exact[path])[-1] is record:
+                del self._exact[path]
+            elif records[0] is record:
+                del records[0]
+            folder = path.rpartition("/")[0]
+            for records in self._beneath.get(folder, ()):
+                if records and records[0] is record:
+                    del records[0]
+                    if not records and len(self._beneath[folder]) > 1:
+                        del self._beneath[folder]
+                        folder = folder.rpartition("/")[0]
 
     def overlapping(self, path: str, since: int, but: OwnerKey) -> Iterator[Record]:
-        """Other owners' records after this stamp. If there are many, it has at least the newest `MOST_LISTED`."""
-        upper = path
-        while upper not in self._nodes:
-            upper = upper.rpartition("/")[0]
-        node: _Node | None = self._nodes[upper]
-        is_its_own = upper == path
-        while node is not None:
-            for record in reversed(node.within if is_its_own else node.here):
+        """Other owners' records after this stamp, some perhaps twice. Of many, at least the newest `MOST_LISTED`."""
+        on_or_above = map(self._exact.get, (path, *ancestors(path)))
+        for records in filter(None, (*self._beneath.get(path, ())[:1], *on_or_above)):
+            for record in reversed(records):
                 if record.stamp <= since:
                     break
                 if record.owner != but:
                     yield record
-            node, is_its_own = node.parent, False
 
-    def _new_node(self, path: str) -> _Node:
-        nodes = self._nodes
-        node = first = nodes[path] = _Node(path, None, [], [])
-        while (path := path.rpartition("/")[0]) not in nodes:
-            node.parent = nodes[path] = _Node(path, None, [], [])
-            node = node.parent
-        node.parent = nodes[path]
-        return first
+    def _new_folder(self, folder: str) -> tuple[list[Record], ...]:
+        new = [folder]
+        while (lists := self._beneath.get(upper := new[-1].rpartition("/")[0])) is None:
+            new.append(upper)
+        for path in reversed(new):
+            lists = self._beneath[path] = ([], *lists)
+        return lists
 
 
-def _listable(records: list[Record]) -> list[Record]:
-    """The newest `MOST_LISTED` of everyone but the asker, whoever that is. They are at most twice as many."""
+def _lacking(newest: Record, lists: Iterable[list[Record]]) -> list[list[Record]]:
+    return [records for records in lists if not records or records[-1] is not newest]
+
+
+def _shorten(records: list[Record]) -> None:
+    """Keep the newest `MOST_LISTED` of everyone but the asker, whoever that is. They are at most twice as many."""
+    if len({record.owner for record in records}) == 1:
+        del records[:-MOST_LISTED]
+        return
     kept: list[Record] = []
     counts: dict[OwnerKey, int] = {}
     most = 0
@@ -126,4 +117,4 @@ def _listable(records: list[Record]) -> list[Record]:
             kept.append(record)
             if len(kept) - most == MOST_LISTED:
                 break
-    return kept[::-1]
+    records[:] = reversed(kept)

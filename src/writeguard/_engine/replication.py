@@ -114,7 +114,7 @@ def load(state: LockState, image: Image) -> None:
     for outcome in image.unconfirmed:
         state.unconfirmed.setdefault(outcome.member, {})[outcome.arrival] = outcome
     state.next_token, state.last_arrival, state.seq = image.next_token, image.last_arrival, image.seq
-    if (saved := image.history) is not None:
-        state.history = History(saved.size, saved.floor, saved.records)
+    if image.history is not None:
+        state.history = History.load(image.history)
     state.index_connections()
     state.changes = []

@@ -8,7 +8,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..._engine.changes import Change, Granted, Pinned, Queued, Updated
-from ..._engine.claim import Claim
 from ..._engine.records import Record
 from ..._engine.replication import Image
 from ..._values.arguments import respelled
@@ -106,7 +105,7 @@ def read_checkpoint(row: Row, style: PathStyle | None) -> Checkpoint:
     if style is not None and not row.body.isascii() and is_same_style(checkpoint.style, style.name):
         _respell(checkpoint.image.changes, style)
         if (history := checkpoint.image.history) is not None:
-            history.records = [_respelled_record(record, style) for record in history.records]
+            history.records = msgspec.Raw(_encode([_respelled_record(record, style) for record in history.read()]))
     return checkpoint
 
 
@@ -137,5 +136,5 @@ def _respell(changes: list[Change], style: PathStyle) -> None:
 def _respelled_record(record: Record, style: PathStyle) -> Record:
     if all(map(str.isascii, record.paths + record.reads)):
         return record
-    claim = Claim.from_lock(respelled(record.to_entry().lock, style))
-    return Record.of(claim, record.stamp, record.kind, record.at)
+    lock = respelled(record.to_entry().lock, style)
+    return replace(record, paths=lock.paths + lock.links, reads=lock.reads, links=lock.links)

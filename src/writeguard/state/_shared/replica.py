@@ -16,7 +16,7 @@ from .log import Checkpoint, Damage, Entry, Time, checkpoint_row, entry_row, rea
 
 _SHORTEST_SEGMENT = 32 << 10  # bytes of log between two checkpoints, when next to nothing is held
 _BYTES_A_PATH = 250  # and this many more for each thing that is
-_BYTES_A_RECORD = 8  # and for each record of the history, which is much quicker to save and load than a row to apply
+_BYTES_A_RECORD = 16  # a long history makes it at least this many for each of its records, which are quick to save
 _LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
 _FORMER_MEMBERS = 256  # how many can still find out whether their last commit landed
 _STEP_BACK = 0.5  # seconds, beside a thousandth for drift. Less than this is put right only if time would go back
@@ -62,7 +62,7 @@ class Replica:
 
     @property
     def remembered(self) -> int:
-        return 0 if self.state.history is None else len(self.state.history.records)
+        return 0 if self.state.history is None else self.state.history.count
 
     def mark_stale(self) -> None:
         self._condition = _Condition.STALE
@@ -178,7 +178,7 @@ class Replica:
         state = self.state
         # A checkpoint costs as much as what is held, so it waits for at least that much log.
         held = state.held_paths + len(state.queue.by_arrival) + len(state.connections) + len(state.members)
-        longest = _SHORTEST_SEGMENT + _BYTES_A_PATH * held + _BYTES_A_RECORD * self.remembered
+        longest = max(_SHORTEST_SEGMENT, _BYTES_A_RECORD * self.remembered) + _BYTES_A_PATH * held
         has_checkpoint = not self._segments or self._segments[-1][1] > longest
         entry = Entry(self.position + 1, member, at, has_checkpoint, changes, self.history_size, has_new_history)
         row = entry_row(entry)
