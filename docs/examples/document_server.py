@@ -2,19 +2,22 @@
 
     pip install ".[server]" && python docs/examples/document_server.py
 
-Connect to ws://127.0.0.1:8000/ws?agent=alice and send the messages below as JSON. GET /document is the document
-and /locks/ the inspector. There is no login: add yours where `agent` is read.
+Connect to ws://127.0.0.1:8000/ws?agent=alice and send the messages below as JSON. Or GET /document, and send its ETag
+back as If-Match to PATCH /document?agent=alice. /locks/ is the inspector. There is no login: add yours where `agent`
+is read.
 
 With `--table locks.db --workers 4`, four processes serve the document, which is then kept beside that table.
 """
 
 import argparse
 import math
+import re
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,11 +31,11 @@ import uvicorn
 from anyio.streams.memory import MemoryObjectSendStream
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from writeguard import Connection, JsonPointers, Lagged, LockConflict, WriteGuard, WriteGuardError
+from writeguard import Connection, JsonPointers, Lagged, LockConflict, Stale, Unavailable, WriteGuard, WriteGuardError
 from writeguard.inspector import Inspector
 from writeguard.patches import footprint
 from writeguard.state import SharedTable
@@ -76,6 +79,8 @@ class Patch(Message):  # {"type": "patch", "patch": [{"op": "replace", "path": "
 
 DECODER = msgspec.json.Decoder(Lock | Unlock | Renew | Adopt | Patch)
 BAD_PATCH = (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, LookupError, TypeError)
+REFUSALS = (WriteGuardError, msgspec.DecodeError, ValueError, RecursionError, *BAD_PATCH)
+STATUS_OF = {Stale: 412, LockConflict: 423, Unavailable: 503}
 
 
 class Store:
@@ -131,7 +136,7 @@ class Client:
 class DocumentServer:
     def __init__(self, ttl: float, grace: float, table: str | None) -> None:
         state = None if table is None else SharedTable(table)  # all that the guard needs for several workers
-        self.guard = WriteGuard(style=JsonPointers(), default_ttl=ttl, state=state)
+        self.guard = WriteGuard(style=JsonPointers(), default_ttl=ttl, state=state, history=10_000)
         self.store = Store(":memory:" if table is None else f"{table}.document")
         self.grace = grace
         self.is_shared = table is not None
@@ -143,7 +148,7 @@ class DocumentServer:
         try:
             envelope = msgspec.json.decode(data, type=Envelope)  # first, so that a message which isn't valid has its id
             return {"type": "ok", "id": envelope.id, "result": self.perform(client, DECODER.decode(data))}
-        except (WriteGuardError, msgspec.DecodeError, ValueError, RecursionError, *BAD_PATCH) as error:
+        except REFUSALS as error:
             return {"type": "error", "id": envelope.id, "error": type(error).__name__, "message": str(error)}
 
     def perform(self, client: Connection, message: Message) -> object:
@@ -159,13 +164,19 @@ class DocumentServer:
             case Adopt():
                 return client.adopt()
             case Patch():
-                # The footprint depends on the document, so nothing may change that before the patch is saved.
-                with self.store.editing() as (version, document):
-                    needs = footprint(message.patch, document)
-                    with self.guard.writing(client, *needs.write, read=needs.read, token=message.token):
-                        news = {"type": "patched", "agent": client.agent, "patch": message.patch}
-                        self.store.save(version + 1, patched(document, message.patch), news)
+                self.apply(client, message.patch, token=message.token)
         return None
+
+    def apply(self, client: Connection, patch: list[Any], token: int | None = None, since: int | None = None) -> None:
+        """Under a lock, or else from a read that is still current."""
+        # The footprint depends on the document, so nothing may change that before the patch is saved.
+        with self.store.editing() as (version, document):
+            needs = footprint(patch, document)
+            with self.guard.writing(
+                client, *needs.write, read=needs.read, token=token, since=since, allow_unlocked=since is not None
+            ):
+                news = {"type": "patched", "agent": client.agent, "patch": patch}
+                self.store.save(version + 1, patched(document, patch), news)
 
     async def relay_patches(self) -> None:
         if not self.clients:
@@ -240,8 +251,28 @@ class DocumentServer:
         return None
 
     async def show(self, request: Request) -> Response:
+        stamp = await self.guard.aio.stamp()  # before the read
         _, document = await anyio.to_thread.run_sync(self.store.read)
-        return Response(msgspec.json.encode(document), media_type="application/json")
+        headers = {"ETag": f'"{stamp}"', "Cache-Control": "no-store"}
+        return Response(msgspec.json.encode(document), headers=headers, media_type="application/json")
+
+    async def change(self, request: Request) -> Response:
+        # A proxy that compresses the document marks its ETag as weak, and a shell may take off the quotes.
+        if not (etag := re.fullmatch(r'(?:W/)?"?([0-9]{1,16})"?', request.headers.get("if-match", ""))):
+            return PlainTextResponse("GET the document, and send its ETag as If-Match.", 428)
+        body = bytearray()
+        async for chunk in request.stream():
+            if len(body := body + chunk) > MAX_BYTES:
+                return PlainTextResponse(f"A patch may have {MAX_BYTES:,} bytes.", 413)
+        try:
+            patch = msgspec.json.decode(body, type=list[Any])
+            # Each request is an owner of its own, since an owner's own writes never make it stale.
+            async with await self.guard.aio.connect(request.query_params.get("agent", "")) as client:
+                await anyio.to_thread.run_sync(partial(self.apply, client, patch, since=int(etag[1])))
+        except REFUSALS as error:
+            return PlainTextResponse(str(error), STATUS_OF.get(type(error), 400))
+        await self.relay_patches()
+        return Response(status_code=204)
 
 
 def patched(document: Any, patch: list[Any]) -> Any:
@@ -281,6 +312,7 @@ def create_app() -> Starlette:
     routes = [
         WebSocketRoute("/ws", server.serve),
         Route("/document", server.show),
+        Route("/document", server.change, methods=["PATCH"]),
         Mount("/locks", Inspector(server.guard)),
     ]
     return Starlette(routes=routes, lifespan=server.lifespan)

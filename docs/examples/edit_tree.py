@@ -3,7 +3,8 @@
     python edit_tree.py [FOLDER]
 
 Each edit reads a file, thinks, and writes it back with one more line. Afterwards, every line that is missing
-from the files is a lost update. FOLDER itself is only read; by default it is Python's own `email` package.
+from the files is a lost update. In the last two rounds the agents lock only to write, as they must if they think
+for long. FOLDER itself is only read; by default it is Python's own `email` package.
 """
 
 import argparse
@@ -18,18 +19,18 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NoReturn
 
-from writeguard import FilePaths, InvalidPath, WriteGuard
+from writeguard import FilePaths, InvalidPath, Stale, WriteGuard
 from writeguard.state import SharedTable
 
 AGENTS = 8
 EDITS_EACH = 25
 MOST_FILES_IN_AN_EDIT = 12
 
-Stamp = tuple[Path, bytes]  # a file, and a line that an edit added to it
+Update = tuple[Path, bytes]  # a file, and a line that an edit added to it
 
 
 @contextmanager
@@ -51,9 +52,9 @@ def lockable(guard: WriteGuard, place: Path) -> Path:
     return place
 
 
-def work(agent: str, files: list[Path], guard: WriteGuard | None) -> list[Stamp]:
+def edits(agent: str, files: list[Path]) -> Iterator[tuple[Path, list[Path], bytes]]:
+    """For each edit: a file or folder, the files to change there, and the line to add to them."""
     chance = random.Random(agent)
-    stamps = []
     for number in range(EDITS_EACH):
         # Everyone starts on the same file, as a crowd does when a bug report comes in.
         place = chance.choice(files) if number else files[0]
@@ -61,17 +62,44 @@ def work(agent: str, files: list[Path], guard: WriteGuard | None) -> list[Stamp]
         if number and chance.random() < 0.15:
             place = place.parent
             targets = [file for file in files if file.is_relative_to(place)][:MOST_FILES_IN_AN_EDIT]
-        line = f"\n# edit {number} by {agent} in process {os.getpid()}\n".encode()
+        yield place, targets, f"\n# edit {number} by {agent} in process {os.getpid()}\n".encode()
+
+
+def read_and_think(files: list[Path], line: bytes) -> dict[Path, bytes]:
+    texts = {file: file.read_bytes() + line for file in files}
+    time.sleep(0.002)
+    return texts
+
+
+def write(texts: dict[Path, bytes]) -> None:
+    for file, text in texts.items():
+        file.write_bytes(text)
+
+
+def work(agent: str, files: list[Path], guard: WriteGuard | None) -> list[Update]:
+    updates = []
+    for place, targets, line in edits(agent, files):
         with guarded(guard, agent, place, targets) if guard else nullcontext():
-            texts = [file.read_bytes() for file in targets]
-            time.sleep(0.002)  # thinking
-            for file, text in zip(targets, texts, strict=True):
-                file.write_bytes(text + line)
-        stamps += [(file, line) for file in targets]
-    return stamps
+            write(read_and_think(targets, line))
+        updates += [(file, line) for file in targets]
+    return updates
 
 
-def work_in_a_process(agent: str, files: list[Path], root: Path, table: SharedTable) -> list[Stamp]:
+def read_first(agent: str, files: list[Path], guard: WriteGuard, with_stamps: bool) -> list[Update]:
+    """Nobody waits while this agent thinks. With a stamp, it is told to start again if someone wrote meanwhile."""
+    updates = []
+    for _, targets, line in edits(agent, files):
+        while True:
+            stamp = guard.stamp() if with_stamps else None
+            texts = read_and_think(targets, line)
+            with suppress(Stale), guard.hold(agent, *(lockable(guard, file) for file in targets), since=stamp):
+                write(texts)
+                break
+        updates += [(file, line) for file in targets]
+    return updates
+
+
+def work_in_a_process(agent: str, files: list[Path], root: Path, table: SharedTable) -> list[Update]:
     """The same work. Each process makes a guard of its own, and they share one table."""
     with WriteGuard(style=FilePaths(root), state=table) as guard:
         return work(agent, files, guard)
@@ -114,9 +142,17 @@ def run_in_processes(source: Path) -> tuple[int, int]:
         return tally([agent.result() for agent in crowd])
 
 
-def tally(work_done: list[list[Stamp]]) -> tuple[int, int]:
-    stamps = [stamp for each_agent in work_done for stamp in each_agent]
-    return len(stamps), sum(line not in file.read_bytes() for file, line in stamps)
+def run_reading_first(source: Path, *, with_stamps: bool) -> tuple[int, int]:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(AGENTS) as pool:
+        files = copy_files(source, Path(scratch))
+        with WriteGuard(style=FilePaths(scratch), history=10_000) as guard:
+            crowd = [pool.submit(read_first, f"agent-{number}", files, guard, with_stamps) for number in range(AGENTS)]
+            return tally([agent.result() for agent in crowd])
+
+
+def tally(work_done: list[list[Update]]) -> tuple[int, int]:
+    updates = [update for each_agent in work_done for update in each_agent]
+    return len(updates), sum(line not in file.read_bytes() for file, line in updates)
 
 
 def copy_files(source: Path, scratch: Path) -> list[Path]:
@@ -151,12 +187,15 @@ def main() -> int:
         results = {"Without": run(source, with_guard=False), "With": run(source, with_guard=True)}
         if sys.platform != "win32":  # which has no shared table in a file
             results["In separate processes, with"] = run_in_processes(source)
+        locked, stamped = run_reading_first(source, with_stamps=False), run_reading_first(source, with_stamps=True)
     except OSError as error:
         fail(str(error))
     print(f"{AGENTS} agents edited a copy of {str(source)!r}.")
     for name, (made, lost) in results.items():
         print(f"{name} the guard: {lost} of {made} updates lost")
-    return 1 if any(lost for name, (_, lost) in results.items() if name != "Without") else 0
+    print(f"Reading first, and then taking a lock: {locked[1]} of {locked[0]} updates lost")
+    print(f"The same, with a stamp from before the read: {stamped[1]} of {stamped[0]} updates lost")
+    return 1 if stamped[1] or any(lost for name, (_, lost) in results.items() if name != "Without") else 0
 
 
 if __name__ == "__main__":

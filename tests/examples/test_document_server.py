@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from subprocess import DEVNULL, PIPE
 
-import httpx
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
@@ -14,7 +13,8 @@ from websockets.sync.client import connect
 from writeguard.state import read_state
 
 from ..support.common import PATIENCE, PROJECT, python, running, until
-from ..support.ports import free_port
+from ..support.crowd import lost_updates, think
+from ..support.ports import free_port, http_client
 
 START = {"title": "Untitled", "sections": {"intro": "", "body": ""}, "todo": []}
 
@@ -22,9 +22,17 @@ START = {"title": "Untitled", "sections": {"intro": "", "body": ""}, "todo": []}
 class Server:
     def __init__(self, port, stack, child):
         self.address, self.stack, self.child = f"127.0.0.1:{port}", stack, child
+        self.http = stack.enter_context(http_client(port))
 
     def get(self, path):
-        return httpx.get(f"http://{self.address}{path}", trust_env=False, timeout=PATIENCE).json()
+        return self.http.get(path).json()
+
+    def read(self):
+        reply = self.http.get("/document")
+        return reply.json(), reply.headers["etag"]
+
+    def patch(self, agent, etag, patch):
+        return self.http.patch("/document", params={"agent": agent}, headers={"If-Match": etag}, json=patch)
 
     def document(self):
         return self.get("/document")
@@ -103,6 +111,53 @@ def test_clients_lock_patch_and_hear_of_each_other(sandbox):
         assert say(alice, "unlock", token=lock["token"])
         assert [hear(bob, "event")["event"]["kind"] for _ in range(2)] == ["updated", "released"]
         assert server.holders() == []
+
+
+def test_a_patch_over_http_needs_an_etag_from_after_the_last_write_there(sandbox):
+    with serve(sandbox, "--ttl=600") as server:
+        bob, (_, etag) = server.join("bob"), server.read()
+        hear(bob, "welcome")
+        assert server.patch("alice", etag, retitle("First tab")).status_code == 204
+        assert hear(bob, "patched")["patch"] == retitle("First tab")
+        stale = server.patch("alice", etag, retitle("Second tab"))
+        assert stale.status_code == 412
+        assert "wrote /title" in stale.text
+        assert server.patch("alice", f"W/{etag}", [{"op": "add", "path": "/todo/-", "value": 1}]).status_code == 204
+        say(bob, "lock", paths=["/sections"])
+        _, etag = server.read()
+        for status, *request in [
+            (423, "alice", etag, [{"op": "remove", "path": "/sections/body"}]),
+            (412, "alice", '"1"', retitle("Made up")),
+            (412, "alice", '"9999999999999999"', retitle("Made up")),
+            (428, "alice", "*", retitle("Blind")),
+            (428, "alice", "", retitle("Blind")),
+            (413, "alice", etag, retitle("x" * 1_000_000)),
+            (400, "", etag, retitle("Nameless")),
+            (400, "alice", etag, {}),
+            (400, "alice", etag, [*retitle("Half done"), {"op": "test", "path": "/todo", "value": 1}]),
+        ]:
+            assert server.patch(*request).status_code == status
+        assert server.document() == START | {"title": "First tab", "todo": [1]}
+
+
+@pytest.mark.posix
+@pytest.mark.slow
+def test_clients_that_retry_after_412_lose_no_update_on_several_workers(sandbox, tmp_path):
+    def add_one(agent, is_honest):
+        while True:
+            document, etag = server.read()
+            think()
+            patch = [{"op": "add", "path": "/title", "value": document["title"] + "x"}]
+            reply = server.patch(agent, etag if is_honest else server.read()[1], patch)
+            if reply.status_code not in (412, 423):
+                return reply.raise_for_status()
+
+    def lost(is_honest):
+        return lost_updates(lambda agent: add_one(agent, is_honest), lambda: len(server.document()["title"]), each=5)
+
+    with serve(sandbox, f"--table={tmp_path / 'locks.db'}", workers=3) as server:
+        assert lost(is_honest=True) == 0
+        until(lambda: lost(is_honest=False))
 
 
 def test_a_malformed_message_gets_an_error_and_changes_nothing(sandbox):

@@ -20,6 +20,14 @@ def test_it_runs_outside_the_checkout_and_only_the_unguarded_crowd_loses_updates
     assert lost(result)[1:] == [0] * (1 if sys.platform == "win32" else 2)
     assert "latecomer can't write __init__.py: doomed has held" in result.stdout
     assert "8 waiters" in result.stdout
+    assert re.search(r"then taking a lock: [1-9]\d* of (\d+) updates lost\n.* the read: 0 of \1 ", result.stdout)
+
+
+def test_it_fails_if_the_crowd_with_stamps_loses_updates(sandbox, tmp_path):
+    (tmp_path / "broken.py").write_text(EXAMPLE.read_text().replace(", since=stamp", ""))
+    result = python(sandbox, tmp_path / "broken.py")
+    assert (result.returncode, result.stderr) == (1, "")
+    assert re.search(r"the read: [1-9]", result.stdout)
 
 
 def test_it_fails_if_the_guarded_crowd_loses_updates(sandbox, tmp_path):

@@ -6,25 +6,14 @@ import inspect
 import json
 import re
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from subprocess import PIPE
 
-import httpx
 import pytest
 
 import writeguard
-from writeguard.state import read_state
 
 from ..support.checkout import Checkout
-from ..support.common import PATIENCE, PROJECT, running
-from ..support.ports import free_port
-
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+from ..support.common import PROJECT
+from ..support.manual import PAGES, blocks
 
 
 def assert_prints(output, expected):
@@ -41,7 +30,13 @@ def checkout(sandbox, tmp_path):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|console)")], ids=lambda page: page.name)
 @pytest.mark.posix
 def test_the_examples_on_a_page_run_in_order(page, checkout, tmp_path):
-    code = "\n".join(blocks(page, "python"))
+    code = ""
+    for block in blocks(page, "python"):
+        if file := re.match(r"# (\w+\.py)\n", block):  # which `tests/recipes` runs, if nothing here imports it
+            (checkout.root / file[1]).write_text(block, encoding="utf-8")
+        else:
+            code += block
+    checkout.variables["DATABASE_URL"] = str(tmp_path / "live.db")
     (checkout.root / "page.py").write_text(code, encoding="utf-8")
     if tests := code.count("def test_"):
         result = checkout.run(sys.executable, "-m", "pytest", "page.py", f"--basetemp={tmp_path / 'temp'}")
@@ -65,36 +60,6 @@ def test_the_settings_to_paste_for_a_coding_agent_work(checkout):
     assert checkout.held() == []
     server = servers["mcpServers"]["writeguard"]
     assert checkout.run(server["command"], *server["args"], input="", agent="alice").returncode == 0
-
-
-@pytest.mark.posix
-def test_the_recipe_for_fastapi_works_with_several_workers(sandbox, tmp_path):
-    (tmp_path / "app.py").write_text(blocks(PROJECT / "docs/recipes.md", "python")[0])
-    command = "-m", "uvicorn", "app:app", "--workers=3", "--no-access-log", f"--port={(port := free_port())}"
-
-    def ask(method, path, agent, **options):
-        url = f"http://127.0.0.1:{port}{path}"
-        return httpx.request(method, url, params={"agent": agent}, trust_env=False, timeout=PATIENCE, **options)
-
-    with running(sandbox, *command, cwd=tmp_path, stderr=PIPE, text=True) as server, ThreadPoolExecutor(12) as pool:
-        try:
-            for _ in range(3):
-                assert any("Application startup complete" in line for line in server.stderr)
-            replies = list(pool.map(partial(ask, "POST", "/locks/doc"), range(12)))
-            assert sorted(reply.status_code for reply in replies) == [200] + [423] * 11
-            [lock] = [reply.json() for reply in replies if reply.is_success]
-            assert all(reply.json()["denied"]["conflicts"][0]["lock"] == lock for reply in replies if reply.is_error)
-            assert [ask("PUT", "/pages/doc/a", agent, content="é").status_code for agent in (lock["agent"], "x")] == [
-                200,
-                423,
-            ]
-            assert ask("PUT", "/pages/other", "x").status_code == 409
-            assert ask("POST", "/locks/a*", "x").status_code == 400
-            ask("DELETE", f"/locks/{lock['token']}", lock["agent"])
-            assert read_state(tmp_path / "locks.db").locks == ()
-        finally:
-            server.terminate()  # which ends its workers too
-            server.wait()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

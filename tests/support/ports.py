@@ -3,7 +3,10 @@
 import errno
 import socket
 
+import httpx
 import pytest
+
+from .common import PATIENCE
 
 _ADDRESSES = [
     (socket.AF_INET, "0.0.0.0"),
@@ -40,3 +43,9 @@ def free_port():
         probe.bind(("", 0))
         port = probe.getsockname()[1]
     return require_free(port)
+
+
+def http_client(port):
+    """Each request has a connection of its own, so that they reach all of a server's workers."""
+    url, headers = f"http://127.0.0.1:{port}", {"Connection": "close"}
+    return httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=PATIENCE)
