@@ -1,6 +1,7 @@
 """What has to be true after each step, and at the end. It goes by the database's rows, and what callers were told."""
 
 import math
+from collections import Counter
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass
@@ -99,7 +100,12 @@ class Judge:
         self._require(limit is None or state.held_paths <= limit, "more is held than the limit allows")
         overdue = [claim for claim in state.claims.by_token.values() if claim.deadline <= entry.time.now]
         self._require(not overdue, f"a lock has outlived its lease: {overdue}")
+        for token, count in Counter(belief.item.token for belief in self._beliefs).items():
+            if (claim := state.claims.by_token.get(token)) is not None and token not in self._void:
+                self._require(claim.receivers >= count, f"more callers hold a lock than it counts: {claim}")
         for belief in list(self._beliefs):
+            if belief in self._world.server.fences and belief.item.token in before.claims.by_token:
+                self._void.discard(belief.item.token)  # it has outlived any going back, and its fence keeps it
             self._check_belief(belief)
 
     def note_going_back(self):

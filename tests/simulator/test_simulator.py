@@ -20,7 +20,7 @@ from writeguard.state._shared.turn import Turn
 from ..support.common import PROJECT, python
 from .world import CALLS_A_SEED, World
 
-HAVE_FAILED = [3346748985, 35508438, 3055515501, 1433192065]
+HAVE_FAILED = [3346748985, 35508438, 3055515501, 1433192065, 2114499671]
 
 CALLS = """request acquire release release_under release_agent revoke renew renew_all expire conflicts authorize writing
 hold exclusive connect adopt close closed snapshot stats now subscribe events get stamp history fence_sql"""
@@ -66,7 +66,7 @@ PLANTED = {
         (Replica._explain, "isinstance(error, Damage)", "isinstance(error, Exception)"),
     ),
     "a call is taken back twice": (
-        "holds what the table doesn't have",
+        "holds what the table doesn't have|than it counts",
         (Turn.see_to, "stage is not ENDED and call.has_left", "call.has_left"),
         (Turn.see_to, "call.move_to(UNDOING)", "call.stage = UNDOING"),
         (Inbox.abandon, "if not call.is_settled:", "if True:"),

@@ -38,7 +38,7 @@ class Odds:
         def sometimes(*odds):
             return random.choice(odds) if random.random() < 0.6 else 0
 
-        self.episodes = [random.choice([1, 3, 6]) * weight for weight in (4, 3, 2, 3, 0.5, 0.2, 3)]
+        self.episodes = [random.choice([0.05, 1, 3, 6]) * weight for weight in (4, 3, 2, 3, 0.5, 0.2, 3)]
         self.tasks, self.threads = random.choice([4, 12, 24, 32]), sometimes(0.03, 0.1)
         self.key, self.interleaving = sometimes(0.3, 0.9), random.choice([0.02, 0.1, 0.3])
         self.lost_message, self.lost_wake = sometimes(0.003, 0.02), sometimes(0.3, 1)
@@ -49,7 +49,7 @@ class Odds:
         self.faults = {
             "cancel": sometimes(10, 40),
             "close_a_loop": sometimes(3, 10),
-            "collect_a_task": 6,
+            "collect_a_task": random.choice([1, 6]),
             "force_a_checkpoint": random.choice([10, 30]),
             "let_time_pass": 3,
             "cut": sometimes(0.5, 2),
@@ -103,7 +103,7 @@ class World:
         self.processes, self._live, self._tasks = [], [], []
         self.running = self._blocked = self._backup = self._failure = None
         self._numbers, self._depth, self._is_calm, self._unreadable_until = 0, 0, False, None
-        self._to_cancel = []
+        self._to_cancel, self._last_call_at = [], self.now
         self._frozen = []  # the tasks of killed processes, whose `finally` mustn't run
         self.judge = Judge(self)
 
@@ -127,6 +127,8 @@ class World:
                 self.join(), self.join()
                 while self.calls < calls:
                     self.step()
+                    if self.now > self._last_call_at + 60:
+                        self._give_up_waiting()
                 self._wind_down()
             except (Exception, Failure) as error:
                 raise AssertionError(f"seed {self.seed}, after {self.calls} calls: {self._failure or error}") from error
@@ -139,7 +141,7 @@ class World:
         raise Failure(self._failure)
 
     def count(self, call):
-        self.calls += 1
+        self.calls, self._last_call_at = self.calls + 1, self.now
         self.seen[call] += 1
 
     def happens(self, odds, what):
@@ -216,6 +218,12 @@ class World:
         else:
             self.now = max(self.now, min(until, self.now + 0.5, *(at for at, _ in tasks + members)))
 
+    def _give_up_waiting(self):
+        """A caller may wait as one owner for what it holds as another. No guard can see that, and all pile up there."""
+        self._last_call_at = self.now
+        for task in self._tasks:
+            task.cancellation = "once"
+
     def _start(self, process, episode):
         task = Task(process, is_thread=self.random.random() < self.odds.threads)
         task.coroutine = episode(Caller(task))
@@ -242,12 +250,16 @@ class World:
         return task
 
     def close_a_loop(self):
-        if task := self._any([task for task in self._tasks if not task.is_thread]):
+        tasks = [task for task in self._tasks if not task.is_thread]
+        waiting = [task for task in tasks if task.waits_with is not None and self.random.random() < 0.5]
+        if task := self._any(waiting or tasks):
             task.has_closed_loop = True
         return task
 
     def collect_a_task(self):
-        if task := self._any([task for task in self._tasks if task.has_closed_loop]):
+        """Those that have been woken go first, since they have an answer to give back."""
+        abandoned = [task for task in self._tasks if task.has_closed_loop]
+        if task := self._any([task for task in abandoned if task.wakes_at == 0] or abandoned):
             self._tasks.remove(task)
             self.running = task
             task.coroutine.close()
@@ -374,5 +386,5 @@ class World:
         self._is_calm = True
         for task in self._tasks + self._frozen:
             self.running = task
-            with suppress(Exception, Failure, Killed):
+            with suppress(Exception, CancelledError, Failure, Killed):
                 task.coroutine.close()

@@ -70,7 +70,8 @@ class Engine(Driver):
         waits = [
             (wait.arrival, wait.rank, wait.since, wait.claim.to_lock()) for wait in state.queue.by_arrival.values()
         ]
-        return claims, waits, state.connections, state.next_token, state.last_arrival, state.seq, state.history.saved()
+        history = state.history.floor, state.history.saved().read()
+        return claims, waits, state.connections, state.next_token, state.last_arrival, state.seq, history
 
 
 class Replicas:
