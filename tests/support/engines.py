@@ -70,7 +70,7 @@ class Engine(Driver):
         waits = [
             (wait.arrival, wait.rank, wait.since, wait.claim.to_lock()) for wait in state.queue.by_arrival.values()
         ]
-        history = state.history.floor, state.history.saved().read()
+        history = (saved := state.history.saved()).floor, saved.read()
         return claims, waits, state.connections, state.next_token, state.last_arrival, state.seq, history
 
 
