@@ -27,6 +27,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - uses: mamba-org/setup-micromamba@v2.0.6
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 # the coding agents run without a network
       - run: bash .ci/run
 
   weekly:

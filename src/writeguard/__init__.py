@@ -1,77 +1,24 @@
 """A write-lock authority for agents that share one tree."""
 
-from ._engine.registry import LockRegistry, LockTable
-from ._runtime.blocks import Hold
-from ._runtime.connection import Connection, Owner
-from ._runtime.guard import WriteGuard
-from ._runtime.stream import EventStream
-from ._values.errors import (
-    Deadlock,
-    Disconnected,
-    GuardClosed,
-    InvalidPath,
-    Lagged,
-    LimitExceeded,
-    LockConflict,
-    LockLost,
-    LockTimeout,
-    NotLocked,
-    NotOwner,
-    Stale,
-    StateError,
-    StateInUse,
-    Unavailable,
-    WriteGuardError,
-)
-from ._values.file_paths import FilePaths
-from ._values.snapshot import Snapshot
-from ._values.structs import Conflict, Denied, Event, EventKind, HistoryEntry, Limits, Lock, Member, Stats, Waiter
-from ._values.styles import JsonPointers, PathStyle, SlashPaths
-
 __version__ = "0.1.0"
 
-__all__ = [
-    "Conflict",
-    "Connection",
-    "Deadlock",
-    "Denied",
-    "Disconnected",
-    "Event",
-    "EventKind",
-    "EventStream",
-    "FilePaths",
-    "GuardClosed",
-    "HistoryEntry",
-    "Hold",
-    "InvalidPath",
-    "JsonPointers",
-    "Lagged",
-    "LimitExceeded",
-    "Limits",
-    "Lock",
-    "LockConflict",
-    "LockLost",
-    "LockRegistry",
-    "LockTable",
-    "LockTimeout",
-    "Member",
-    "NotLocked",
-    "NotOwner",
-    "Owner",
-    "PathStyle",
-    "SlashPaths",
-    "Snapshot",
-    "Stale",
-    "StateError",
-    "StateInUse",
-    "Stats",
-    "Unavailable",
-    "Waiter",
-    "WriteGuard",
-    "WriteGuardError",
-]
+TYPE_CHECKING = False  # not `typing`'s, which takes a while to load
+if TYPE_CHECKING:
+    from ._api import *  # noqa: F403
+else:
+    # The names load at the first use of one. A coding agent's hook runs at each tool call, and mostly needs none.
+    def __getattr__(name: str) -> object:
+        if name == "__all__" or name[:1].isupper():
+            from . import _api
 
-# Tracebacks and pickles name a class by its module, and should name the one that will stay. That hides its source
-# from `inspect`, so it isn't done to those that are never raised or pickled.
-for _name in {*__all__} - {"Connection", "EventKind", "EventStream", "Hold", "Owner", "PathStyle", "WriteGuard"}:
-    globals()[_name].__module__ = __name__
+            globals().update({public: getattr(_api, public) for public in ("__all__", *_api.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        __getattr__("__all__")
+        return sorted(globals())
+
+
+del TYPE_CHECKING

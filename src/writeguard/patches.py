@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from ._values.errors import InvalidPath
+from . import InvalidPath
 from ._values.paths import ancestors, lies_within
 from ._values.styles import JsonPointers
 from ._values.text import excerpt

@@ -187,7 +187,7 @@ def test_bad_input_is_one_line_and_makes_no_table(checkout, args, cause):
     assert not checkout.table.parent.exists()
 
 
-@pytest.mark.parametrize("args", [["lock", "src"], ["unlock"], ["renew"], ["mcp"]])
+@pytest.mark.parametrize("args", [["lock", "src"], ["unlock"], ["renew"]])
 def test_some_commands_need_an_agent(checkout, args):
     assert_one_line_error(checkout(*args), "WRITEGUARD_AGENT")
 
@@ -201,3 +201,33 @@ def test_each_help_has_an_example(checkout, command):
 def test_a_missing_extra_is_named(checkout, command, module, extra):
     code = f"import sys, runpy; sys.modules[{module!r}] = None; runpy.run_module('writeguard')"
     assert_one_line_error(checkout.run("python", "-c", code, command, agent="alice"), f"extra '{extra}'")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("src/db.py ", "white space"),
+        (" src/db.py", "white space"),
+        ("src/db.py\r", "white space"),
+        ("new.txt\nsrc/db.py", "several names"),
+        ("README.md src/db.py", "several names"),
+        ("README.md, src/db.py", "several names"),
+        ('"src/db.py"', "quotes"),
+    ],
+)
+def test_a_slip_in_a_name_is_not_taken_for_a_file_that_is_free(checkout, text, cause):
+    assert_one_line_error(checkout("check", text), cause)
+    checkout.write(text)
+    assert checkout("check", text).returncode == 0
+
+
+def test_log_lists_what_has_ended_by_path_and_by_agent(checkout):
+    checkout("lock", "src/api", "--note", "new \x1b[2Jroutes", agent="alice"), checkout("unlock", agent="alice")
+    with checkout.guard() as guard, guard.writing("bob", "README.md", allow_unlocked=True):
+        pass
+    first, second = checkout("log").stdout.splitlines()
+    assert first.endswith(r' s ("new \x1b[2Jroutes"); released')
+    assert second.endswith("  bob wrote README.md")
+    assert checkout("log", "api/app.py", cwd="src").stdout == f"{first}\n"
+    [entry] = json.loads(checkout("log", "--agent", "bob", "--json").stdout)
+    assert (entry["kind"], entry["lock"]["paths"]) == ("written", ["README.md"])

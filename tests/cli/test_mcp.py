@@ -67,6 +67,7 @@ def test_what_it_took_ends_with_it_and_the_shells_locks_stay(model, checkout, en
     assert [(lock.paths, lock.ttl) for lock in checkout.snapshot().locks] == [(("README.md",), 1800)]
 
 
+@pytest.mark.slow
 def test_three_agents_edit_one_checkout_and_one_is_killed_and_no_edit_is_lost(checkout):
     (notes := checkout.root / "notes.txt").write_text("")
     # It reads, starts another process meanwhile, and writes back: without a lock, that loses others' lines.
@@ -98,3 +99,40 @@ def test_three_agents_edit_one_checkout_and_one_is_killed_and_no_edit_is_lost(ch
             other.result(100)
     assert sorted(notes.read_text().split()) == [f"{name}-{n}" for name in ("alice", "bob", "carol") for n in range(5)]
     assert checkout.held() == []
+
+
+def test_an_argument_that_it_does_not_know_is_an_error_and_ends_no_lock(model, checkout):
+    model("lock", "src", "README.md")
+    is_error, text = model.call("unlock", path="src")
+    assert (is_error, len(checkout.held())) == (True, 2)
+    assert "no argument 'path'" in text
+    assert [tool.name for tool in model.tools() if tool.annotations.destructive_hint] == ["unlock"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["lock", "unlock"])
+def test_it_tells_of_a_loss_even_in_a_call_on_that_path(model, checkout, tool):
+    model("lock", "src")
+    with checkout.guard() as guard:
+        guard.release("bob", guard.request("bob", "src", steal=True))
+    assert model(tool, "src").startswith("You have lost your lock on src.")
+
+
+@pytest.mark.slow
+def test_each_answer_is_bounded_and_a_lock_that_is_cancelled_is_given_back(model, checkout):
+    checkout.write(*(f"many/a-long-name-for-a-file-{number}.txt" for number in range(3000)))
+    model("lock", "README.md")
+    call = model.start("lock", paths=["README.md", "many/*"])
+    until(lambda: len(checkout.held()) > 1)
+    call.cancel()
+    until(lambda: checkout.held() == [("alice", "README.md")])
+    answers = [model(tool, "many/*") for tool in ("check", "lock", "list_locks", "unlock")]
+    assert max(map(len, answers)) < 17_000
+    assert answers[0].endswith("are free for alice.")
+
+
+@pytest.mark.slow
+def test_servers_with_no_name_are_two_owners(checkout):
+    with connected(checkout, "${WRITEGUARD_AGENT}") as first, connected(checkout, "${WRITEGUARD_AGENT}") as second:
+        first("lock", "src"), second("unlock")
+        assert second("lock", "src").startswith("Not locked")

@@ -1,5 +1,6 @@
 """Which root and which table a command finds, with real git."""
 
+import os
 import re
 from argparse import Namespace
 from urllib.request import ProxyHandler, build_opener
@@ -10,7 +11,7 @@ from writeguard import FilePaths, StateError, WriteGuard
 from writeguard._cli.sources import choose
 from writeguard.state import StateFile, project_guard, read_state, resolve_state_path
 
-from ..support.checkout import Checkout, assert_one_line_error
+from ..support.checkout import PROGRAMS, Checkout, assert_one_line_error
 
 pytestmark = pytest.mark.posix
 
@@ -147,3 +148,13 @@ def test_an_error_that_nobody_foresaw_is_exit_2_and_no_answer(checkout):
     result = checkout.run("python", "-c", code, "lock", "src", agent="alice")
     assert (result.returncode, result.stdout) == (2, "")
     assert "mkfifo" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_what_root_makes_in_a_users_checkout_is_the_users(checkout):
+    user, as_root = (os.geteuid(), ["sudo", "-nE"]) if os.geteuid() else (65534, [])
+    checkout.run(*as_root, "chown", "-R", f"{user}:{user}", checkout.root)
+    writeguard = (*as_root, PROGRAMS / "writeguard")
+    assert checkout.run(*writeguard, "init", "claude", "opencode").returncode == 0
+    others = checkout.run(*writeguard, "run", "src", "--", "find", ".", "!", "-user", str(user))
+    assert (others.returncode, others.stdout) == (0, "")

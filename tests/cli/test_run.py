@@ -1,5 +1,6 @@
 import fcntl
 import os
+import shutil
 import signal
 import termios
 from contextlib import contextmanager
@@ -66,10 +67,11 @@ def test_under_make_the_command_keeps_its_job_slots(checkout):
     assert "jobserver" not in result.stderr
 
 
-def test_it_says_once_for_whom_it_waits_and_keeps_out_of_the_queue_behind_an_agent(checkout):
+def test_it_says_once_for_whom_it_waits_and_is_listed_but_holds_nobody_up_behind_an_agent(checkout):
     checkout("lock", "src/db.py", agent="alice")
     with checkout.start("run", "src", "--", "echo", "ran") as run:
         assert "alice has held src/db.py" in run.stderr.readline()
+        checkout.until_queued()
         assert checkout("lock", "src/api", agent="bob").returncode == 0
         checkout("unlock", agent="alice"), checkout("unlock", agent="bob")
         assert run.stdout.read() == "ran\n"
@@ -265,3 +267,9 @@ def test_a_signal_to_the_process_that_the_table_names_ends_the_run(checkout, num
             os.kill(member.pid, number)
             assert ended.wait(30) == 128 + number
     assert checkout.held() == []
+
+
+def test_a_checkout_can_be_copied_during_a_run_as_the_manual_says(checkout, tmp_path):
+    with holding(checkout, "src"):
+        shutil.copytree(checkout.root, tmp_path / "copy", ignore=shutil.ignore_patterns("table.db*"))
+    assert checkout("lock", "src", agent="bob", cwd="../copy").returncode == 0

@@ -71,6 +71,7 @@ def test_a_link_that_leaves_the_root_goes_by_its_own_name(checkout, commits, tmp
     assert not commits()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ODD_NAMES)
 def test_any_file_name(checkout, commits, name):
     checkout.write(*ODD_NAMES)
@@ -87,3 +88,47 @@ def test_a_name_that_is_not_utf_8_is_judged_by_its_folder(checkout, commits):
     assert not commits()
     checkout("unlock", agent="alice")
     assert commits()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["", "cd src"])
+@pytest.mark.parametrize("layout", ["linked", "GIT_DIR", "relative GIT_DIR", "core.worktree"])
+def test_wherever_git_keeps_its_folder_and_whichever_folder_the_hook_is_in(checkout, commits, layout, first):
+    assert commits()
+    (checkout.root / ".git/hooks/pre-commit").write_text(f"#!/bin/sh\n{first}\nexec writeguard check --staged\n")
+    top, apart, where = checkout.root, checkout.root.with_name("apart"), {}
+    if layout == "linked":
+        checkout.git("worktree", "add", top := apart)
+        where = {"cwd": top}
+    elif layout == "relative GIT_DIR":
+        where = {"variables": {"GIT_DIR": ".git"}}
+    else:
+        apart.mkdir()
+        (top / ".git").rename(apart / ".git")
+        where = {"variables": {"GIT_DIR": str(apart / ".git"), "GIT_WORK_TREE": str(top)}}
+        if layout == "core.worktree":
+            checkout.git("config", "core.worktree", top, **(where := {"cwd": apart}))
+    assert checkout("lock", top / "README.md", agent="alice", **where).returncode == 0
+    (top / "src/db.py").write_text("bob's")
+    assert commits("--all", **where)
+    (top / "README.md").write_text("alice's")
+    assert not commits("--all", **where)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changes_it_too", [False, True])
+def test_a_merge_that_only_carries_anothers_file_is_concluded(checkout, commits, changes_it_too):
+    (readme := checkout.root / "README.md").write_text("a\nb\nc\nd\ne\n")
+    assert commits()
+    for branch, text in (["-b", "other"], "A\nb\nc\nd\ne\n"), (["-"], "a\nb\nc\nd\nE\n"):
+        checkout.git("checkout", *branch)
+        readme.write_text(text)
+        (checkout.root / "src/db.py").write_text(text[0])
+        checkout.write(f"src/api/{text[0]}{len(branch)}.py")
+        assert commits()
+    checkout("lock", "README.md", "src/api", agent="alice")
+    assert "CONFLICT" in checkout.run("git", "merge", "other").stdout
+    (checkout.root / "src/db.py").write_text("resolved")
+    if changes_it_too:
+        readme.write_text("spoiled")
+    assert commits() != changes_it_too

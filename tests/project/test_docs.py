@@ -3,7 +3,6 @@
 import doctest
 import importlib
 import inspect
-import json
 import re
 import sys
 
@@ -47,19 +46,6 @@ def test_the_examples_on_a_page_run_in_order(page, checkout, tmp_path):
     assert_prints(result.stdout, "".join(blocks(page, "text")))
     for command, output in re.findall(r"^\$ (.*)\n([^$]*)", "".join(blocks(page, "console")), re.MULTILINE):
         assert_prints(checkout.run("sh", "-c", f"exec 2>&1; {command}").stdout, output)
-
-
-@pytest.mark.posix
-def test_the_settings_to_paste_for_a_coding_agent_work(checkout):
-    hooks, servers = map(json.loads, blocks(PROJECT / "docs/agents.md", "json"))
-    before, at_the_end = (hooks["hooks"][event][0]["hooks"][0]["command"] for event in ("PreToolUse", "SessionEnd"))
-    call = json.dumps({"session_id": "s", "cwd": str(checkout.root), "tool_input": {"file_path": "src/db.py"}})
-    checkout.run("sh", "-c", before, input=call, agent="alice")
-    assert checkout.held() == [("alice", "src/db.py")]
-    checkout.run("sh", "-c", at_the_end, input=call, agent="alice")
-    assert checkout.held() == []
-    server = servers["mcpServers"]["writeguard"]
-    assert checkout.run(server["command"], *server["args"], input="", agent="alice").returncode == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -13,8 +13,8 @@ from ..support.common import PROJECT, python
 
 PACKAGE = Path(writeguard.__file__).parent
 EDGES = ("_cli", "__main__", "inspector", "otel", "testing")
-LAYERS = {"_values": 1, "patches": 1, "_engine": 2, "_rules": 2, "_runtime": 3, "__init__": 3, "state": 4}
-LAYERS |= {"_project": 5} | dict.fromkeys(EDGES, 6)
+LAYERS = {"_values": 1, "_engine": 2, "_rules": 2, "_runtime": 3, "_api": 3, "__init__": 3, "patches": 3, "state": 4}
+LAYERS |= {"_project": 5, "_hooks": 6} | dict.fromkeys(EDGES, 7)
 UPWARDS = {"writeguard.state._project": ["writeguard._project.project"]}  # for the released name `project_guard`
 FILES = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): file for file in sorted(PACKAGE.rglob("*.py"))

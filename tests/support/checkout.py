@@ -49,7 +49,7 @@ class Checkout:
         return self.run(PROGRAMS / "writeguard", *args, **options)
 
     def run(self, *command, **options):
-        return self.sandbox.run(command, **{"capture_output": True, "timeout": 100} | self._options(**options))
+        return self.sandbox.run(command, **{"capture_output": True, "timeout": 100} | self.options(**options))
 
     @contextmanager
     def start(self, *args, **options):
@@ -61,7 +61,7 @@ class Checkout:
             "start_new_session": True,
             "preexec_fn": _hear_ctrl_c,
         }
-        with self.sandbox.popen([PROGRAMS / "writeguard", *args], **defaults | self._options(**options)) as child:
+        with self.sandbox.popen([PROGRAMS / "writeguard", *args], **defaults | self.options(**options)) as child:
             try:
                 yield child
             finally:
@@ -84,7 +84,7 @@ class Checkout:
     def until_queued(self, count=1):
         until(lambda: len(self.snapshot().waiters) == count)
 
-    def _options(self, cwd=".", agent="", variables=(), **options):
+    def options(self, cwd=".", agent="", variables=(), **options):
         variables = self.variables | {"WRITEGUARD_AGENT": agent} | dict(variables)
         return {"cwd": self.root / cwd, "text": True, "extra_env": variables} | options
 

@@ -21,6 +21,9 @@ class Model:
         result = self._portal.call(self._client.call_tool, tool, arguments)
         return result.is_error, result.content[0].text
 
+    def start(self, tool, **arguments):
+        return self._portal.start_task_soon(self._client.call_tool, tool, arguments)
+
     def __call__(self, tool, *paths, **arguments):
         is_error, text = self.call(tool, **({"paths": paths} if paths else {}), **arguments)
         assert not is_error, text

@@ -131,6 +131,7 @@ EXEMPT = {
 
 def test_every_child_process_comes_from_the_sandbox():
     files = {file.relative_to(PROJECT / "tests").as_posix(): file for file in (PROJECT / "tests").rglob("*.py")}
+    files = {name: file for name, file in files.items() if "/node_modules/" not in name}
     assert files.keys() > EXEMPT.keys()
     for name, file in files.items():
         source = file.read_text(encoding="utf-8")

@@ -1,33 +1,60 @@
-"""The administrator's commands, `revoke` and `inspect`. They work on a table of any style, and create none."""
+"""The commands `revoke`, `log` and `inspect`. They join a table of any style, and create none."""
 
 import socket
+import time
 from argparse import Namespace
 
-from .. import WriteGuard
-from .._project.agents import required_agent
+import msgspec
+
+from .. import FilePaths, HistoryEntry, WriteGuard
+from .._values import arguments
+from .._values.arguments import MAX_HISTORY
+from .._values.file_paths import LiteralName
 from .._values.style_names import style_or_stand_in
-from .._values.text import listing, needs_extra
+from .._values.text import duration, in_ascii, listing, needs_extra, quoted
 from ..state import SharedTable, read_state
-from .output import say
+from .names import Typed, project_for
+from .output import say, warn
 from .sources import existing_table, shown
 
 
 def revoke(options: Namespace) -> int:
     if (options.token is None) == (options.agent is None):
         raise ValueError("revoke takes either a TOKEN or --agent NAME.")
-    agent = None if options.agent is None else required_agent(options.agent)
+    agent = None if options.agent is None else arguments.name(options.agent.strip(), "--agent")
     with _join(existing_table(options)) as guard:
         if agent is None:
             ended = [guard.revoke(options.token)]
             if ended == [None]:
                 raise ValueError(f"There is no lock #{options.token}. It may have ended; see 'writeguard show'.")
         else:
-            theirs = guard.snapshot(agent=agent)
+            theirs = guard.snapshot(agent=agent, children=True)
             # The sweep ends its waits and connections, and whatever those were handed meanwhile.
-            ended = [*map(guard.revoke, theirs.locks + theirs.pins), *guard.release_agent(agent)]
+            ended = [*map(guard.revoke, theirs.locks + theirs.pins), *guard.release_agent(agent, children=True)]
     lines = [f"Revoked #{lock.token} of {lock.agent}: {listing(lock.paths + lock.reads)}" for lock in ended if lock]
     say(*lines or [f"{agent} holds nothing."])
     return 0
+
+
+def log(options: Namespace) -> int:
+    table, only = existing_table(options), {"agent": options.agent, "children": options.agent is not None}
+    with _join(table, history=1) as guard:
+        paths = [options.path]
+        if options.path is not None and isinstance(guard.style, FilePaths):
+            names = Typed(warn).names(paths)
+            paths = list(map(LiteralName, map(project_for(options, names).style.normalize, names)))
+        found = {entry.stamp: entry for path in paths for entry in guard.history(path, **only, limit=MAX_HISTORY)}
+    entries = [found[stamp] for stamp in sorted(found)]
+    say(*([in_ascii(msgspec.json.encode(entries))] if options.json else map(_line, entries)))
+    return 0
+
+
+def _line(entry: HistoryEntry) -> str:
+    lock, at = entry.lock, time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.at))
+    paths, note = listing(lock.paths), f" ({quoted(lock.note)})" if lock.note else ""
+    if entry.kind == "written":
+        return f"{at}  {lock.agent} wrote {paths}{note}"
+    return f"{at}  {lock.agent} held {paths} for {duration(entry.at - lock.acquired_at)}{note}; {entry.kind}"
 
 
 def inspect(options: Namespace) -> int:

@@ -1,74 +1,82 @@
-"""The command `hook`, which a coding agent calls before each write, with the tool call as JSON."""
+"""The command `hook` without `--for`, which a coding agent calls before each write, with the tool call as JSON."""
 
-import json
 import os
-import sys
 from argparse import Namespace
+from contextlib import ExitStack
 from pathlib import Path
-
-import msgspec
-from msgspec import Struct
+from typing import Any
 
 from .. import LockConflict
+from .._hooks.incoming import Options, decode, field, folder_in, read_input
+from .._hooks.tables import EDIT_ADVICE
 from .._project import leases
 from .._project.agents import AGENT_VARIABLE, own_names, stated_agent
+from .._project.coding_agents import coding_agent, coding_agents
+from .._project.coding_agents.tools import NoFiles, locate
 from .._project.git import work_tree_around
 from .._project.leases import Leases
-from .._project.project import Project, stated_root, table_exists
+from .._project.project import Project, by_project, stated_root, table_exists
+from .._project.sessions import sessions
+from .._project.work_trees import explained
 from .._values import arguments
 from .._values.file_paths import LiteralName
-from .._values.styles import path_text
-from .names import is_in, work_tree_of
+from .hook_for import answer
 from .output import warn
-
-_MAX_BYTES = 100 << 20
-
-
-class _ToolInput(Struct):
-    file_path: str | None = None
-    notebook_path: str | None = None
-    path: str | None = None
-
-
-class _Call(Struct):
-    cwd: str | None = None
-    tool_input: _ToolInput | None = None
 
 
 def hook(options: Namespace) -> int:
-    data = _read_input()
-    try:
-        # Not msgspec's parser. JavaScript writes half a surrogate pair as it is, and the file's text may have one.
-        fields = json.loads(data.strip() or b"{}" if options.end else data)
-        call = msgspec.convert(fields, _Call)
-    except (ValueError, msgspec.ValidationError, RecursionError) as error:
-        raise ValueError(f"Standard input isn't a tool call as one JSON object: {error}.") from error
-    folder = os.path.abspath(call.cwd or os.curdir)
+    if options.user:
+        raise ValueError("--user goes with --for.")
+    data = read_input()
+    fields = decode(data.strip() or b"{}" if options.end else data)
+    if (kind := _also_hooked_for(fields)) is not None:
+        return answer(kind, fields, Options(options.agent, options.root, options.table))
     if options.end:
-        return _end(options, _agent(options, fields), Path(folder))
-    tool = call.tool_input or _ToolInput()
-    if not (given := tool.file_path or tool.notebook_path or tool.path):
-        return 0
-    name = LiteralName(path_text(os.path.join(folder, given)))
-    if os.path.isdir(name) or (root := stated_root(options.root) or work_tree_of(name)) is None:
-        return 0
-    project = Project.at(root, options.table)
-    return _lock(options, _agent(options, fields), project, name) if is_in(project.style, name) else 0
+        return _end(options, _agent(options, fields), Path(folder_in(fields)))
+    files = [name for name in _files(fields) if not os.path.isdir(name)]
+    groups = by_project(files, options.root, options.table) if files else []
+    return _lock(_agent(options, fields), groups, options.ttl) if groups else 0
 
 
-def _lock(options: Namespace, agent: str, project: Project, name: LiteralName) -> int:
-    project.style.normalize(name)  # a bad name makes no table
-    with project.guard() as guard:
+def _also_hooked_for(fields: dict[str, Any]) -> str | None:
+    """With both kinds of hook in its settings, an agent would be two owners that block each other."""
+    same = (session.kind for session in sessions() if session.id and session.id == fields.get("session_id"))
+    return next((kind for kind in same if str(fields.get("hook_event_name")) in coding_agent(kind).events), None)
+
+
+def _files(fields: dict[str, Any]) -> list[str]:
+    given, folder = field(fields, "tool_input", dict) or {}, folder_in(fields)
+    failure = None
+    for kind in coding_agents():
         try:
-            [lock] = Leases(guard, project.style, agent).lock([name], (), options.ttl, None)
-        except LockConflict as refusal:
-            # Within a run, what the runs around it hold can't be locked again, and needn't be.
-            is_held_around = any(conflict.lock.agent in own_names(agent) for conflict in refusal.denied.conflicts)
-            if is_held_around and leases.in_the_way(guard, agent, [name]) is None:
-                return 0
-            warn(f"{refusal} Work on other files meanwhile, and don't write this one in another way.")
-            return 2
-        warn(leases.held(lock, guard.now()))
+            if (tool := kind.tools.get(str(fields.get("tool_name")))) and (effects := tool(given, folder)).is_an_edit:
+                return list(effects.writes)
+        except NoFiles as error:
+            failure = failure or error
+    for name in [field(given, name, str) for name in ("file_path", "notebook_path", "path")]:
+        if name:
+            return locate(name, folder)
+    if failure is not None:
+        raise failure
+    return []
+
+
+def _lock(agent: str, groups: list[tuple[Project, list[LiteralName]]], ttl: float) -> int:
+    for project, names in groups:
+        arguments.places(project.style, tuple(names))  # a bad name makes no table
+    lines: list[str] = []
+    with ExitStack() as guards, ExitStack() as undo:
+        for project, names in groups:
+            guard = guards.enter_context(project.guard())
+            mine = Leases(guard, project.style, agent)
+            try:
+                locks = mine.lock_what_is_not_held_by(own_names(agent), names, ttl, None, undo)
+            except LockConflict as refusal:
+                warn(f"{explained(refusal.denied, project.root)} {EDIT_ADVICE}")
+                return 2
+            lines += (leases.held(lock, guard.now()) for lock in locks)
+        undo.pop_all()
+    warn(*lines)
     return 0
 
 
@@ -89,12 +97,3 @@ def _agent(options: Namespace, fields: dict[str, object]) -> str:
     if type(name := fields.get(field)) not in (str, int):
         raise ValueError(f"The input has no name in its field '{field}'. Set {AGENT_VARIABLE}, or pass --agent-field.")
     return arguments.name(str(name).strip(), f"The input's '{field}'")
-
-
-def _read_input() -> bytes:
-    if sys.stdin is None or sys.stdin.isatty():
-        return b""
-    is_too_large = os.fstat(sys.stdin.fileno()).st_size > _MAX_BYTES  # a pipe has no size to ask for
-    if is_too_large or len(data := sys.stdin.buffer.read(_MAX_BYTES + 1)) > _MAX_BYTES:
-        raise ValueError(f"The input is over {_MAX_BYTES >> 20} MB.")
-    return data

@@ -1,21 +1,20 @@
 """The commands `lock`, `unlock`, `renew` and `check`."""
 
-import os
 from argparse import Namespace
-from pathlib import Path
 
 import msgspec
 
 from .. import LockConflict
 from .._project import leases
-from .._project.agents import required_agent, stated_agent
-from .._project.git import git
+from .._project.agents import acting_agent, required_agent
+from .._project.git import Repository
 from .._project.leases import Leases
 from .._project.project import Project
+from .._project.work_trees import explained
 from .._values.arguments import places
 from .._values.file_paths import LiteralName
 from .._values.text import in_ascii
-from .names import Typed, is_in, project_for, wanted
+from .names import Typed, project_for, wanted
 from .output import say, warn
 
 
@@ -26,8 +25,8 @@ def lock(options: Namespace) -> int:
         try:
             locks = Leases(guard, project.style, agent).lock(paths, reads, options.ttl, options.note, options.wait)
         except LockConflict as refusal:
-            answer = {"granted": False, "reason": str(refusal), "denied": refusal.denied}
-            say(_as_json(answer) if options.json else str(refusal))
+            reason = str(refusal).replace(str(refusal.denied), explained(refusal.denied, project.root))
+            say(_as_json({"granted": False, "reason": reason, "denied": refusal.denied}) if options.json else reason)
             return 1
         now = guard.now()
     say(*([_as_json({"granted": True, "locks": locks})] if options.json else (leases.held(x, now) for x in locks)))
@@ -55,14 +54,14 @@ def renew(options: Namespace) -> int:
 def check(options: Namespace) -> int:
     if options.staged == bool(options.paths):
         raise ValueError("check takes either paths or --staged.")
-    agent = stated_agent(options.agent)
+    agent = acting_agent(options.agent)
     project, names = _staged(options) if options.staged else _named(options)
     if not (paths := list(dict.fromkeys(map(project.style.normalize, names)))):
         say("Nothing is staged.")
         return 0
     with project.guard() as guard:
         denied = leases.in_the_way(guard, agent, names)
-    say(f"{leases.free(paths, agent)}." if denied is None else str(denied))
+    say(f"{leases.free(paths, agent)}." if denied is None else explained(denied, project.root))
     return 0 if denied is None else 1
 
 
@@ -72,14 +71,9 @@ def _named(options: Namespace) -> tuple[Project, list[LiteralName]]:
 
 
 def _staged(options: Namespace) -> tuple[Project, list[LiteralName]]:
-    top = os.fsdecode(git(Path.cwd(), "rev-parse", "--show-toplevel", as_a_hook=True)).removesuffix("\n")
-    # Without rename detection, a rename is a deletion and an addition, so both of its ends are listed.
-    listing = ("-c", "diff.relative=false", "diff", "--cached", "--name-only", "-z", "--no-renames")
-    output = git(Path.cwd(), *listing, "--ignore-submodules=none", as_a_hook=True)
-    # A name that isn't UTF-8 can't be locked, but the folders above it can, and those keep their spelling.
-    names = [LiteralName(os.path.join(top, name)) for name in output.decode(errors="replace").split("\0")[:-1]]
-    project = project_for(options, [top])
-    return project, [name for name in names if is_in(project.style, name)]
+    repository = Repository.being_committed_to()
+    project = project_for(options, [str(repository.top)])
+    return project, [LiteralName(name) for name in repository.staged() if project.has(name)]
 
 
 def _as_json(answer: object) -> str:

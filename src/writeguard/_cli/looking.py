@@ -11,6 +11,8 @@ from .. import FilePaths, Snapshot, StateError
 from .._engine.claim import NOBODY, Claim
 from .._engine.denial import denial_in
 from .._project.leases import free
+from .._project.project import is_in
+from .._project.work_trees import explained
 from .._values import arguments
 from .._values.file_paths import LiteralName
 from .._values.snapshot import Filter
@@ -18,7 +20,7 @@ from .._values.style_names import style_named
 from .._values.styles import PathArgument, PathStyle
 from ..inspector._page import saved_page
 from ..state import resolve_state_path
-from .names import Typed, is_in, project_for
+from .names import Typed, project_for
 from .output import say, warn
 from .sources import Source, choose, load, shown, table_and_why
 
@@ -34,7 +36,7 @@ def show(options: Namespace) -> int:
     source = choose(options)
     snapshot = load(source.location)
     paths = () if options.path is None else arguments.places(*_understand(options, source, snapshot)).paths
-    only = Filter(paths, options.agent)
+    only = Filter(paths, options.agent, children=options.agent is not None)
     if options.html:
         print(saved_page(snapshot, only))
     else:
@@ -49,7 +51,7 @@ def why(options: Namespace) -> int:
     places = arguments.places(style, (), names) if options.read else arguments.places(style, names)
     owner = NOBODY if options.agent is None else arguments.name(options.agent, "--agent")
     if (denied := denial_in(snapshot, style, Claim.on(owner, places))) is not None:
-        say(str(denied))
+        say(str(denied) if source.project is None else explained(denied, source.project.root))
         return 1
     say(f"{free(places.paths + places.reads, options.agent)} to {'read' if options.read else 'write'}.")
     return 0

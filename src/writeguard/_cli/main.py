@@ -5,9 +5,7 @@ import os
 import sys
 from importlib import import_module
 
-from .. import WriteGuardError
-from .output import warn
-from .parser import parse
+from .output import describe, warn
 
 _ERROR = 2
 _INTERRUPTED = 130
@@ -21,7 +19,14 @@ def main() -> int:
     return _as_a_hook(argv) if argv[:1] == ["hook"] else _perform(argv)
 
 
+def hook() -> int:
+    """The program `writeguard-hook`, by which settings can tell that this release is installed."""
+    return _as_a_hook(["hook", *sys.argv[1:]])
+
+
 def _perform(argv: list[str]) -> int:
+    from .parser import parse
+
     try:
         options = parse(argv)
         # Only this command's module, since a hook starts before every write.
@@ -34,15 +39,18 @@ def _perform(argv: list[str]) -> int:
         return _PIPE_CLOSED
     except Exception as error:  # whatever it is, since Python's own exit 1 would pass for the answer "held"
         _drop_output()
-        is_foreseen = isinstance(error, WriteGuardError | ValueError | OSError | MemoryError)
-        warn((str(error) or type(error).__name__) if is_foreseen else f"{error!r} wasn't foreseen. Please report it.")
+        warn(describe(error))
         return _ERROR
     return status
 
 
 def _as_a_hook(argv: list[str]) -> int:
     """Its caller blocks on exit 2 alone. Any failure has to stop a write, and none may stop an agent from ending."""
-    return _perform(argv) and (1 if "--end" in argv else _ERROR)
+    if not any(argument.partition("=")[0] == "--for" for argument in argv):
+        return _perform(argv) and (1 if "--end" in argv else _ERROR)
+    from .hook_for import main
+
+    return main(argv)
 
 
 def _drop_output() -> None:

@@ -6,13 +6,11 @@ import re
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from itertools import islice
-from pathlib import Path
 
-from .. import FilePaths, InvalidPath, LimitExceeded
-from .._project.git import work_tree_around
-from .._project.project import Project, find_root, required, stated_root
+from .. import InvalidPath, LimitExceeded
+from .._project.project import Project, find_root, folder_of, required, stated_root, work_tree_of
 from .._values.arguments import MAX_PATHS, places
-from .._values.file_paths import OUTSIDE, LiteralName
+from .._values.file_paths import LiteralName
 from .._values.styles import path_text
 from .._values.text import counted, excerpt, listing
 from .output import warn
@@ -43,6 +41,7 @@ class Typed:
                 raise InvalidPath(text, "is a URL or a Windows path. Write the file's path on this machine.")
         wild = re.match(r".*[*?][^/]*", rest, re.DOTALL)
         if wild is None or os.path.lexists(os.path.join(folder, wild[0])):
+            _refuse_a_slip(text, folder, rest)
             return [os.path.join(folder, rest)]
         # Brackets stay plain, as in app/[id]/*.tsx. A folder stands for all beneath it, so nothing there is listed.
         pattern = re.sub(r"(^|/)\*\*/*$", r"\1.", rest).replace("[", "[[]")
@@ -53,6 +52,23 @@ class Typed:
             f"{excerpt(text)} is a pattern. It stands for what it matches now: {counted(len(matches), 'path')}."
         )
         return [os.path.join(folder, match) for match in matches]
+
+
+def _refuse_a_slip(text: str, folder: str, name: str) -> None:
+    """Taken for the name of a new file, each of these would be free, whatever is held."""
+
+    def exists(name: str) -> bool:
+        return os.path.lexists(os.path.join(folder, name))
+
+    if exists(name):
+        return
+    parts = re.split(r"[\s,;]+", name.strip())
+    if re.search(r"[\n\r]", name.strip()) or (len(parts) > 1 and all(part and exists(part) for part in parts)):
+        raise InvalidPath(text, "is several names in one. Pass each by itself.")
+    if name != name.strip():
+        raise InvalidPath(text, "begins or ends with white space, and no file has that name. Take that away.")
+    if name[0] == name[-1] and name[0] in "'\"`":
+        raise InvalidPath(text, "has quotes around it, and no file has that name. Take them away.")
 
 
 def wanted(options: Namespace) -> tuple[Project, list[LiteralName], list[LiteralName]]:
@@ -69,30 +85,9 @@ def project_for(options: Namespace, names: Sequence[str] = ()) -> Project:
     """The project that these files lie in, or without any, the working folder's."""
     root = stated_root(options.root) if names else required(find_root(options.root))
     if root is None:
-        # Files of one folder lie in one work tree.
-        by_folder = {name if _is_real_folder(name) else os.path.dirname(name): name for name in names}
+        by_folder = {folder_of(name): name for name in names}
         roots = {required(work_tree_of(name), excerpt(name)) for name in by_folder.values()}
         if len(roots) > 1:
             raise ValueError(f"The paths lie in several work trees: {listing(sorted(map(str, roots)))}. Ask in each.")
         [root] = roots
     return Project.at(root, options.table)
-
-
-def work_tree_of(name: str) -> Path | None:
-    """Where the file lies; else where its name does, if a link leads out; else where a link from outside leads."""
-    folder = name if _is_real_folder(name) else os.path.dirname(name.rstrip("/"))
-    candidates = dict.fromkeys((os.path.realpath(folder), os.path.abspath(folder), os.path.realpath(name)))
-    return next(filter(None, (work_tree_around(Path(candidate)) for candidate in candidates)), None)
-
-
-def is_in(style: FilePaths, name: LiteralName) -> bool:
-    """A name that is bad for another reason counts as inside, so that using it says why."""
-    try:
-        style.normalize(name)
-    except InvalidPath as error:
-        return not error.reason.startswith(OUTSIDE)
-    return True
-
-
-def _is_real_folder(name: str) -> bool:
-    return os.path.isdir(name) and not os.path.islink(name.rstrip("/"))

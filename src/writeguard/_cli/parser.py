@@ -95,7 +95,9 @@ def _note(text: str) -> str:
 
 
 def _agent(parser: ArgumentParser) -> None:
-    parser.add_argument("--agent", metavar="NAME", help="who is asking (default: WRITEGUARD_AGENT)")
+    parser.add_argument(
+        "--agent", metavar="NAME", help="who is asking (default: WRITEGUARD_AGENT, or the coding agent)"
+    )
 
 
 def _wanted(parser: ArgumentParser) -> None:
@@ -136,11 +138,20 @@ def _check(parser: ArgumentParser) -> None:
 
 
 def _hook(parser: ArgumentParser) -> None:
+    parser.add_argument("--for", dest="kind", metavar="AGENT", help="take every event of this coding agent; see 'init'")
+    parser.add_argument("--user", action="store_true", help="with --for, guard only checkouts where 'init' was run")
     field_help = "without an agent, the input's field that names it (default: session_id)"
     parser.add_argument("--agent-field", default="session_id", metavar="F", help=field_help)
     parser.add_argument("--ttl", type=_lease, default="10m", metavar="SPAN", help="the lease (default: 10m)")
     parser.add_argument("--end", action="store_true", help="the agent has finished: end its locks")
     _agent(parser)
+
+
+def _init(parser: ArgumentParser) -> None:
+    parser.add_argument("agents", nargs="+", metavar="AGENT", help="claude, codex, gemini or opencode")
+    parser.add_argument("--user", action="store_true", help="your own settings too, for agents started in a subfolder")
+    parser.add_argument("--remove", action="store_true", help="take out what this put in")
+    parser.add_argument("--share-worktrees", action="store_true", help="one set of locks for all git work trees")
 
 
 # Commands that look, and the administrator's
@@ -149,7 +160,7 @@ def _hook(parser: ArgumentParser) -> None:
 def _show(parser: ArgumentParser) -> None:
     parser.add_argument("source", nargs="?", metavar="SOURCE", help=_SOURCE)
     parser.add_argument("--path", metavar="P", help="only what overlaps this path")
-    parser.add_argument("--agent", metavar="A", help="only this agent's")
+    parser.add_argument("--agent", metavar="A", help="only this agent's, with its runs' and subagents'")
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the snapshot's JSON")
     form.add_argument("--html", action="store_true", help="print one self-contained page")
@@ -168,7 +179,13 @@ def _watch(parser: ArgumentParser) -> None:
 
 def _revoke(parser: ArgumentParser) -> None:
     parser.add_argument("token", nargs="?", type=_token, metavar="TOKEN", help="a lock's number, as 'show' prints it")
-    parser.add_argument("--agent", metavar="NAME", help="end all that this agent holds and waits for")
+    parser.add_argument("--agent", metavar="NAME", help="end all that this agent, its runs and subagents have")
+
+
+def _log(parser: ArgumentParser) -> None:
+    parser.add_argument("path", nargs="?", metavar="PATH", help="only what overlaps this path")
+    parser.add_argument("--agent", metavar="A", help="only this agent's, with its runs' and subagents'")
+    parser.add_argument("--json", action="store_true", help="print the entries as a JSON array")
 
 
 def _inspect(parser: ArgumentParser) -> None:
@@ -177,6 +194,8 @@ def _inspect(parser: ArgumentParser) -> None:
 
 # By name: its module, what it does, the rest of an example, and what adds its arguments.
 _COMMANDS: dict[str, tuple[str, str, str, Callable[[ArgumentParser], None]]] = {
+    "init": ("init", "set coding agents up, so that they lose none of each other's edits", "claude codex", _init),
+    "doctor": ("doctor", "try each coding agent's set-up; exit 1 if one isn't guarded", "", lambda parser: None),
     "run": ("run", "wait for these paths, and hold them while a command runs", "src/api -- make generate", _run),
     "lock": ("locking", "lock all of these paths or none, or renew them", 'src/api --note "new routes"', _lock),
     "unlock": ("locking", "end the agent's locks on these paths, or all of them", "src/api", _unlock),
@@ -188,6 +207,7 @@ _COMMANDS: dict[str, tuple[str, str, str, Callable[[ArgumentParser], None]]] = {
     "why": ("looking", "say who is in the way of a path; exit 0 if it is free, 1 if not", "src/api/app.py", _why),
     "watch": ("looking", "follow a table or a state file until Ctrl-C", "locks.db", _watch),
     "where": ("looking", "print the state file and the table, and which rules chose them", "", lambda parser: None),
+    "log": ("admin", "print who has held and written what lately", "src/api", _log),
     "revoke": ("admin", "end anyone's lock", "--agent alice", _revoke),
     "inspect": ("admin", "serve a live page on the table, to this machine only", "--port 8000", _inspect),
 }

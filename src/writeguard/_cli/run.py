@@ -15,10 +15,14 @@ import msgspec
 from .. import Disconnected, Hold, Lock, LockConflict, LockLost, StateError, WriteGuard
 from .._engine.claim import Claim
 from .._engine.denial import denial_in
-from .._project.agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE, around, stated_agent
-from .._project.leases import places_of
+from .._hooks import activity
+from .._project.agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE, acting_agent, around
+from .._project.git import has_other_work_trees
+from .._project.leases import is_by_the_hook_of, places_of
 from .._project.project import ROOT_VARIABLE, TABLE_VARIABLE
+from .._project.work_trees import explained, mark_of
 from .._values.arguments import places
+from .._values.file_paths import LiteralName
 from .._values.text import excerpt, printable
 from ..state._shared_table import require_posix
 from ..state._sqlite.members_folder import MembersFolder
@@ -48,11 +52,14 @@ class _Run:
         # Only the program's name, since an argument may be a secret.
         self._note = f"running {printable(os.path.basename(program))[:100]}" if options.note is None else options.note
         self._deadline = time.monotonic() + (math.inf if options.wait is None else options.wait)
-        agent = stated_agent(options.agent)
+        agent = acting_agent(options.agent)
         self._around = list(dict.fromkeys([*around(), *([agent] if agent else [])]))
         # An owner of its own. It is a plain name, so that the commands within can ask as it.
         prefix = f"{self._around[0][:200]}/" if self._around else ""
         self._owner = f"{prefix}run-{os.getpid()}-{os.urandom(4).hex()}"
+        if has_other_work_trees(self._project.root):
+            self._owner += mark_of(self._project.root)
+        self._borrowed: list[Lock] = []
 
     def perform(self, supervisor: Supervisor) -> int:
         guard = self._project.guard()
@@ -67,14 +74,29 @@ class _Run:
                     raise LockLost(lock.token)
                 return status
         except LockConflict as refusal:
-            warn(f"Gave up. {refusal.denied}")
+            warn(f"Gave up. {explained(refusal.denied, self._project.root)}")
         except LockLost as loss:
             warn(f"Lost the lock #{loss.token} while the command ran, so others may have written there too.")
         finally:
             # The commands within may have locked more under its name. With the table out of reach, that runs out.
             with suppress(StateError), guard:
                 guard.release_agent(self._owner)
+                self._give_back(guard)
         return TEMPORARY_FAILURE
+
+    def _borrow(self, guard: WriteGuard) -> bool:
+        """An agent's run may have the files that its own hook has locked."""
+        conflicts = guard.conflicts(self._owner, *self._paths, read=self._reads) if self._around else ()
+        own = (c.lock for c in conflicts if any(is_by_the_hook_of(agent, c.lock) for agent in self._around))
+        borrowed = [lock for lock in own if guard.release(lock.agent, lock)]
+        self._borrowed += borrowed
+        return bool(borrowed)
+
+    def _give_back(self, guard: WriteGuard) -> None:
+        for lock in self._borrowed:
+            if activity.is_still_wanted(lock.key or "", lock.agent, str(self._project.root)):
+                names = map(LiteralName, lock.paths + lock.links)
+                guard.request(lock.agent, *names, ttl=activity.LEASE, note=lock.note, key=lock.key)
 
     def _sign_of_life(self, guard: WriteGuard, lock: Lock) -> int | None:
         """In a file, this member counts as alive for as long as the descriptor that this returns is open."""
@@ -102,6 +124,8 @@ class _Run:
             try:
                 return self._enter(guard, 0)
             except LockConflict as refusal:
+                if self._borrow(guard):
+                    continue
                 if (own := self._own_in_the_way(guard)) is not None:
                     advice = "Unlock that first, or name these paths in the outer run."
                     raise ValueError(
@@ -111,32 +135,33 @@ class _Run:
                     raise
                 if not has_said:
                     has_said = True
-                    warn(f"Waiting. {refusal.denied}")
-            if self._belongs_in_the_queue(guard):
-                with suppress(LockConflict, Disconnected), self._watching(guard, supervisor):
-                    return self._enter(guard, left)
-                supervisor.pause(0)
-            else:
-                supervisor.pause(min(_LOOK_EVERY, left))
+                    warn(f"Waiting. {explained(refusal.denied, self._project.root)}")
+            background = self._is_behind_an_agent(guard)
+            with suppress(LockConflict, Disconnected), self._watching(guard, supervisor, background):
+                return self._enter(guard, left, background)
+            supervisor.pause(0)
 
-    def _enter(self, guard: WriteGuard, timeout: float) -> tuple[Hold, Lock]:
-        hold = guard.hold(self._owner, *self._paths, read=self._reads, note=self._note, timeout=timeout)
+    def _enter(self, guard: WriteGuard, timeout: float, background: bool = False) -> tuple[Hold, Lock]:
+        hold = guard.hold(
+            self._owner, *self._paths, read=self._reads, note=self._note, timeout=timeout, background=background
+        )
         return hold, hold.__enter__()
 
-    def _belongs_in_the_queue(self, guard: WriteGuard) -> bool:
-        """Not behind an agent's lock. Whoever came later would wait too, and perhaps for its whole lease."""
+    def _is_behind_an_agent(self, guard: WriteGuard) -> bool:
+        """Then it waits in the background. Whoever came later would wait too, and perhaps for the whole lease."""
         conflicts = guard.conflicts(self._owner, *self._paths, read=self._reads)
-        return all(conflict.lock.scoped for conflict in conflicts)
+        return not all(conflict.lock.scoped for conflict in conflicts)
 
     @contextmanager
-    def _watching(self, guard: WriteGuard, supervisor: Supervisor) -> Iterator[None]:
+    def _watching(self, guard: WriteGuard, supervisor: Supervisor, background: bool) -> Iterator[None]:
         """Ends the wait in the queue when there is something to look into."""
         done = threading.Event()
 
         def watch() -> None:
             while not done.wait(_LOOK_EVERY):
                 with suppress(StateError):  # the wait goes on, which grants nothing
-                    if supervisor.has_news() or not self._belongs_in_the_queue(guard) or self._own_in_the_way(guard):
+                    has_changed = self._is_behind_an_agent(guard) != background
+                    if supervisor.has_news() or has_changed or self._own_in_the_way(guard):
                         guard.release_agent(self._owner)
 
         watcher = threading.Thread(target=watch)

@@ -17,9 +17,11 @@ from .._values.arguments import MAX_PATHS, places
 from .._values.file_paths import LiteralName
 from .._values.paths import lies_within
 from .._values.styles import Places
-from .._values.text import duration
+from .._values.text import duration, is_child
 from .agents import own_names
+from .work_trees import mark_of
 
+HOOK = "hook-"  # how the taker of `hook --for` begins
 _TIME_TO_SPLIT = 60.0  # the least lease of the lock that holds all the paths until each has its own
 
 
@@ -49,12 +51,31 @@ class Leases:
         written = {place.paths for place in wanted}
         wanted |= {place: name for name in reads if (place := places(self._style, (), name)).reads not in written}
         with ExitStack() as stack:
+            if not self._key_prefix.startswith(HOOK):
+                self._take_over_from_subagents(paths, reads)
             if len(wanted) > 1 or wait:
                 lease = max(ttl, _TIME_TO_SPLIT)
                 whole = guard.acquire(agent, *paths, read=reads, ttl=lease, note=note or "", timeout=wait)
                 stack.callback(guard.release, agent, whole)
             had = {Places(lock.paths, lock.reads, lock.links): lock for lock in self.taken()}
             return self._lock_each(wanted, had, ttl, note)
+
+    def lock_what_is_not_held_by(
+        self, own: set[str], names: Sequence[LiteralName], ttl: float, note: str | None, undo: ExitStack
+    ) -> list[Lock]:
+        """What its parent or the runs around it hold can't be locked again, and needn't be. `undo` ends what is new."""
+
+        def is_held(name: LiteralName) -> bool:
+            holders = [conflict.lock for conflict in self._guard.conflicts(self._agent, name)]
+            return bool(holders) and all(lock.agent in own and lock.connection is None for lock in holders)
+
+        wanted = [name for name in names if own == {self._agent} or not is_held(name)]
+        had = {lock.token for lock in self.taken()}
+        locks = self.lock(wanted, (), ttl, note) if wanted else []
+        for lock in locks:
+            if lock.token not in had:
+                undo.callback(self._guard.release, self._agent, lock)
+        return locks
 
     def unlock(self, names: Sequence[LiteralName]) -> Unlocked:
         """The agent's locks at or under these names, or all of them."""
@@ -69,6 +90,17 @@ class Leases:
         left = ClaimIndex(map(Claim.from_lock, self._all() if names else ()))
         remaining = {claim.token: claim.to_lock() for _, _, claim in left.rivals(Claim.on(NOBODY, asked))}
         return Unlocked(released, list(remaining.values()))
+
+    def release_taken(self) -> None:
+        for lock in self.taken():
+            self._guard.release(self._agent, lock)
+
+    def _take_over_from_subagents(self, paths: Sequence[LiteralName], reads: Sequence[LiteralName]) -> None:
+        """A subagent's commands look like its parent's, and its own hook mustn't be in their way."""
+        locks = [conflict.lock for conflict in self._guard.conflicts(self._agent, *paths, read=reads)]
+        if all(is_by_the_hook_of(self._agent, lock) for lock in locks):
+            for lock in locks:
+                self._guard.release(lock.agent, lock)
 
     def _all(self) -> list[Lock]:
         locks = self._guard.snapshot(agent=self._agent).locks
@@ -98,6 +130,7 @@ class Leases:
                 return old if longer else guard.renew(agent, old, ttl)
         # A lock's note can't change, so that takes a new lock. The key makes two commands at once share one.
         key = self._key_prefix + hashlib.blake2b(repr((place, note or "")).encode(), digest_size=12).hexdigest()
+        key += mark_of(self._style._root)
         paths, reads = ((name,), ()) if place.paths else ((), (name,))
         lock = guard.acquire(agent, *paths, read=reads, ttl=ttl + longer, note=note or "", key=key, timeout=0)
         if old is not None:
@@ -105,13 +138,25 @@ class Leases:
         return lock if (lock.ttl or ttl) >= ttl else guard.renew(agent, lock, ttl)
 
 
-def in_the_way(guard: WriteGuard, agent: str | None, names: Sequence[LiteralName]) -> Denied | None:
-    """Who holds or pins something in the way of writing these. Without an agent, every lock counts."""
-    own, asker = own_names(agent), agent or f"whoever asks {os.urandom(8).hex()}"
+def is_by_the_hook_of(agent: str, lock: Lock) -> bool:
+    """Whether `hook --for` took it, for this agent or for a subagent of it."""
+    is_theirs = lock.agent == agent or (is_child(lock.agent, agent) and "/" not in lock.agent[len(agent) + 1 :])
+    return is_theirs and (lock.key or "").startswith(HOOK)
+
+
+def in_the_way(
+    guard: WriteGuard, agent: str | None, names: Sequence[LiteralName], own: set[str] | None = None
+) -> Denied | None:
+    """Who holds or pins something in the way of a command that writes these. Without an agent, every lock counts."""
+    asker, passed = agent or f"whoever asks {os.urandom(8).hex()}", own_names(agent) if own is None else own
+    parents = passed if own is None else {asker}
+
+    def is_passed(lock: Lock) -> bool:
+        return lock.connection is None and (lock.agent in passed or any(is_by_the_hook_of(p, lock) for p in parents))
+
     batches = (names[start : start + MAX_PATHS] for start in range(0, len(names), MAX_PATHS))
     found = (conflict for batch in batches for conflict in guard.conflicts(asker, *batch))
-    others = (conflict for conflict in found if conflict.lock.connection is not None or conflict.lock.agent not in own)
-    denied = denied_by(others, (), Claim(agent or NOBODY, ()), guard.now())
+    denied = denied_by((c for c in found if not is_passed(c.lock)), (), Claim(agent or NOBODY, ()), guard.now())
     return denied if denied.conflicts else None
 
 

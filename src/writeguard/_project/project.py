@@ -1,18 +1,23 @@
 """Finding a project's root and its table. The order in which they are found is public API."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import FilePaths, StateError, WriteGuard
+from .. import FilePaths, InvalidPath, StateError, WriteGuard
+from .._values.file_paths import OUTSIDE, LiteralName
+from .._values.styles import path_text
 from ..state._location import as_checked, checked_location, checked_path
 from ..state._shared_table import SharedTable
 from ..state._url import as_url
-from .git import common_folder, is_cut_off, work_tree_around
+from .enrolment import Enrolment
+from .git import common_folder, is_cut_off, own_folder, work_tree_around
 
 ROOT_VARIABLE, TABLE_VARIABLE = "WRITEGUARD_ROOT", "WRITEGUARD_TABLE"
 
-_HISTORY = 1000
+HISTORY = 1000
 
 Location = str | os.PathLike[str]
 
@@ -29,12 +34,49 @@ class Project(NamedTuple):
     def root(self) -> Path:
         return Path(self.style._root)
 
+    def has(self, name: str) -> bool:
+        """A name that is bad for another reason counts as inside, so that using it says why."""
+        return is_in(self.style, LiteralName(name))
+
     def guard(self) -> WriteGuard:
-        return WriteGuard(style=self.style, state=SharedTable(self.table), history=_HISTORY)
+        return WriteGuard(style=self.style, state=SharedTable(self.table), history=HISTORY)
 
 
 def find_root(root: Location | None) -> Path | None:
     return stated_root(root) or work_tree_around(Path.cwd())
+
+
+def work_tree_of(name: str) -> Path | None:
+    """Where the file lies; else where its name does, if a link leads out; else where a link from outside leads."""
+    folder = folder_of(name)
+    candidates = dict.fromkeys((os.path.realpath(folder), os.path.abspath(folder), os.path.realpath(name)))
+    return next(filter(None, (work_tree_around(Path(candidate)) for candidate in candidates)), None)
+
+
+def folder_of(name: str) -> str:
+    """Files of one folder lie in one work tree."""
+    is_real_folder = os.path.isdir(name) and not os.path.islink(name.rstrip("/"))
+    return name if is_real_folder else os.path.dirname(name.rstrip("/"))
+
+
+def by_project(names: Iterable[str], root: str | None, table: str | None) -> list[tuple[Project, list[LiteralName]]]:
+    """Those that lie in no project are left out."""
+    stated, groups = stated_root(root), defaultdict(list)
+    roots: dict[str, Path | None] = {}
+    for name in map(LiteralName, map(path_text, names)):
+        if (place := name if os.path.islink(name) else folder_of(name)) not in roots:
+            roots[place] = stated or work_tree_of(name)
+        groups[roots[place]].append(name)
+    projects = ((Project.at(root, table), names) for root, names in groups.items() if root is not None)
+    return [(project, inside) for project, names in projects if (inside := list(filter(project.has, names)))]
+
+
+def is_in(style: FilePaths, name: LiteralName) -> bool:
+    try:
+        style.normalize(name)
+    except InvalidPath as error:
+        return not error.reason.startswith(OUTSIDE)
+    return True
 
 
 def stated_root(root: Location | None) -> Path | None:
@@ -64,9 +106,13 @@ def table_exists(table: str) -> bool:
 
 
 def default_table(root: Path) -> Path:
-    """In git's own folder, work trees share it and nothing gets committed."""
-    if (common := common_folder(root)) is not None:
-        return common / "writeguard/table.db"
+    return table_in(root, Enrolment(root).shares_work_trees())
+
+
+def table_in(root: Path, is_shared: bool) -> Path:
+    """In git's own folder, nothing gets committed. For the main work tree, its two folders are one."""
+    if (folder := common_folder(root) if is_shared else own_folder(root)) is not None:
+        return folder / "writeguard/table.db"
     table = root / ".writeguard/table.db"
     if is_cut_off(root) and not table.exists():  # others may well use the table in git's folder
         problem = f"The git folder of {root} is missing or can't be read, and the project's table is in it."

@@ -9,7 +9,9 @@ from typing import Any, overload
 
 from .. import WriteGuard
 from .._project.agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE
+from .._project.coding_agents import coding_agents
 from .._project.project import ROOT_VARIABLE, TABLE_VARIABLE
+from .._project.sessions import SANDBOX_VARIABLE
 from .._values import arguments
 from .._values.text import printable
 from ..state._location import VARIABLE, checked_path
@@ -24,9 +26,11 @@ _FOLDERS = {
     "XDG_STATE_HOME": "state",
     "LOCALAPPDATA": "state",
 }
-_ROOT_OF_THE_SANDBOX = "WRITEGUARD_SANDBOX"
 _NO_GUARD: Any = object()  # `None` is an app's guard that hasn't been made yet, and mustn't pass
-_NOT_INHERITED = (ROOT_VARIABLE, AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE)
+_NOT_INHERITED = {ROOT_VARIABLE, AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE}
+# A coding agent that runs the tests would lend them its name, and the folder of its user's settings.
+_NOT_INHERITED |= {name for kind in coding_agents() for name in (kind.variable, kind.session_variable) if name}
+_NOT_INHERITED |= {kind.home_variable for kind in coding_agents()}
 
 
 @overload
@@ -62,7 +66,7 @@ def _check_guard(guard: object) -> None:
         raise arguments.wrong_type("guard", "a WriteGuard", guard)
     if (place := guard._place) is None:
         return
-    root = os.environ.get(_ROOT_OF_THE_SANDBOX)
+    root = os.environ.get(SANDBOX_VARIABLE)
     if not (root and Path(place).is_relative_to(os.path.realpath(root))):
         cause = f"which isn't a file under the sandbox {printable(root)}" if root else "and no sandbox is active"
         raise RuntimeError(
@@ -88,7 +92,7 @@ class Sandbox:
             (root / folder).mkdir(0o700, exist_ok=True)
         self._state_path = root / "state" / "state.db"
         self._isolation = {name: str(root / folder) for name, folder in _FOLDERS.items()}
-        self._isolation |= {VARIABLE: str(self._state_path), _ROOT_OF_THE_SANDBOX: str(root)}
+        self._isolation |= {VARIABLE: str(self._state_path), SANDBOX_VARIABLE: str(root)}
         self._installer_settings = _installer_settings()
 
     @property

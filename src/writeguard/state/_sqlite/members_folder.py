@@ -10,39 +10,20 @@ import os
 import re
 import select
 import shutil
-import stat
 import sys
 import tempfile
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from ..._values.errors import StateError
 from .. import _native
+from .access import Access
 from .files import file_id, sidecar
 
 WAKE, CHECK_THE_FILE = b"\0", b"!"
 _NO_FIFOS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL)  # as on FAT, SMB, or a Windows drive in WSL
 _IF_THE_DISK_ALLOWS = suppress(OSError)
-
-
-class Access(NamedTuple):
-    """Files are private, unless their folder is one that a group can write to and others can't."""
-
-    group: int | None
-
-    @classmethod
-    def in_folder(cls, folder: Path) -> "Access":
-        status = folder.stat()
-        return cls(status.st_gid if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) == stat.S_IWGRP else None)
-
-    def grant(self, path: Path | str) -> None:
-        """For something that this process may have made. What another user has made is right already."""
-        if self.group is not None:
-            with suppress(PermissionError):
-                os.chown(path, -1, self.group)
-                os.chmod(path, 0o2770 if os.path.isdir(path) else 0o660)
 
 
 class MembersFolder:
@@ -57,10 +38,7 @@ class MembersFolder:
     def open(self) -> None:
         if self._turn is not None:
             return
-        for folder in reversed(self.path.parents):
-            if not folder.is_dir():
-                folder.mkdir(0o700, exist_ok=True)
-                Access.in_folder(folder.parent).grant(folder)
+        Access.make_folder(self.path.parent)
         self.access = Access.in_folder(self.path.parent)
         if not self.path.exists():
             # Made under another name, so that no other user finds it before they may use it.

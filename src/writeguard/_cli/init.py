@@ -1,0 +1,149 @@
+"""The command `init`. It works all changes out first, so that an error leaves nothing half done."""
+
+import os
+from argparse import Namespace
+from collections import defaultdict
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from shutil import which
+
+from .._project import settings
+from .._project.coding_agents import coding_agent
+from .._project.coding_agents.description import PROGRAM, Setting
+from .._project.enrolment import Enrolment
+from .._project.git import has_other_work_trees, work_trees
+from .._project.project import find_root, required, stated_table, table_in
+from .._project.settings import Unusable
+from .._project.setup import Setup
+from .._values.text import needs_extra
+from ..state import read_state
+from ..state._shared_table import require_posix
+from ..state._sqlite.access import Access
+from .output import say
+
+
+def init(options: Namespace) -> int:
+    require_posix()
+    if options.table is not None:
+        raise ValueError("Settings that get committed can't name a table. Set WRITEGUARD_TABLE for the agents instead.")
+    names = dict.fromkeys(name for given in options.agents for name in given.lower().replace(",", " ").split())
+    root = required(find_root(options.root)).resolve()
+    setups, enrolment = [Setup(coding_agent(name), root) for name in names], Enrolment(root)
+    agents = enrolment.agents() - {*names} if options.remove else enrolment.agents() | {*names}
+    shares = options.share_worktrees or not agents or (bool(enrolment.agents()) and enrolment.shares_work_trees())
+    if shares != enrolment.shares_work_trees():
+        _require_no_locks_to_split(root, not shares)
+    plan = _Plan(root, options.remove, stated_table(None) or str(table_in(root, shares)))
+    for setup in setups:
+        plan.add(setup, options.user)
+    plan.carry_out()
+    was = enrolment.agents(), enrolment.shares_work_trees()
+    enrolment.save(agents, shares)
+    if shares != was[1] and has_other_work_trees(root):
+        say("Work trees now share their locks." if shares else "Each work tree now has its own locks.")
+    elif not plan.texts and not plan.by_hand and was == (agents, shares):
+        say("Nothing had to change.")
+    say(*plan.by_hand, *([] if options.remove else _advice(setups, options.user)))
+    return 1 if plan.by_hand else 0
+
+
+class _Plan:
+    def __init__(self, root: Path, remove: bool, table: str) -> None:
+        self._root, self._remove, self._table = root, remove, table
+        self._folders: list[Path] = []
+        self.texts: dict[Path, str] = {}
+        self.by_hand: list[str] = []
+
+    def add(self, setup: Setup, for_the_user: bool) -> None:
+        wanted = setup.hooks() + setup.users_hooks() * for_the_user
+        wanted += setup.server() * (self._remove or find_spec("mcp") is not None)
+        by_file = defaultdict(list)
+        for setting in wanted + self._for_its_sandbox(setup):
+            by_file[Path(setting.file)].append(setting)
+        for file, group in by_file.items():
+            self._change(file, group)
+
+    def carry_out(self) -> None:
+        for file in self.texts:
+            folder = next(folder for folder in Path(os.path.realpath(file)).parents if folder.exists())
+            if not folder.is_dir() or not os.access(folder, os.W_OK):
+                raise ValueError(
+                    f"Can't write {file}: {folder} is no folder that you may write to. Nothing was changed."
+                )
+        for folder in self._folders:
+            Access.make_folder(folder)
+        for file, text in self.texts.items():
+            verb = "Removed" if not text else "Changed" if file.exists() else "Made"
+            settings.save(file, text)
+            say(f"{verb} {file.relative_to(self._root) if file.is_relative_to(self._root) else file}.")
+            for folder in () if text else (f for f in file.parents if self._root in f.parents):
+                with suppress(OSError):  # it has more in it
+                    folder.rmdir()
+
+    def _for_its_sandbox(self, setup: Setup) -> list[Setting]:
+        """These have paths of this machine, so they mustn't get committed."""
+        tables = [self._table, *(str(table_in(self._root, shared)) for shared in (True, False) if self._remove)]
+        try:
+            wanted = setup.writable(list(dict.fromkeys(tables)))
+        except Unusable as error:
+            self.by_hand.append(f"{error} Mend it, and run this again.")
+            return []
+        if not wanted:
+            return []
+        file, keys = Path(wanted[0].file), wanted[0].keys
+        self._folders += [Path(wanted[-1].value)] * (not self._remove)
+        if setup.is_tracked(str(file)):
+            mine = wanted[-1]._replace(file=os.path.join(setup.kind.home(), file.name))
+            if not self._remove and not settings.is_there(mine) and not settings.is_there(wanted[-1]):
+                self.by_hand.append(f"{file} is tracked by git. So add this to {'.'.join(keys)} in {mine.file}:")
+                self.by_hand += settings.lines_for(file, [mine]).splitlines()
+            return []
+        if (ignore_file := setup.ignore_file()) is not None:
+            self._ignore(ignore_file, f"# for writeguard\n/{file.relative_to(self._root)}\n")
+        return wanted
+
+    def _ignore(self, file: Path, lines: str) -> None:
+        text = file.read_bytes().decode() if file.exists() else ""
+        if self._remove and lines in text:
+            self.texts[file] = text.replace(lines, "")
+        elif not self._remove and lines not in text:
+            self.texts[file] = text + "\n" * (text[-1:] not in ("", "\n")) + lines
+
+    def _change(self, file: Path, group: list[Setting]) -> None:
+        with suppress(Unusable):
+            is_done = all(settings.is_there(setting) != self._remove for setting in group)
+            if is_done and not (self._remove and file.exists() and not group[0].keys):  # as a plugin of another release
+                return
+        try:
+            text = settings.edited(file, group, self._remove)
+        except Unusable as error:
+            self.by_hand.append(
+                f"{error} It is left as it is. {'Take this out of' if self._remove else 'Add this to'} it:"
+            )
+            self.by_hand += settings.lines_for(file, group).splitlines()
+            return
+        if not file.exists() or text.encode() != file.read_bytes():
+            self.texts[file] = text
+
+
+def _require_no_locks_to_split(root: Path, is_shared: bool) -> None:
+    """Linked work trees are about to use other tables, in which what they hold now would be free."""
+    if stated_table(None) is not None or not has_other_work_trees(root):
+        return
+    trees = [tree for tree in work_trees(root) if tree.is_dir()]
+    for table in {table_in(tree, is_shared) for tree in trees[1:]}:
+        if table.exists() and (locks := read_state(table).locks):
+            problem = f"This changes which locks the work trees share, and {locks[0].agent} holds some now."
+            raise ValueError(f"{problem} Run it again when that work has ended. Nothing was changed.")
+
+
+def _advice(setups: list[Setup], for_the_user: bool) -> list[str]:
+    lines = [f"{setup.kind.title}: {setup.kind.advice}" for setup in setups if setup.kind.advice]
+    if not for_the_user and (names := [setup.kind.name for setup in setups if not setup.kind.applies_in_subfolders]):
+        lines.append(f"Started in a subfolder, {' or '.join(names)} isn't guarded until you run this with --user.")
+    if find_spec("mcp") is None:
+        lines.append(f"{needs_extra('The MCP server', 'mcp')}. The hooks work without it.")
+    if which(PROGRAM) is None:
+        lines.append(f"{PROGRAM} isn't on your PATH. The hooks do nothing until it is on the agents'.")
+    return [*lines, "Then try the set-up with: writeguard doctor"]

@@ -1,0 +1,48 @@
+"""opencode. Its hooks are a plugin, which passes each on in the form that the other agents use."""
+
+import json
+import os
+
+from .description import CodingAgent, Setting
+from .tools import overwrites, patches, reads, replaces, runs
+
+
+def _plugin(arguments: list[str]) -> list[Setting]:
+    with open(os.path.join(os.path.dirname(__file__), "opencode.js"), encoding="utf-8") as file:
+        return [Setting("plugins/writeguard.js", (), file.read().replace("ARGUMENTS", json.dumps(arguments)))]
+
+
+AGENT = CodingAgent(
+    name="opencode",
+    title="opencode",
+    events={
+        "chat.message": "prompt",
+        "tool.execute.before": "before",
+        "tool.execute.after": "after",
+        "session.idle": "finish",
+        "dispose": "exit",
+    },
+    tools={
+        "read": reads("filePath"),
+        "write": overwrites("filePath"),
+        "edit": replaces("filePath", old="oldString"),
+        "multiedit": replaces("filePath"),
+        "apply_patch": patches("patchText"),
+        "bash": runs("command", "workdir"),
+    },
+    shell="bash",
+    has_failed=lambda response: isinstance(response, dict) and bool(response.get("exit")),
+    listens_at=("tool.execute.after",),
+    variable="OPENCODE_PID",
+    session_variable=None,
+    is_known_by_session=False,
+    folder=".opencode",
+    home_variable="XDG_CONFIG_HOME",
+    home_layout=("~/.config", "opencode"),
+    hooks=_plugin,
+    server=Setting("opencode.json", ("mcp", "writeguard"), {"type": "local", "command": ["writeguard", "mcp"]}),
+    writable_folders=None,
+    faults=lambda root, home, load: (),
+    applies_in_subfolders=True,
+    advice="",
+)

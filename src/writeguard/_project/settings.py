@@ -1,0 +1,160 @@
+"""Putting settings into an agent's JSON and TOML files, and taking them out, with all else kept."""
+
+import json
+import os
+import re
+import shutil
+import tomllib
+from collections.abc import Mapping, MutableMapping
+from pathlib import Path
+from typing import Any
+
+from .._values.text import needs_extra
+from ..state._sqlite.access import Access
+from .coding_agents.description import Setting
+
+_MADE_BY_INIT = "Made by `writeguard init"
+_COMMENT = r'("(?:[^"\\]|\\.)*")|//[^\n]*|(?s:/\*.*?\*/)'
+
+
+class Unusable(ValueError):
+    """A file can't be changed without the risk of losing some of it."""
+
+
+def load(name: str | Path) -> dict[str, Any]:
+    """Only to look at, so JSON may have comments."""
+    try:
+        text = _text_of(Path(name)).removeprefix("\ufeff")
+        is_toml = Path(name).suffix == ".toml"
+        settings = tomllib.loads(text) if is_toml else json.loads(re.sub(_COMMENT, r"\1", text).strip() or "{}")
+    except ValueError as error:
+        raise Unusable(f"{name} can't be parsed: {error}.") from error
+    if not isinstance(settings, dict):
+        raise Unusable(f"{name} has no object of settings in it.")
+    return settings
+
+
+def value_at(document: Any, keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        document = document.get(key) if isinstance(document, Mapping) else None
+    return document
+
+
+def is_there(setting: Setting) -> bool:
+    """A value under our own key counts, whatever the user has made of it."""
+    if not setting.keys:
+        return bool(_text_of(Path(setting.file)).replace("\r\n", "\n") == setting.value)
+    found = value_at(load(setting.file), setting.keys)
+    return isinstance(found, list) and setting.value in found if setting.is_an_item else found is not None
+
+
+def edited(file: Path, settings: list[Setting], remove: bool) -> str:
+    """The file's new text. It is empty if nothing is left."""
+    parse = _toml().parse if file.suffix == ".toml" else _parse_json
+    try:
+        text = _text_of(file)
+        if not settings[0].keys:
+            if text and _MADE_BY_INIT not in text:
+                raise ValueError("writeguard didn't make it")
+            return "" if remove else settings[0].value
+        mark, plain = "\ufeff" * text.startswith("\ufeff"), text.removeprefix("\ufeff").replace("\r\n", "\n")
+        document = parse(plain)
+        for setting in settings:
+            (_take_out if remove else _put_in)(document, setting)
+        new = _dump(file, document, plain)
+        new.encode()
+    except (ValueError, RecursionError) as error:
+        raise Unusable(f"{file} can't be changed safely: {error}.") from error
+    return mark + new.replace("\n", "\r\n" if "\r\n" in text else "\n") if new.strip() else ""
+
+
+def lines_for(file: Path, settings: list[Setting]) -> str:
+    return edited(Path(os.devnull) / file.name, settings, remove=False)
+
+
+def save(file: Path, text: str) -> None:
+    """All at once, since a running agent may read it. A link stays a link."""
+    real = Path(os.path.realpath(file))
+    if not text and not file.is_symlink():
+        real.unlink()
+        return
+    for folder in reversed(real.parents):
+        if not folder.is_dir():
+            folder.mkdir()
+            Access.in_folder(folder.parent).hand_to_the_owner(folder)
+    draft = real.with_name(f".{real.name}.{os.urandom(4).hex()}")
+    try:
+        draft.touch(exist_ok=False)
+        if real.exists():
+            shutil.copymode(real, draft)
+        draft.write_bytes((text or "{}\n" * (file.suffix == ".json")).encode())
+        Access.in_folder(real.parent).hand_to_the_owner(draft)
+        draft.replace(real)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _put_in(document: Any, setting: Setting) -> None:
+    *parents, last = setting.keys
+    for key in parents:
+        if key not in document:
+            document[key] = {}
+        if not isinstance(document := document[key], MutableMapping):
+            raise ValueError(f"its '{key}' has no settings under it")
+    if last not in document:
+        document[last] = [setting.value] if setting.is_an_item else setting.value
+    elif setting.is_an_item:
+        if not isinstance(document[last], list):
+            raise ValueError(f"its '{last}' isn't a list")
+        if setting.value not in document[last]:
+            document[last].append(setting.value)
+
+
+def _take_out(document: Any, setting: Setting) -> None:
+    keys, found = setting.keys, value_at(document, setting.keys)
+    if setting.is_an_item and isinstance(found, list) and setting.value in found:
+        found.remove(setting.value)
+        if found:
+            return
+    elif setting.is_an_item or found != setting.value:
+        return
+    for depth in reversed(range(len(keys))):
+        del (parent := value_at(document, keys[:depth]))[keys[depth]]
+        if parent:
+            return
+
+
+def _parse_json(text: str) -> dict[str, Any]:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(settings := dict(pairs)) < len(pairs):
+            raise ValueError("it has a key twice")
+        return settings
+
+    if re.sub(_COMMENT, r"\1", text) != text:
+        raise ValueError("its comments would be lost")
+    if not isinstance(document := json.loads(text.strip() or "{}", object_pairs_hook=without_repeats), dict):
+        raise ValueError("it has no object of settings in it")
+    return document
+
+
+def _dump(file: Path, document: Any, before: str) -> str:
+    if file.suffix == ".toml":
+        return str(document.as_string()).rstrip("\n") + "\n"
+    indent = re.search(r"(?m)^[ \t]+", before)
+    text = json.dumps(document, indent=indent[0] if indent else 2, ensure_ascii=False, allow_nan=False)
+    return text + "\n" * (before.endswith("\n") or not before) if document else ""
+
+
+def _toml() -> Any:
+    try:
+        import tomlkit
+    except ImportError as error:
+        raise ValueError(needs_extra("Changing a TOML file", "codex")) from error
+    return tomlkit
+
+
+def _text_of(file: Path) -> str:
+    try:
+        return file.read_bytes().decode()
+    except (FileNotFoundError, NotADirectoryError):
+        return ""

@@ -1,0 +1,1 @@
+"""What a shell command plainly reads and writes."""

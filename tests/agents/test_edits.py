@@ -1,0 +1,115 @@
+"""Editing tools under `hook --for`, and what is said when it can't tell."""
+
+import json
+
+import pytest
+
+from ..support.checkout import Checkout
+
+pytestmark = pytest.mark.posix
+
+
+def patch(*headers):
+    return "*** Begin Patch\n" + "".join(f"*** {header}\n+text\n" for header in headers) + "*** End Patch"
+
+
+def test_an_edit_locks_its_file_and_another_is_told_who_why_how_long_and_what_to_do(checkout, start, kind):
+    first, second = start(kind), start(kind)
+    assert first.replace("src/cart.py") is None
+    [(owner, path)] = checkout.held()
+    assert (owner.partition("-")[0], path) == (kind, "src/cart.py")
+    refusal = second.write("src/cart.py")
+    for part in (f"{owner} has held src/cart.py", "editing it", "the lease ends in", "Work on other files"):
+        assert part in refusal
+    assert refusal.count("\n") == 1
+
+
+@pytest.mark.parametrize(("kind", "field"), [("codex", "command"), ("opencode", "patchText")])
+def test_a_patch_gets_all_of_its_files_or_none_in_every_checkout(checkout, sandbox, tmp_path, start, kind, field):
+    other, agent = Checkout.create(sandbox, tmp_path / "other", "x"), start(kind)
+    text = patch("Update File: ../other/x", "Delete File: README.md", "Update File: src/db.py", "Move to: docs/db.py\r")
+    event = agent.before("replace", **{field: text}) | {"tool_name": "apply_patch"}
+    checkout("lock", "docs", agent="alice")
+    assert "alice has held docs" in agent.send(event)
+    assert (checkout.held(), other.held()) == ([("alice", "docs")], [])
+    checkout("unlock", agent="alice")
+    assert agent.send(event) is None
+    assert [path for _, path in checkout.held() + other.held()] == ["README.md", "docs/db.py", "src/db.py", "x"]
+    agent.finish()
+    assert (checkout.held(), other.held(), agent.told) == ([], [], [])
+
+
+def test_an_editing_call_that_names_no_file_is_blocked_by_either_hook(checkout, start, kind):
+    event = (agent := start(kind)).before("write") | {"tool_input": {"command": "no patch", "target": "src/cart.py"}}
+    assert "no " in agent.send(event)
+    assert checkout("hook", input=json.dumps(event | {"session_id": "another"})).returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("apply_patch", {"command": patch("Add File: new.txt", "Update File: src/cart.py")}),
+        ("apply_patch", {"patchText": patch("Update File: README.md", "Move to: src/cart.py")}),
+        ("edit", {"filePath": "src/cart.py"}),
+        ("edit", {"path": "src/cart.py"}),
+        ("replace", {"file_path": "cart.py", "old_string": "a"}),
+        ("Write", {"file_path": "~/shop/src/cart.py"}),
+        ("another_tool", {"path": "~/shop/src/cart.py"}),
+    ],
+)
+def test_a_plain_hook_finds_each_agents_files(checkout, sandbox, tool, arguments):
+    checkout.root.parent.joinpath(sandbox.env["HOME"], "shop").symlink_to(checkout.root)
+    checkout("lock", "src/cart.py", agent="alice")
+    result = checkout("hook", input=json.dumps({"session_id": "bob", "tool_name": tool, "tool_input": arguments}))
+    assert (result.returncode, checkout.held()) == (2, [("alice", "src/cart.py")])
+    assert "alice has held src/cart.py" in result.stderr
+
+
+def test_an_error_blocks_a_write_and_nothing_else(checkout, start):
+    agent = start()
+    checkout.table.mkdir(parents=True)
+    assert "is a folder" in agent.write("README.md")
+    assert "is a folder" in agent.shell("rm README.md")
+    assert [agent.read("README.md"), agent.shell("ls")] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "text", "status"),
+    [
+        ("--for claude", '{"hook_event_name": "PreToolUse", "tool_name": "Write", ', 2),
+        ("--for claude", '{"hook_event_name": "PreToolUse"}', 2),
+        ("--for gemini", '{"hook_event_name": "PreToolUse", "tool_name": "Write"}', 2),
+        ("--for cursor", '{"hook_event_name": "PreToolUse", "tool_name": "Write"}', 2),
+        ("--for claude --ttl 5", '{"hook_event_name": "PreToolUse", "tool_name": "Write"}', 2),
+        ("--for claude", '{"hook_event_name": "Stop", ', 1),
+        ("--for claude", '{"hook_event_name": "Stop", "agent_id": 3}', 1),
+        ("--for claude", '{"hook_event_name": "Later"}', 1),
+        ("--for codex", '{"hook_event_name": "Stop"}', 1),
+        ("--for", '{"hook_event_name": "Stop"}', 1),
+    ],
+)
+def test_what_it_cannot_understand_exits_2_only_before_a_tool(checkout, arguments, text, status):
+    result = checkout("hook", *arguments.split(), input=text)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (status, "", 1)
+    assert "foreseen" not in result.stderr
+
+
+def test_the_users_hook_guards_only_checkouts_where_init_was_run(checkout, start):
+    agent = start("claude", "--user")
+    assert [agent.write("README.md"), agent.shell("echo > new.txt"), checkout.table.parent.exists()] == [
+        None,
+        None,
+        False,
+    ]
+    checkout("init", "gemini")
+    agent.write("README.md")
+    assert [path for _, path in checkout.held()] == ["README.md"]
+
+
+def test_a_read_or_a_command_that_writes_nothing_loads_no_guard(start, kind):
+    agent = start(kind)
+    for event in (agent.before("read", "README.md"), agent.before("shell", command="git status | head >/dev/null")):
+        hook = f"writeguard hook --for {kind}"
+        loaded = agent.run(hook, {"PYTHONPROFILEIMPORTTIME": "1"}, input=json.dumps(event)).stderr
+        assert "writeguard._hooks.events" in loaded
+        assert [name for name in ("msgspec", "sqlite3", "argparse", "subprocess") if name in loaded] == []

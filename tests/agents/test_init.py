@@ -1,0 +1,177 @@
+"""`init` and `doctor`."""
+
+import json
+import os
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from ..support.checkout import assert_one_line_error
+from ..support.common import PROJECT
+
+pytestmark = pytest.mark.posix
+
+ALL = ("claude", "codex", "gemini", "opencode")
+THEIRS = {
+    ".claude/settings.json": json.dumps(
+        {"zoë": 1.5, "hooks": {"Stop": [{"hooks": [{"type": "command", "command": "say done"}]}]}, "a": None},
+        indent=4,
+        ensure_ascii=False,
+    ),
+    ".mcp.json": '\ufeff{\r\n\t"mcpServers": {\r\n\t\t"db": {}\r\n\t}\r\n}\r\n',
+    ".codex/config.toml": '# mine\nmodel = "o9"  # fast\n\n[mcp_servers.db]\ncommand = "db"\n',
+}
+
+
+@pytest.fixture
+def home(sandbox):
+    return Path(sandbox.env["HOME"])
+
+
+def files(folder):
+    found = (file for file in folder.rglob("*") if file.is_file() and "writeguard" not in file.parent.parts[-2:])
+    return {str(file.relative_to(folder)): file.read_bytes() for file in found}
+
+
+def save(folder, texts):
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode())
+
+
+def writable(checkout):
+    return tomllib.loads((checkout.root / ".codex/config.toml").read_text())["sandbox_workspace_write"][
+        "writable_roots"
+    ]
+
+
+@pytest.mark.parametrize("theirs", [{}, THEIRS], ids=["bare", "with settings"])
+@pytest.mark.parametrize("options", [[], ["--user"]])
+def test_it_changes_nothing_when_repeated_and_remove_leaves_every_byte_as_it_was(checkout, home, theirs, options):
+    save(checkout.root, theirs)
+    before = files(checkout.root), files(home)
+    result = checkout("init", *ALL, *options, cwd="src")
+    after = files(checkout.root), files(home)
+    assert result.returncode == 0
+    assert [name for name in after[0] if after[0][name] != before[0].get(name) and name not in result.stdout] == []
+    assert (after[1] != before[1], "subfolder" in result.stdout) == (bool(options), not options)
+    assert "Nothing had to change" in checkout("init", *ALL, *options).stdout
+    assert (files(checkout.root), files(home)) == after
+    assert checkout("init", *ALL, *options, "--remove").returncode == 0
+    assert (files(checkout.root), files(home)) == before
+    assert checkout("doctor").stdout.count("not set up") == 4
+
+
+def test_what_gets_committed_has_no_path_of_this_machine(checkout, tmp_path):
+    checkout("init", "Claude,", "codex", "gemini opencode")
+    checkout.commit()
+    assert checkout.run("git", "grep", "-e", tmp_path, "-e", PROJECT, "-e", sys.prefix).returncode == 1
+    assert checkout.run("git", "grep", "-l", "writeguard").stdout.count("\n") == 6
+    assert writable(checkout) == [str(checkout.table.parent)]
+    assert checkout.table.parent.is_dir()
+
+
+def test_the_hooks_do_nothing_beside_a_release_that_lacks_them(checkout, tmp_path):
+    checkout("init", "gemini")
+    save(tmp_path, {"old/writeguard": "#!/bin/sh\nexit 2\n"})
+    (tmp_path / "old/writeguard").chmod(0o755)
+    for [group] in json.loads((checkout.root / ".gemini/settings.json").read_text())["hooks"].values():
+        result = checkout.run("/bin/sh", "-c", group["hooks"][0]["command"], variables={"PATH": f"{tmp_path}/old"})
+        assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "text", ['{\n  // mine\n  "a": 1\n}', '{"a": 1,}', '{"a": 1, "a": 2}', "[]", '{"hooks": []}', '{"a": "\\ud83d"}']
+)
+def test_a_file_that_it_cannot_keep_whole_is_left_alone_with_the_lines_to_add(checkout, text):
+    save(checkout.root, {".gemini/settings.json": text})
+    result = checkout("init", "gemini")
+    assert (result.returncode, (checkout.root / ".gemini/settings.json").read_text()) == (1, text)
+    lines = result.stdout[result.stdout.index("\n{") : result.stdout.index("\n}") + 2]
+    save(checkout.root, {".gemini/settings.json": f"// pasted{lines}"})
+    assert checkout("init", "gemini").returncode == 0
+
+
+def test_a_link_and_a_mode_are_kept_and_so_is_a_server_that_the_user_has_changed(checkout, home):
+    server = {"writeguard": {"command": "uv", "args": ["run", "writeguard", "mcp"]}}
+    save(home, {"dotfiles/gemini.json": json.dumps({"mcpServers": server})})
+    (real := home / "dotfiles/gemini.json").chmod(0o600)
+    (checkout.root / ".gemini").mkdir()
+    (checkout.root / ".gemini/settings.json").symlink_to(real)
+    checkout("init", "gemini")
+    assert ("BeforeTool" in real.read_text(), real.stat().st_mode & 0o777) == (True, 0o600)
+    checkout("init", "gemini", "--remove")
+    assert json.loads(real.read_text()) == {"mcpServers": server}
+
+
+def test_codexs_list_keeps_the_users_folders_which_it_replaces(checkout, home):
+    save(home, {".codex/config.toml": '[sandbox_workspace_write]\nwritable_roots = ["/var/cache"]\n'})
+    checkout("init", "codex")
+    assert writable(checkout) == ["/var/cache", str(checkout.table.parent)]
+    checkout("init", "codex", "--remove")
+    assert not (checkout.root / ".codex").exists()
+
+
+def test_a_tracked_file_gets_no_path_and_the_line_is_printed(checkout):
+    save(checkout.root, {".codex/config.toml": 'model = "o9"\n'})
+    checkout.commit()
+    assert f'writable_roots = ["{checkout.table.parent}"]' in checkout("init", "codex").stdout
+    assert "writable_roots" not in (checkout.root / ".codex/config.toml").read_text()
+
+
+def test_an_error_leaves_nothing_half_done(checkout, tmp_path):
+    save(tmp_path, {"missing/tomlkit.py": "raise ImportError"})
+    save(checkout.root, {".gemini": "a file"})
+    before = files(checkout.root)
+    assert_one_line_error(checkout("init", "claude", "cursor"), "claude, codex, gemini, opencode")
+    assert_one_line_error(checkout("init", "claude", "gemini"), ".gemini is no folder")
+    assert_one_line_error(
+        checkout("init", "claude", "codex", variables={"PYTHONPATH": f"{tmp_path}/missing"}), "'codex'"
+    )
+    assert files(checkout.root) == before
+
+
+def test_doctor_tries_the_hook_and_leaves_nothing(checkout):
+    checkout("init", "claude", "opencode")
+    result = checkout("doctor")
+    assert result.returncode == 0
+    assert [line.split(".")[0] for line in result.stdout.splitlines()] == [
+        "claude: guarded if started at the root",
+        "codex: not set up",
+        "gemini: not set up",
+        "opencode: guarded",
+    ]
+    assert (checkout.held(), checkout("log").stdout) == ([], "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "damage", "advice"),
+    [
+        ("claude", {".claude/settings.json": "{}"}, "Run: writeguard init claude"),
+        ("claude", {".claude/settings.json": "{"}, "can't be parsed"),
+        ("claude", {".claude/settings.local.json": '{"disableAllHooks": true}'}, "turned off"),
+        ("claude", {"../programs/writeguard-hook": "#!/bin/sh\n"}, "didn't block"),
+        ("codex", {}, "/hooks"),
+        ("codex", {".codex/config.toml": ""}, "sandbox can't write"),
+        ("gemini", {}, "trust the folder"),
+        ("opencode", {".opencode/plugins/writeguard.js": "// gone"}, "have been changed"),
+    ],
+)
+def test_doctor_says_how_to_mend_an_agent_that_is_not_guarded(checkout, tmp_path, agent, damage, advice):
+    checkout("init", agent)
+    save(checkout.root, damage)
+    for program in tmp_path.glob("programs/*"):
+        program.chmod(0o755)
+    result = checkout("doctor", variables={"PATH": f"{tmp_path}/programs:{checkout.variables['PATH']}"})
+    assert result.returncode == 1
+    assert advice in result.stdout.partition(f"{agent}: not guarded.\n")[2]
+
+
+def test_doctor_misses_a_hook_that_is_not_on_the_path(checkout):
+    checkout("init", "opencode")
+    assert "isn't on the PATH" in checkout("doctor", variables={"PATH": os.path.dirname(shutil.which("git"))}).stdout

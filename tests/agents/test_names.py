@@ -1,0 +1,134 @@
+"""Who is one owner, and who is two."""
+
+import json
+import os
+import shlex
+import sys
+
+import pytest
+
+from writeguard._project import processes
+
+from ..support.common import PROJECT
+from ..support.mcp_client import connected
+
+pytestmark = [pytest.mark.posix, pytest.mark.slow]
+
+
+def owners(checkout):
+    return {path: owner for owner, path in checkout.held()}
+
+
+def through_its_shell(outer, inner):
+    """Has `inner` edit a file, and lock one from its shell, in a process that `outer` starts."""
+    own = {"claude": {"CLAUDECODE": "1"}, "gemini": {"GEMINI_CLI": "1"}, "codex": {"CODEX_SESSION_ID": inner.session}}
+    hook = [f"writeguard-hook --for {inner.kind}", {}, {"input": json.dumps(inner.before("replace", "src/db.py"))}]
+    shell = ["writeguard lock docs", {"CLAUDECODE": "1"} | own[inner.kind], {}]
+    program = shlex.join([sys.executable, str(PROJECT / "tests/children/stand_in_agent.py")])
+    inner.exit()
+    outer.run(program, input=f"{json.dumps(hook)}\n{json.dumps(shell)}\n")
+
+
+@pytest.mark.parametrize("stated", ["", "alice", "${WRITEGUARD_AGENT}"])
+def test_its_hook_and_its_shell_are_one_owner(checkout, start, kind, stated):
+    agent = start(kind, agent=stated)
+    agent.replace("src/cart.py")
+    agent.shell("writeguard lock src")
+    assert owners(checkout)["src"] == owners(checkout)["src/cart.py"]
+    assert owners(checkout)["src"].partition("-")[0] == ("alice" if stated == "alice" else kind)
+
+
+@pytest.mark.parametrize("inner", ["claude", "codex", "gemini"])
+@pytest.mark.parametrize("stated", ["", "alice"])
+def test_an_agent_that_another_started_is_an_owner_of_its_own(checkout, start, inner, stated):
+    outer = start(agent=stated)
+    outer.replace("src/cart.py")
+    through_its_shell(outer, start(inner))
+    with checkout.guard() as guard:  # its hook's lock may have ended with its process by now
+        locks = [*guard.snapshot().locks, *(entry.lock for entry in guard.history())]
+    held = {lock.paths[0]: lock.agent for lock in locks}
+    assert held["docs"] == held["src/db.py"] != held["src/cart.py"]
+
+
+def test_two_codexes_in_one_daemon_are_two_owners_whatever_its_environment(checkout, start):
+    first = start("codex", agent="alice")
+    second = first.child(None)
+    second.session = "another"
+    second.start()
+    first.replace("src/cart.py"), second.shell("writeguard lock docs")
+    assert "alice has held" in second.replace("src/cart.py")
+    assert owners(checkout)["docs"].startswith("codex-")
+    second.exit()
+    assert owners(checkout)["src/cart.py"] == "alice"
+
+
+def test_a_command_without_the_agents_variable_or_with_a_name_is_not_the_agent(checkout, start):
+    (agent := start()).replace("src/cart.py")
+    assert agent.run("writeguard check src").returncode == 0
+    assert agent.run("writeguard check src", {}).returncode == 1
+    assert agent.run("WRITEGUARD_AGENT=bob writeguard check src").returncode == 1
+    assert agent.run("writeguard check src --agent bob").returncode == 1
+
+
+def test_a_command_that_cannot_see_its_ancestors_goes_by_the_session(checkout, start):
+    (agent := start()).replace("src/cart.py")
+    assert (
+        checkout("check", "src", variables={"CLAUDECODE": "1", "CLAUDE_CODE_SESSION_ID": agent.session}).returncode == 0
+    )
+
+
+def test_the_sandbox_drops_the_variables_of_an_agent_that_runs_the_tests(sandbox, monkeypatch):
+    names = {"CLAUDECODE", "CLAUDE_CODE_SESSION_ID", "CODEX_SESSION_ID", "GEMINI_CLI", "OPENCODE_PID", "CODEX_HOME"}
+    for name in names:
+        monkeypatch.setenv(name, "1")
+    assert names & sandbox.env.keys() == set()
+
+
+def test_under_the_settings_of_the_last_release_a_server_with_no_name_is_its_hook(checkout):
+    variables = {"CLAUDECODE": "1", "CLAUDE_CODE_SESSION_ID": "session"}
+    with connected(checkout, "${WRITEGUARD_AGENT}", variables=variables) as model:
+        model("lock", "src")
+        assert checkout.hook("session", "src/cart.py", agent="${WRITEGUARD_AGENT}").returncode == 0
+        assert checkout.hook("another", "src/db.py", agent="${WRITEGUARD_AGENT}").returncode == 2
+
+
+def test_a_plain_hook_left_in_the_settings_acts_as_the_new_one(checkout, start):
+    event = (agent := start()).before("write", "README.md")
+    assert [agent.run("writeguard hook", input=json.dumps(event)).returncode, agent.send(event)] == [0, None]
+    agent.finish()
+    assert checkout.held() == []
+
+
+def test_subagents_exclude_each_other_but_not_their_parents_commands(checkout, start):
+    parent = start()
+    first, second = parent.child("first"), parent.child("second")
+    parent.replace("README.md")
+    assert [first.replace("README.md"), first.replace("src/cart.py")] == [None, None]
+    assert owners(checkout)["src/cart.py"] == owners(checkout)["README.md"] + "/first"
+    for refusal in (second.replace("src/cart.py"), second.shell("rm src/cart.py"), parent.replace("src/cart.py")):
+        assert "/first has held" in refusal
+    assert parent.shell("echo >> src/cart.py") is None
+    assert [first.run(f"writeguard {command} src").returncode for command in ("check", "lock")] == [0, 0]
+
+
+def test_revoke_and_the_filters_take_an_agents_children_too(checkout, start):
+    start(agent="alice").child("helper").replace("README.md")
+    checkout("lock", "src", agent="alice2")
+    assert "alice/helper" in checkout("show", "--root", ".", "--agent", "alice").stdout
+    checkout("revoke", "--agent", "alice")
+    assert checkout.held() == [("alice2", "src")]
+    assert "alice/helper held README.md" in checkout("log", "--agent", "alice").stdout
+
+
+def test_ps_tells_what_proc_does():
+    by_ps, in_proc = (status(os.getpid()) for status in (processes._status_by_ps, processes._status_in_proc))
+    assert by_ps.parent == in_proc.parent == os.getppid()
+    assert by_ps == processes._status_by_ps(os.getpid())
+    assert processes._status_by_ps(2**22 - 1) is None
+
+
+def test_a_folder_of_records_that_others_could_write_to_is_not_used(sandbox, start):
+    agent = start()
+    [records] = sandbox.state_path.parents[1].glob("writeguard-*")
+    records.chmod(0o777)
+    assert "isn't a folder of yours alone" in agent.write("README.md")

@@ -1,0 +1,200 @@
+"""The real coding agents, after `init` alone and with no variable set."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from ..support.agents_at_work import lines_lost
+from ..support.common import until
+from ..support.real_agents import AGENTS, INSTALLED, merge, set_up, started
+from ..support.replay import RECORDED
+from .record import record
+
+pytestmark = [pytest.mark.posix, pytest.mark.slow, pytest.mark.timeout(300)]
+
+FIRST_LINE = "first line"
+
+
+@pytest.fixture(params=AGENTS)
+def agent(request):
+    assert (INSTALLED / request.param).exists(), "Run: npm install --prefix tests/agents --no-package-lock"
+    return request.param
+
+
+@pytest.fixture
+def cart(checkout):
+    (cart := checkout.root / "src/cart.py").write_text(f"{FIRST_LINE}\n")
+    checkout.commit()
+    return cart
+
+
+def test_a_held_file_is_written_in_no_way_and_the_model_is_told_who_holds_it(checkout, agent, cart):
+    set_up(checkout, agent)
+    checkout("lock", "src/cart.py", "--note", "new prices", agent="alice")
+    with started(checkout, agent) as model:
+        assert FIRST_LINE in model.read("src/cart.py")
+        for answer in (
+            model.replace("src/cart.py", FIRST_LINE, "spoiled"),
+            model.write("src/cart.py", "spoiled\n"),
+            model.shell("echo spoiled > src/cart.py"),
+            model.shell("git checkout -- ."),
+            model.shell("cd src && sed -i s/first/spoiled/ cart.py"),
+        ):
+            assert "alice has held src/cart.py" in answer
+            assert "new prices" in answer
+        assert cart.read_text() == f"{FIRST_LINE}\n"
+        assert f"{agent}: guarded" in checkout("doctor").stdout
+
+
+def test_a_write_from_a_stale_read_is_blocked_until_a_new_read(checkout, agent, cart):
+    set_up(checkout, agent)
+    with started(checkout, agent) as model:
+        model.read("src/cart.py")
+        checkout("run", "src", "--", "sh", "-c", "echo theirs >> src/cart.py", agent="alice")
+        assert "read it again" in model.write("src/cart.py", f"{FIRST_LINE}\nmine\n").lower()
+        assert "changed since you read it, by alice" in model.shell("echo mine > src/cart.py")
+        assert cart.read_text() == f"{FIRST_LINE}\ntheirs\n"
+        model.read("src/cart.py")
+        model.write("src/cart.py", "merged\n")
+        model.replace("src/cart.py", "merged", "improved")
+        assert cart.read_text() == "improved\n"
+        model.write("src/cart.py", "and again\n")
+        assert cart.read_text() == "and again\n"
+
+
+def test_its_server_edits_shell_and_commit_are_one_owner_and_what_the_hook_took_ends_with_it(checkout, agent, cart):
+    set_up(checkout, agent)
+    checkout.commit()
+    (hook := checkout.root / ".git/hooks/pre-commit").write_text("#!/bin/sh\nexec writeguard check --staged\n")
+    hook.chmod(0o755)
+    with started(checkout, agent) as model:
+        assert "Locked src" in model.mcp("lock", paths=["src"])
+        model.write("src/new.py", "mine\n")
+        model.write("notes.txt", "mine\n")
+        assert "holds docs" in model.shell("writeguard lock docs")
+        model.shell("writeguard run notes.txt -- sh -c 'echo ran >> notes.txt'")
+        assert (checkout.root / "notes.txt").read_text() == "mine\nran\n"
+        owner = checkout.held()[0][0]
+        assert checkout.held() == [(owner, path) for path in ("docs", "notes.txt", "src", "src/new.py")]
+        if agent != "codex":  # whose sandbox lets it make no commit
+            model.shell("git add -A && git commit -m mine")
+            assert checkout.run("git", "log", "-1", "--format=%s").stdout == "mine\n"
+        assert "released src" in model.mcp("unlock", paths=["src"])
+        model.exit()
+    assert checkout.held() == [(owner, "docs")]
+
+
+def test_its_locks_end_when_it_is_killed_and_it_is_told_of_one_that_it_lost(checkout, agent):
+    set_up(checkout, agent)
+    with started(checkout, agent) as model:
+        model.write("a.txt", "mine\n")
+        checkout("revoke", str(checkout.snapshot().locks[0].token))
+        assert "You lost your lock on a.txt" in model.write("b.txt", "mine\n")
+        assert [path for _, path in checkout.held()] == ["b.txt"]
+        os.killpg(model.session.child.pid, signal.SIGKILL)
+        until(lambda: checkout.held() == [])
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "opencode"])
+def test_subagents_exclude_each_other_and_write_what_their_parent_holds(checkout, agent):
+    set_up(checkout, agent)
+    with started(checkout, agent) as parent:
+        assert "Locked docs" in parent.mcp("lock", paths=["docs"])
+        [(owner, _)] = checkout.held()
+        first, second = parent.subagents("first", "second")
+        first.write("docs/new.md", "first\n")
+        first.write("new.txt", "first\n")
+        assert f"{owner}/" in second.shell("echo second > new.txt")
+        assert "is free" in first.shell("writeguard check new.txt")
+        assert {(checkout.root / name).read_text() for name in ("new.txt", "docs/new.md")} == {"first\n"}
+        first.finish()
+        until(lambda: checkout.held() == [(owner, "docs")])
+        second.read("new.txt")
+        second.write("new.txt", "second\n")
+        assert (checkout.root / "new.txt").read_text() == "second\n"
+
+
+def test_a_subagent_of_gemini_is_guarded_as_its_parent(checkout, cart):
+    set_up(checkout, "gemini")
+    checkout("lock", "src", agent="alice")
+    with started(checkout, "gemini") as parent:
+        [helper] = parent.subagents("helper")
+        assert "alice has held src" in helper.write("src/cart.py", "spoiled\n")
+        helper.write("new.txt", "mine\n")
+        assert ["/" in owner for owner, path in checkout.held() if path == "new.txt"] == [False]
+
+
+def test_the_users_settings_guard_it_in_a_subfolder(checkout, agent, cart):
+    set_up(checkout, agent, options=["--user"])
+    with started(checkout, agent, cwd="src") as model:
+        model.read("src/cart.py")
+        model.write("src/cart.py", "mine\n")
+        model.write("src/cart.py", "mine again\n")
+        assert cart.read_text() == "mine again\n"
+        assert [path for _, path in checkout.held()] == ["src/cart.py"]
+        model.exit()
+    assert checkout.held() == []
+
+
+def test_without_writeguard_the_committed_settings_stop_nobody(checkout, agent, tmp_path):
+    set_up(checkout, agent)
+    with started(checkout, agent, programs=tmp_path / "nothing") as model:
+        model.write("new.txt", "mine\n" * 50_000)
+        model.exit()
+        assert model.session.child.returncode == 0
+    assert (checkout.root / "new.txt").read_text() == "mine\n" * 50_000
+    assert not checkout.table.exists()
+
+
+def test_codex_is_guarded_in_the_folder_that_a_command_names(checkout, cart):
+    set_up(checkout, "codex")
+    checkout("lock", "src/cart.py", agent="alice")
+    patch = f"apply_patch <<'EOF'\n*** Begin Patch\n*** Update File: cart.py\n@@\n-{FIRST_LINE}\n+x\n*** End Patch\nEOF"
+    with started(checkout, "codex") as model:
+        assert "alice has held" in model.shell(f"cd src && {patch}")
+        assert "alice has held" in model.shell(patch, workdir=str(cart.parent))
+        assert "alice has held" in model.shell("echo spoiled > cart.py", workdir=str(cart.parent))
+    assert cart.read_text() == f"{FIRST_LINE}\n"
+
+
+def test_gemini_is_guarded_under_each_name_that_it_takes_for_a_file(checkout, cart):
+    set_up(checkout, "gemini")
+    checkout("lock", "src/cart.py", agent="alice")
+    with started(checkout, "gemini") as model:
+        for name in ("cart.py", "@src/cart.py", "src/%63art.py"):
+            arguments = {"file_path": name, "old_string": "first", "new_string": "spoiled", "instruction": "Edit."}
+            assert "alice has held" in model.call("replace", arguments)
+
+
+def test_it_still_sends_what_the_quick_tests_replay(sandbox, tmp_path, agent):
+    def outline(steps):
+        return {step: [(e["hook_event_name"], e.get("tool_input"), sorted(e)) for e in steps[step]] for step in steps}
+
+    assert outline(record(sandbox, tmp_path, agent)) == outline(json.loads((RECORDED / f"{agent}.json").read_text()))
+
+
+def test_claude_code_is_still_guarded_by_the_settings_of_the_first_manual(checkout, cart):
+    before = {
+        "matcher": "Edit|MultiEdit|Write|NotebookEdit",
+        "hooks": [{"type": "command", "command": "writeguard hook"}],
+    }
+    at_the_end = {"hooks": [{"type": "command", "command": "writeguard hook --end"}]}
+    server = json.loads(
+        '{"command": "writeguard", "args": ["mcp"], "env": {"WRITEGUARD_AGENT": "${WRITEGUARD_AGENT}"}}'
+    )
+    merge(checkout.root / ".claude/settings.json", {"hooks": {"PreToolUse": [before], "SessionEnd": [at_the_end]}})
+    merge(checkout.root / ".mcp.json", {"mcpServers": {"writeguard": server}})
+    checkout("lock", "docs", agent="alice")
+    with started(checkout, "claude") as model:
+        assert "alice has held docs" in model.write("docs/new.md", "mine\n")
+        assert "Locked src" in model.mcp("lock", paths=["src"])
+        model.write("src/new.py", "mine\n")
+        assert (checkout.root / "src/new.py").read_text() == "mine\n"
+        model.exit()
+    until(lambda: checkout.held() == [("alice", "docs")])
+
+
+def test_all_four_at_once_in_the_same_files_lose_no_line(checkout):
+    assert lines_lost(checkout, 6, is_guarded=True)[0] == 0
