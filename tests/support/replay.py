@@ -2,15 +2,17 @@
 
 import json
 import sys
+from collections import namedtuple
 from contextlib import contextmanager
 from copy import copy
-from subprocess import PIPE, CompletedProcess
+from subprocess import PIPE
 from uuid import uuid4
 
 from .common import PROJECT
 
 RECORDED = PROJECT / "tests/agents/recorded"
 BEFORE = ("PreToolUse", "BeforeTool", "tool.execute.before")
+Result = namedtuple("Result", "returncode stdout stderr")
 
 
 class StandIn:
@@ -66,7 +68,7 @@ class StandIn:
         }[self.kind]
         order = [command, own if variables is None else variables, {"input": "", **options}]
         print(json.dumps(order), file=self.process.stdin, flush=True)
-        return CompletedProcess(command, *json.loads(self.process.stdout.readline()))
+        return Result(*json.loads(self.process.stdout.readline()))
 
     def hook(self, event):
         return self.run(f"writeguard-hook --for {self.kind} {self.arguments}", {}, input=json.dumps(event))
