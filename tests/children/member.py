@@ -27,6 +27,13 @@ def join(**options):
     return WriteGuard(state=SharedTable(sys.argv[1], **msgspec.json.decode(sys.argv[2])), **options)
 
 
+def at_rest(guard):
+    """So that the next plain call takes the turn on this thread."""
+    guard.stats()
+    while guard._runner._process._is_acting:
+        time.sleep(0.001)
+
+
 def in_background(function, *args):
     threading.Thread(target=function, args=args, daemon=True).start()
 

@@ -1,5 +1,6 @@
 """A database in memory. Before and after each thing that it does, the world may move on or go wrong."""
 
+import sys
 from typing import NamedTuple
 
 from writeguard import Unavailable
@@ -78,6 +79,15 @@ class Link(Database):
 
         return self._reply(take_the_turn)
 
+    def try_begin(self, since, most, due_at):
+        if self._server.has_the_turn is not None and not self._server.has_heartbeats:
+            return None
+        self._world.seen["a caller's turn"] += 1
+        return self.begin(since, most, 0)
+
+    def mend(self):
+        self.abort()
+
     def enrol(self, member):
         self._reply(self._require_the_turn)
         self._member, self._enrolling = member, {member: self}
@@ -121,8 +131,10 @@ class Link(Database):
         if self._server.has_the_turn is self:
             self._server.has_the_turn = None
 
-    def sleep(self, pipe, seconds):
+    def take_wake_ups(self):
         raise AssertionError("the world decides when a member acts")
+
+    wake_up_descriptor = take_wake_ups
 
     def is_surely_alive(self):
         if not self._server.has_heartbeats:
@@ -149,7 +161,12 @@ class Link(Database):
             raise Unavailable("Its turn was ended.")
 
     def _reply(self, work):
-        self._world.meanwhile(self._process, "lost request")
-        result = work()
-        self._world.meanwhile(self._process, "lost reply")
-        return result
+        profile = sys.getprofile()  # an interrupt is for this caller, and not for whatever runs meanwhile
+        sys.setprofile(None)
+        try:
+            self._world.meanwhile(self._process, "lost request")
+            result = work()
+            self._world.meanwhile(self._process, "lost reply")
+            return result
+        finally:
+            sys.setprofile(profile)

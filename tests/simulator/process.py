@@ -1,6 +1,8 @@
 """A simulated process, with its member and its tasks. Nothing in it runs unless the world lets it."""
 
+import inspect
 import math
+import sys
 from asyncio import CancelledError
 
 from writeguard._engine.changes import Joined
@@ -66,6 +68,31 @@ class SimulatedProcess(Process):
 
     def start(self, member, database):
         self.member = member
+
+    def act_for(self, member, call):
+        world, task = self.world, self.world.running
+        if self.is_acting:
+            return
+        self.is_acting, self.woke_at_position = True, world.server.position
+        try:
+            if world.happens(world.odds.interrupt, "interrupt"):
+                sys.setprofile(self._interrupting(world.random.randrange(250)))
+            member.act_for(call)
+        finally:
+            sys.setprofile(None)
+            self.is_acting, world.running = self.is_killed, task
+
+    def _interrupting(self, point):
+        """At a place where Python can run a signal handler. What is raised in closing a generator is dropped."""
+        countdown = iter(range(point, -1, -1))
+
+        def profile(frame, event, argument):
+            is_ours = frame.f_globals["__name__"].startswith("writeguard.")
+            is_a_place = event in ("call", "c_return") and not frame.f_code.co_flags & inspect.CO_GENERATOR
+            if is_ours and is_a_place and next(countdown) == 0:
+                raise CancelledError
+
+        return profile
 
     def wake_member(self):
         self.sleeps_until = 0.0

@@ -40,7 +40,7 @@ def test_nor_do_more_which_make_every_call_and_meet_every_fault():
         (world := World(seed)).run(CALLS_A_SEED)
         seen += world.seen
     expected = [*CALLS.split(), *FAULTS.split(), "lost request", "lost reply", "lost wake", "ended turn"]
-    expected += ["fresh", "stale", "forgotten", "kept by a fence"]
+    expected += ["fresh", "stale", "forgotten", "kept by a fence", "a caller's turn", "interrupt"]
     assert [what for what in expected if seen[what] < 3] == []
 
 

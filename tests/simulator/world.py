@@ -40,10 +40,13 @@ class Odds:
 
         self.episodes = [random.choice([0.05, 1, 3, 6]) * weight for weight in (4, 3, 2, 3, 0.5, 0.2, 3)]
         self.tasks, self.threads = random.choice([4, 12, 24, 32]), sometimes(0.03, 0.1)
+        if random.random() < 0.25:  # then callers often find their member quiet, and take turns themselves
+            self.tasks, self.threads, self.episodes[5] = random.choice([2, 4, 6]), 0.8, 0
+        self.interrupt = sometimes(0.05, 0.3)
         self.key, self.interleaving = sometimes(0.3, 0.9), random.choice([0.02, 0.1, 0.3])
         self.lost_message, self.lost_wake = sometimes(0.003, 0.02), sometimes(0.3, 1)
         self.haste = random.choice([0.02, 0.02, 0.3])  # of members, beside their callers
-        self.clock = sometimes(0.01, 0.1)
+        self.clock = sometimes(0.01, 0.1) * (self.threads < 0.5)
         self.background, self.fence = sometimes(0.1, 0.5), sometimes(0.2, 0.9)
         self.histories = random.choice([[0], [0, 4], [3, 8], [0, 30, 30], [30]])
         self.faults = {

@@ -108,7 +108,7 @@ def test_no_lease_begins_before_its_call(join):
         return opening
 
     with failing(guard, "begin", begin_and_be_called):
-        guard.now()
+        guard.stats()
     assert calls[1].result(PATIENCE).acquired_at >= calls[0]
 
 
@@ -121,10 +121,10 @@ def test_a_member_that_is_behind_catches_up_outside_the_turn(join, monkeypatch, 
     replica = idle._runner._member.replica
     follow = replica.follow
 
-    def follow_while_the_other_calls(log):
+    def follow_while_the_other_calls(log, news):
         if len(log) > 3:
             turns.append(in_thread(busy.now).exception(PATIENCE))
-        return follow(log)
+        follow(log, news)
 
     monkeypatch.setattr(replica, "follow", follow_while_the_other_calls)
     assert idle.request("bob", "/")

@@ -10,7 +10,7 @@ import platform
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import anyio
 import pytest
@@ -318,7 +318,9 @@ def unreachable(*_):
 
 @contextmanager
 def cut_off(guard):
-    with failing(guard, "begin", unreachable), failing(guard, "read_ahead", unreachable):
+    with ExitStack() as stack:
+        for name in ("begin", "try_begin", "read_ahead"):
+            stack.enter_context(failing(guard, name, unreachable))
         yield
 
 

@@ -1,6 +1,7 @@
 """Making one state equal to another: change by change, or all at once from an image."""
 
 import math
+from collections.abc import Container
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -80,6 +81,33 @@ def apply(state: LockState, change: Change, now: float) -> None:
             state.join(change)
         case Left(member):
             state.leave(member)
+
+
+def bygone(changes: list[Change]) -> set[int]:
+    """The locks that both begin and end in these changes, and leave no trace on a state that has no history."""
+    granted, ended = set(), set()
+    for change in changes:
+        if type(change) is Granted:
+            if change.lock.connection is None:  # a dropped connection is forgotten with its last lock
+                granted.add(change.lock.token)
+        elif type(change) is Ended:
+            ended.add(change.lock.token)
+        elif type(change) is Updated:
+            granted.difference_update(lock.token for lock in change.locks)
+        elif type(change) is Shared:
+            granted.discard(change.token)
+    return granted & ended
+
+
+def apply_all(state: LockState, changes: list[Change], now: float, bygone: Container[int]) -> None:
+    """Of the `bygone` locks, it only keeps count."""
+    for change in changes:
+        if type(change) is Granted and change.lock.token in bygone:
+            state.seq, state.next_token = state.seq + 1, change.lock.token + 1
+        elif type(change) is Ended and change.lock.token in bygone:
+            state.seq += 1
+        else:
+            apply(state, change, now)
 
 
 def image_of(state: LockState) -> Image:

@@ -253,10 +253,10 @@ def _run_deferred(manager: LockManager, now: float, runner: LocalRunner) -> None
         runner._deferred.popleft()  # only now, so that an interrupt can't lose it
 
 
-_TRY_OR_SLEEP: Operation[Any, *tuple[Any, ...]] = Operation(_try_or_sleep, True, RAISE, FAIL, DROP, ACQUIRE.undo)
-_LOOK = Operation(_look, True, RAISE, FAIL, DROP)
-_REFUSE_IF_STALE = Operation(LockManager.refuse_if_stale, True, RAISE, FAIL, DROP)
-_RUN_DEFERRED = Operation(_run_deferred, True, None, RETRY_QUIETLY, FINISH)
+_TRY_OR_SLEEP: Operation[Any, *tuple[Any, ...]] = Operation(_try_or_sleep, True, True, RAISE, FAIL, DROP, ACQUIRE.undo)
+_LOOK = Operation(_look, True, True, RAISE, FAIL, DROP)
+_REFUSE_IF_STALE = Operation(LockManager.refuse_if_stale, True, True, RAISE, FAIL, DROP)
+_RUN_DEFERRED = Operation(_run_deferred, True, True, None, RETRY_QUIETLY, FINISH)
 
 _runners: WeakSet[LocalRunner] = WeakSet()
 

@@ -44,6 +44,8 @@ class Operation(Generic[R, *Args]):
     One that only lets go of something has a result `if_closed`. It is then harmless on a closed guard, is put off in a
     re-entered call, and must be safe to run twice.
 
+    One that `is_brief` touches only the engine, and only what it names. On a shared table, its caller may run it.
+
     `undo` is given the operation's first argument, and its result if there was one.
     """
 
@@ -51,6 +53,7 @@ class Operation(Generic[R, *Args]):
         self,
         perform: Callable[[LockManager, float, *Args], R | Exception],
         changes: bool,
+        is_brief: bool,
         if_closed: Any,
         if_unanswered: IfUnanswered,
         if_caller_leaves: IfCallerLeaves,
@@ -58,6 +61,7 @@ class Operation(Generic[R, *Args]):
     ) -> None:
         self.perform = perform
         self.changes = changes
+        self.is_brief = is_brief
         self.if_closed = if_closed
         self.if_unanswered = if_unanswered
         self.if_caller_leaves = if_caller_leaves
@@ -104,37 +108,37 @@ STEAL: Operation[Lock | Denied, Claim]
 # It explains a denial unless it is told not to, so here it never returns `None`.
 _request = cast(Callable[[LockManager, float, Claim], Lock | Denied | Exception], _M.request)
 # fmt: off
-#                            perform              changes  closed  unanswered         caller leaves  undo
-REQUEST          = Operation(_request,            True,    RAISE,  FAIL,              DROP,          _give_back)
-STEAL            = Operation(_M.steal,            True,    RAISE,  FAIL,              DROP,          _give_back)
-ACQUIRE          = Operation(_M.acquire,          True,    RAISE,  FAIL,              DROP,          _give_back)
-PIN              = Operation(_M.authorize,        True,    RAISE,  FAIL,              DROP,          _give_back)
-CONNECT          = Operation(_M.connect,          True,    RAISE,  FAIL,              DROP,          _close_unused)
-LISTEN           = Operation(_listen,             True,    RAISE,  FAIL,              DROP,          _unlisten)
-OPEN_STREAM      = Operation(_open_stream,        True,    RAISE,  FAIL,              DROP,          _unlisten)
-RENEW            = Operation(_M.renew,            True,    RAISE,  FAIL,              DROP)
-RENEW_ALL        = Operation(_M.renew_all,        True,    RAISE,  FAIL,              DROP)
-ADOPT            = Operation(_M.adopt,            True,    RAISE,  FAIL,              DROP)
-EXPIRE           = Operation(_M.just_expired,     True,    RAISE,  FAIL,              DROP)
+#                            perform              changes brief  closed unanswered         left    undo
+REQUEST          = Operation(_request,            True,   True,  RAISE, FAIL,              DROP,   _give_back)
+STEAL            = Operation(_M.steal,            True,   True,  RAISE, FAIL,              DROP,   _give_back)
+ACQUIRE          = Operation(_M.acquire,          True,   True,  RAISE, FAIL,              DROP,   _give_back)
+PIN              = Operation(_M.authorize,        True,   True,  RAISE, FAIL,              DROP,   _give_back)
+CONNECT          = Operation(_M.connect,          True,   True,  RAISE, FAIL,              DROP,   _close_unused)
+LISTEN           = Operation(_listen,             True,   False, RAISE, FAIL,              DROP,   _unlisten)
+OPEN_STREAM      = Operation(_open_stream,        True,   False, RAISE, FAIL,              DROP,   _unlisten)
+RENEW            = Operation(_M.renew,            True,   True,  RAISE, FAIL,              DROP)
+RENEW_ALL        = Operation(_M.renew_all,        True,   False, RAISE, FAIL,              DROP)
+ADOPT            = Operation(_M.adopt,            True,   False, RAISE, FAIL,              DROP)
+EXPIRE           = Operation(_M.just_expired,     True,   False, RAISE, FAIL,              DROP)
 
-AUTHORIZE        = Operation(_M.authorize,        False,   RAISE,  FAIL,              DROP)
-CONFLICTS        = Operation(_M.conflicts,        False,   RAISE,  FAIL,              DROP)
-SNAPSHOT         = Operation(_Q.snapshot,         False,   RAISE,  FAIL,              DROP)
-STATS            = Operation(_Q.stats,            False,   RAISE,  FAIL,              DROP)
-GET              = Operation(_Q.get,              False,   RAISE,  FAIL,              DROP)
-STAMP            = Operation(_Q.stamp,            False,   RAISE,  FAIL,              DROP)
-HISTORY          = Operation(_Q.history,          False,   RAISE,  FAIL,              DROP)
-IS_OPEN          = Operation(_M.is_open,          False,   RAISE,  FAIL,              DROP)
-NOW              = Operation(_Q.now,              False,   RAISE,  FAIL,              DROP)
+AUTHORIZE        = Operation(_M.authorize,        False,  True,  RAISE, FAIL,              DROP)
+CONFLICTS        = Operation(_M.conflicts,        False,  True,  RAISE, FAIL,              DROP)
+SNAPSHOT         = Operation(_Q.snapshot,         False,  False, RAISE, FAIL,              DROP)
+STATS            = Operation(_Q.stats,            False,  False, RAISE, FAIL,              DROP)
+GET              = Operation(_Q.get,              False,  True,  RAISE, FAIL,              DROP)
+STAMP            = Operation(_Q.stamp,            False,  True,  RAISE, FAIL,              DROP)
+HISTORY          = Operation(_Q.history,          False,  False, RAISE, FAIL,              DROP)
+IS_OPEN          = Operation(_M.is_open,          False,  True,  RAISE, FAIL,              DROP)
+NOW              = Operation(_Q.now,              False,  True,  RAISE, FAIL,              DROP)
 
 # A sweep isn't retried, because a late one could end a newer lock.
-RELEASE_UNDER    = Operation(_M.release_under,    True,    (),     FAIL,              FINISH)
-RELEASE_AGENT    = Operation(_M.release_agent,    True,    (),     FAIL,              FINISH)
-REVOKE           = Operation(_M.revoke,           True,    None,   FAIL,              FINISH)
-RELEASE          = Operation(_M.release,          True,    False,  RETRY_UNLESS_USED, FINISH)
-GIVE_BACK        = Operation(_M.give_back,        True,    None,   RETRY_AS_LOST,     FINISH)
-CLOSE_CONNECTION = Operation(_M.close_connection, True,    (),     RETRY_QUIETLY,     FINISH)
-DROP_CONNECTION  = Operation(_M.drop_connection,  True,    None,   RETRY_QUIETLY,     FINISH)
-STOP_LISTENING   = Operation(_stop_listening,     True,    None,   RETRY_QUIETLY,     FINISH)
-CLOSE            = Operation(_close,              True,    None,   RETRY,             FINISH)
+RELEASE_UNDER    = Operation(_M.release_under,    True,   False, (),    FAIL,              FINISH)
+RELEASE_AGENT    = Operation(_M.release_agent,    True,   False, (),    FAIL,              FINISH)
+REVOKE           = Operation(_M.revoke,           True,   True,  None,  FAIL,              FINISH)
+RELEASE          = Operation(_M.release,          True,   True,  False, RETRY_UNLESS_USED, FINISH)
+GIVE_BACK        = Operation(_M.give_back,        True,   True,  None,  RETRY_AS_LOST,     FINISH)
+CLOSE_CONNECTION = Operation(_M.close_connection, True,   False, (),    RETRY_QUIETLY,     FINISH)
+DROP_CONNECTION  = Operation(_M.drop_connection,  True,   False, None,  RETRY_QUIETLY,     FINISH)
+STOP_LISTENING   = Operation(_stop_listening,     True,   False, None,  RETRY_QUIETLY,     FINISH)
+CLOSE            = Operation(_close,              True,   False, None,  RETRY,             FINISH)
 # fmt: on

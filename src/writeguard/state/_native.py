@@ -28,8 +28,23 @@ if hasattr(select, "poll"):  # Windows has none, and no shared table either
     new_poll: "Callable[[], select.poll]" = _unpatched(select, "poll")
 
 
+is_mine: Callable[[RLock], bool] = RLock._is_owned  # type: ignore[attr-defined]
+
+
+def has_green_threads() -> bool:
+    return _start_new_thread is not _thread.start_new_thread
+
+
 def start_thread(run: Callable[[], object], name: str) -> None:
-    if _start_new_thread is _thread.start_new_thread:
-        threading.Thread(target=run, name=name, daemon=True).start()
-    else:
+    if has_green_threads():
         _start_new_thread(run, ())
+    else:
+        threading.Thread(target=run, name=name, daemon=True).start()
+
+
+def wait_until_readable(descriptors: list[int | None], seconds: float | None) -> list[int]:
+    poll = new_poll()
+    for descriptor in descriptors:
+        if descriptor is not None:
+            poll.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]

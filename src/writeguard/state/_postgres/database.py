@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import select
 import time
 import zlib
 from collections.abc import Collection
@@ -41,6 +40,7 @@ _may_pass = re.compile(r"refused|timeout|starting up|shutting down").search  # a
 class PostgresDatabase(Database):
     def __init__(self, url: Url, timeout: float, member_ttl: float, on_corrupt: str) -> None:
         self.place = url.shown
+        self.busy = _native.RLock()
         self._url = url
         self._name = url.table
         self._timeout = self._least_timeout = timeout
@@ -52,6 +52,7 @@ class PostgresDatabase(Database):
         self._link: Link | None = None
         self._can_listen = False
         self._listens_as = 0
+        self._has_waited_in_vain = False  # for the turn
         self._schema: str | None = None  # settled once, and then `_sql` names it
         self._checkpoint: Rows = []  # which one it loaded last
         self._damage: Corrupt | None = None
@@ -59,6 +60,7 @@ class PostgresDatabase(Database):
         self._has_turn = False
         self._members: Rows = []
         self._began_at = self._silence = 0.0
+        self._due_at = math.inf
 
     def load(self, since: int) -> Saved:
         with self._explaining:
@@ -81,9 +83,25 @@ class PostgresDatabase(Database):
 
     def begin(self, since: int, most: int | None, size: int) -> Opening:
         self._timeout = max(self._least_timeout, size * _SECONDS_A_PATH)
+        with self._explaining:
+            if self._has_waited_in_vain:
+                self._has_waited_in_vain = False
+                self._run((sql.END_A_STALLED_TURN, *self._lock_key, self._timeout * _STALL))
+            self._listen()
+        return self._begin(since, most)
+
+    def try_begin(self, since: int, most: int, due_at: float) -> Opening | None:
+        if self._link is None or (self._can_listen and self._listens_as != self._heartbeat.member):
+            return None
+        self._due_at = due_at
+        return self._begin(since, most)
+
+    def mend(self) -> None:
+        self._disconnect()
+
+    def _begin(self, since: int, most: int | None) -> Opening:
         limits = (_NO_LIMIT, _NO_LIMIT) if most is None else (most, sql.PART_BYTES)
         with self._explaining:
-            self._listen()
             asked_at, self._began_at, self._silence = time.monotonic(), steady_time(), self._heartbeat.silence()
             try:
                 *_, log, self._members, [(now, began, version)] = self._run(
@@ -93,8 +111,7 @@ class PostgresDatabase(Database):
                     (self._sql.read_time_and_version, self._name),
                 )
             except LinkError as error:
-                if error.code == _LOCK_TIMEOUT:
-                    self._run((sql.END_A_STALLED_TURN, *self._lock_key, self._timeout * _STALL))
+                self._has_waited_in_vain = error.code == _LOCK_TIMEOUT
                 raise
         self._has_turn, self._heartbeat.heard_at = True, steady_time()
         identify(self.place, SHARED_TABLE.application_id, version)
@@ -137,27 +154,23 @@ class PostgresDatabase(Database):
             if wake:  # only then, since a NOTIFY makes the whole server's commits wait for each other
                 statements.append((sql.WAKE, sql.array(wake)))
             self._run(*statements, (sql.COMMIT,))
-        self._has_turn = False
+        self._has_turn, self._due_at = False, math.inf
 
     def abort(self) -> None:
         if self._has_turn:
             with suppress(LinkError):
                 self._run((sql.ROLLBACK,))
-            self._has_turn = False
+        self._has_turn, self._due_at = False, math.inf
 
-    def sleep(self, pipe: int, seconds: float | None) -> None:
-        poll, link = _native.new_poll(), self._link
-        poll.register(pipe, select.POLLIN)
+    def take_wake_ups(self) -> bool:
         try:
-            if link is not None:
-                if link.take_notifications():
-                    return
-                poll.register(link.socket, select.POLLIN)
-            poll.poll(None if seconds is None else seconds * 1000)
-            if link is not None:
-                link.take_notifications()
+            return self._link is not None and self._link.take_notifications()
         except LinkError:
             self._disconnect()
+            return True
+
+    def wake_up_descriptor(self) -> int | None:
+        return None if self._link is None else self._link.socket
 
     def is_surely_alive(self) -> bool:
         return self._heartbeat.is_sure()
@@ -181,9 +194,9 @@ class PostgresDatabase(Database):
     def _run(self, *statements: Statement) -> list[Rows]:
         link = self._connected()
         try:
-            link.patience = self._timeout * _SILENCE
+            link.patience, link.due_at = self._timeout * _SILENCE, self._due_at
             return link.run(*statements)
-        except BaseException:
+        except Exception:  # after an interrupt, `mend` does this
             self._disconnect()
             raise
 
@@ -260,6 +273,7 @@ class PostgresDatabase(Database):
 
     def _disconnect(self) -> None:
         link, self._link, self._has_turn, self._listens_as = self._link, None, False, 0
+        self._due_at = math.inf
         if link is not None:
             link.close()
 

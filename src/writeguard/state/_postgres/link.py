@@ -8,6 +8,7 @@ import os
 import re
 import select
 import struct
+import time
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
@@ -43,6 +44,7 @@ class LinkError(Exception):
 class Link:
     def __init__(self, url: str, patience: float, *, must_write: bool) -> None:
         self.patience = patience
+        self.due_at = math.inf  # a monotonic time, past which it waits for nothing
         defaults = {"connect_timeout": math.ceil(patience), "application_name": "writeguard"}
         if must_write and "PGTARGETSESSIONATTRS" not in os.environ:
             defaults["target_session_attrs"] = "read-write"  # of several hosts, the primary
@@ -55,6 +57,10 @@ class Link:
         self._pq.enter_pipeline_mode()
         self.socket = self._pq.socket
         self.pid = self._pq.backend_pid  # as the peer gave it, which a pooler makes up
+        self.keeps_plans = False  # which takes a session of its own
+        self._prepared: dict[bytes, bytes] = {}  # the statements' names
+        self._readable = _native.new_poll()
+        self._readable.register(self.socket, select.POLLIN)
         _links.add(self)
 
     def run(self, *statements: Statement) -> list[Rows]:
@@ -109,7 +115,7 @@ class Link:
     def _wait(self, events: int) -> None:
         poll = _native.new_poll()
         poll.register(self.socket, events)
-        if not poll.poll(self.patience * 1000):
+        if not poll.poll(max(0, min(self.patience, self.due_at - time.monotonic())) * 1000):
             raise LinkError("the server has gone silent")
         self._pq.consume_input()
 

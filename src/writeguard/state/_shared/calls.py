@@ -38,18 +38,20 @@ _NEXT_STAGES = {
     NEW: (DECIDED, ENDED),
     DECIDED: (QUEUED, DONE, NEW, ENDED),
     QUEUED: (DONE, UNDOING, ENDED),
-    DONE: (UNDOING, ENDED),
+    DONE: (DONE, UNDOING, ENDED),
     UNDOING: (ENDED, QUEUED, DONE),
     ENDED: (ENDED,),
 }
 
 
 class Call:
-    def __init__(self, operation: Operation[Any, *tuple[Any, ...]], args: tuple[Any, ...], made_at: float) -> None:
+    def __init__(
+        self, operation: Operation[Any, *tuple[Any, ...]], args: tuple[Any, ...], made_at: float, timeout: float
+    ) -> None:
         self.operation = operation
         self.args = args
         self.made_at = made_at  # this and `is_due_at` are monotonic times
-        self.is_due_at = made_at
+        self.is_due_at = made_at + timeout
         self.stage = NEW
         self.caller = WAITING
         self.waker: Waker | None = None

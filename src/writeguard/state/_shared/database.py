@@ -4,6 +4,7 @@ A database knows nothing of locks. Its methods raise `Unavailable` for what may 
 `StateError` for what won't get better.
 """
 
+from _thread import RLock
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from typing import NamedTuple
@@ -61,6 +62,7 @@ class Database(ABC):
     """One thread calls it at a time, except for `why_stuck`, `is_surely_alive` and `fence_sql`."""
 
     place: str  # for messages
+    busy: RLock  # held for the whole of a turn on a caller's thread
     reads_cheaply = False  # whether `read_ahead` costs next to nothing beside a turn
 
     @abstractmethod
@@ -82,6 +84,14 @@ class Database(ABC):
         The first row comes without its body. With `most`, so may a row that is very large.
         `size` is the number of paths that are held. A checkpoint or a sweep takes time in proportion to it.
         """
+
+    @abstractmethod
+    def try_begin(self, since: int, most: int, due_at: float) -> Opening | None:
+        """The same on a caller's thread, unless there is more to do first. The turn ends by this monotonic time."""
+
+    @abstractmethod
+    def mend(self) -> None:
+        """End a caller's turn that was cut short, wherever that was, and trust nothing that it was in the middle of."""
 
     @abstractmethod
     def enrol(self, member: int) -> None:
@@ -108,8 +118,12 @@ class Database(ABC):
         """End the turn, if there is one, with nothing written."""
 
     @abstractmethod
-    def sleep(self, pipe: int, seconds: float | None) -> None:
-        """Until another member wakes this one, `pipe` can be read, or the time is up."""
+    def take_wake_ups(self) -> bool:
+        """Whether another member has woken this one since it last asked."""
+
+    @abstractmethod
+    def wake_up_descriptor(self) -> int | None:
+        """It becomes readable at a wake-up, and perhaps during a turn."""
 
     def is_surely_alive(self) -> bool:
         """Whether no other member can take this one for dead just yet."""

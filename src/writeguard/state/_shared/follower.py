@@ -1,23 +1,14 @@
 """Getting a turn with the replica up to date, while keeping the others waiting as little as can be."""
 
 import math
-from typing import NamedTuple
 
 from ..._engine.deadlock import DeadlockDetector
 from .database import Database, Opening, Row
-from .log import Entry
-from .replica import Replica
+from .replica import Gap, News, Replica
 
 # A longer backlog is applied outside the turn. Each other member may add its rows while this one waits for the turn.
 _MOST_ROWS, _MOST_ROWS_A_MEMBER, _MOST_BYTES = 32, 2, 256 << 10
 _RECORDS_A_PATH = 4  # a checkpoint saves this many of the history's records in the time of one lock
-
-
-class Gap(NamedTuple):
-    """Some of the log was gone, so what happened can only be told from the result."""
-
-    seq: int
-    used: set[int]  # the locks that have been renewed, adopted or taken by their keys
 
 
 class Follower:
@@ -27,13 +18,13 @@ class Follower:
         self._database = database
         self._is_crowded = False  # others have written between its last two turns
         # What it has learnt, for the member to take:
-        self.news: list[Entry | Gap] = []
+        self.news: News = []
         self.has_gone_back = False
 
     def begin(self, member: int, doubt: int | None, has_failed: bool) -> Opening:
         """`doubt` is the checksum of an entry of this member's that may or may not have landed."""
         replica, database, known = self._replica, self._database, len(self.news)
-        most = _MOST_ROWS + _MOST_ROWS_A_MEMBER * len(replica.state.members)
+        most = self._most_rows()
         # A turn that failed may have been ended for reading too much.
         is_behind = has_failed or (self._is_crowded and database.reads_cheaply)
         for is_last_try in (False, False, True):
@@ -51,18 +42,34 @@ class Follower:
             elif len(opening.log) < 2:  # nobody else has written
                 break
             elif is_close or _is_short(opening.log, most):
-                self.news += replica.follow(opening.log)
+                replica.follow(opening.log, self.news)
                 break
             database.abort()
             is_behind = True
         self._is_crowded = len(self.news) > known
         return opening
 
+    def try_begin(self, due_at: float) -> Opening | None:
+        """On a caller's thread, which leaves a long backlog and all that is unusual to the member's."""
+        replica, most = self._replica, self._most_rows()
+        if (opening := self._database.try_begin(replica.position, most, due_at)) is None:
+            return None
+        self._is_crowded = len(opening.log) > 1
+        if not replica.continues_in(opening.log) or (self._is_crowded and not _is_short(opening.log, most)):
+            self._database.abort()
+            return None
+        if self._is_crowded:
+            replica.follow(opening.log, self.news)
+        return opening
+
+    def _most_rows(self) -> int:
+        return _MOST_ROWS + _MOST_ROWS_A_MEMBER * len(self._replica.state.members)
+
     def _read_ahead(self, most: int) -> bool:
         """Until little is left, or the others write faster than it reads. False if the log doesn't go on from here."""
         before = math.inf
         while self._replica.continues_in(log := self._database.read_ahead(self._replica.position)):
-            self.news += self._replica.follow(log)
+            self._replica.follow(log, self.news)
             if _is_short(log, most) or len(log) >= before:
                 return True
             before = len(log)

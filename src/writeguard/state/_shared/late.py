@@ -5,11 +5,10 @@ from collections import deque
 
 from ..._engine.changes import Kept, Shared, Updated
 from .calls import Call
-from .follower import Gap
-from .log import Entry
+from .replica import Gap, News
 
 
-def note_uses(inbox: deque[Call], news: list[Entry | Gap], member: int, real_ahead: float) -> None:
+def note_uses(inbox: deque[Call], news: News, member: int, real_ahead: float) -> None:
     """Mark the calls whose locks other members have used. The database's clock is `real_ahead` of the monotonic one."""
     if not (calls := [call for call in list(inbox) if call.token]):
         return

@@ -7,6 +7,7 @@ from typing import Protocol
 from ..._engine.changes import Joined
 from ..._runtime.callbacks import CallbackQueue
 from ..._runtime.wakers import TaskWaker, ThreadWaker, Waker
+from .calls import Call
 from .database import Database
 
 
@@ -26,6 +27,8 @@ class Work(Protocol):
     def longest_sleep(self) -> float | None: ...
 
     def act(self) -> None: ...
+
+    def act_for(self, call: Call) -> None: ...
 
     def close_soon(self, waker: Waker) -> float: ...
 
@@ -49,6 +52,10 @@ class Process(ABC):
         """From now on, have it `act` whenever it has calls, is woken, or has slept for as long as it may."""
 
     @abstractmethod
+    def act_for(self, member: Work, call: Call) -> None:
+        """Have it `act_for` this call on the calling thread, if no other is acting."""
+
+    @abstractmethod
     def wake_member(self) -> None:
         """It takes no lock, so a finalizer can do it anywhere."""
 
@@ -58,7 +65,7 @@ class Process(ABC):
 
     @abstractmethod
     def can_wait(self) -> bool:
-        """False where nobody would answer: in the middle of the member's own turn, or as Python shuts down."""
+        """False where nobody would answer: in the middle of a turn, or as Python shuts down."""
 
     @abstractmethod
     def thread_waker(self) -> ThreadWaker: ...

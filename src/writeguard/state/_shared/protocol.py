@@ -2,9 +2,13 @@
 
 In a turn it applies the others' changes, sees to the calls in its inbox, and commits its own changes. Only then does
 it answer anyone. Any thread may `act`, one at a time, and any may use the inbox meanwhile.
+
+While nothing unusual is going on, a caller takes the turn for its own call, which saves two switches of thread. An
+interrupt can cut that short anywhere. It then counts as a turn whose commit got no reply, and `act` finds out the rest.
 """
 
 import math
+from collections import deque
 from enum import Enum, auto
 
 from msgspec.structs import replace
@@ -20,14 +24,14 @@ from ..._values.errors import Disconnected, GuardClosed, StateError, Unavailable
 from .._identity import Corrupt
 from .calls import DECIDED, ENDED, NEW, UNDOING, Call
 from .database import Database, Opening, Removed
-from .follower import Follower, Gap
+from .follower import Follower
 from .inbox import Inbox
 from .late import note_uses
 from .log import Time
 from .membership import Membership
 from .notices import Notices
 from .process import Process
-from .replica import Replica
+from .replica import Gap, Replica
 from .turn import Turn
 
 _POLL = 0.25  # seconds between turns while it has something to hear of, in case a wake-up is lost or a holder dies
@@ -59,6 +63,9 @@ class _NoFirstTime(Exception):
     """The clock raised its cause, and a table that is new has no earlier time to go by."""
 
 
+_AN_INTERRUPT = Exception()
+
+
 class MemberProtocol:
     def __init__(
         self,
@@ -85,16 +92,18 @@ class MemberProtocol:
         self.standing = OUTSIDE
         self.me = Membership(0)
         self._former_ids: list[int] = []
-        self._doubtful: Turn | None = None  # one that failed, until the table says whether it landed
+        self._doubtful: Turn | None = None  # the one under way, or one that failed, until it is known to have landed
         self._failure: Exception | None = None  # of the last turn
+        self._cut_short_by: Exception | None = None  # if a caller's turn never finished
+        self._watches_until = -math.inf  # callers may begin blocks without waking it
         self.pause = 0.0
         self._closes_by = math.inf
 
     # For the callers
 
     def close_call(self, timeout: float) -> Call:
-        call = Call(CLOSE, (self._close,), now := self._process.monotonic())
-        self._closes_by = min(self._closes_by, now + timeout)
+        call = Call(CLOSE, (self._close,), self._process.monotonic(), timeout)
+        self._closes_by = min(self._closes_by, call.is_due_at)
         return call
 
     def close_soon(self, waker: Waker | None = None) -> float:
@@ -133,28 +142,74 @@ class MemberProtocol:
             lease = self._state.next_deadline - self.replica.last_reading
             search = self._manager.detector.search_at - self._process.monotonic()
             return _POLL if self._failure or self._notices.has_clock_failed else max(0.001, min(_POLL, lease, search))
-        if self.me.blocks or self.inbox.untaken or self.standing is CLOSING:
+        is_watching = self._process.monotonic() < self._watches_until
+        if self.me.blocks or self.inbox.untaken or self.standing is CLOSING or is_watching:
             return _POLL
         return None if self.standing is OUTSIDE else _IDLE_POLL
 
     def act(self) -> None:
         try:
+            if self._cut_short_by is not None:
+                self._mend()
             if self.inbox.untaken:
                 self.inbox.abandon_the_untaken()
             if self.standing is OUTSIDE and {call.operation for call in list(self.inbox.calls)} == {CLOSE}:
                 self._end()  # just to close, it mustn't make a deleted table anew
             elif self._needs_a_turn():
-                self._take_turn()
+                self._take_turn(self._begin(), self.inbox.calls, may_save=True)
             self._failure, self.pause = None, 0.0
         except Exception as error:
             self._recover_from(error)
+
+    def act_for(self, call: Call) -> None:
+        """On its caller's thread. If that leaves it without a result, the caller submits it."""
+        if not self._is_quiet():
+            return
+        try:
+            self._cut_short_by = _AN_INTERRUPT
+            if (opening := self._follower.try_begin(call.is_due_at)) is not None:
+                self._note_uses(opening)
+                if self.me.id in self._state.members and not self.replica.needs_checkpoint():
+                    self._take_turn(opening, deque((call,)), may_save=False)
+                else:
+                    self._database.abort()
+            if self.me.blocks:
+                self._watch(call.made_at)
+            self._cut_short_by = None
+        except (StateError, Removed) as error:
+            self._cut_short_by = error
+        except BaseException:
+            self._process.wake_member()
+            raise
+
+    def _is_quiet(self) -> bool:
+        """Whether a turn would serve no other caller, run none of the program's code, and have nothing to clear up."""
+        serves_others = self.inbox.calls or self.me.waits or self._events.listeners
+        is_unsettled = self._cut_short_by or self._failure or self._former_ids or self._follower.news
+        return self.standing is JOINED and self._clock is None and not (serves_others or is_unsettled)
+
+    def _watch(self, monotonic: float) -> None:
+        """A member with blocks sleeps less. It is woken for that once, and not for each block."""
+        if monotonic >= self._watches_until:
+            self._process.wake_member()
+        self._watches_until = monotonic + _IDLE_POLL
+
+    def _mend(self) -> None:
+        error, self._cut_short_by = self._cut_short_by, None
+        self._database.mend()
+        if self.replica.is_applying:
+            self.replica.mark_stale()
+        self._doubt_the_turn()
+        if error is not None and error is not _AN_INTERRUPT:
+            raise error
 
     def _needs_a_turn(self) -> bool:
         if self.inbox.calls or self._events.listeners:
             return True
         if self.standing is OUTSIDE:
             return False
-        if self.standing is not JOINED or self._failure or self.me.waits or self.me.blocks or self._former_ids:
+        is_unsettled = self.standing is not JOINED or self._failure or self._former_ids or self.replica.is_stale
+        if is_unsettled or self.me.waits or self.me.blocks:
             return True
         # A table that has gone back may have a block of this member's again, which nobody else would end.
         return self._database.may_have_gone_back(self.replica.position, self.replica.checksum)
@@ -165,29 +220,25 @@ class MemberProtocol:
 
     # A turn
 
-    def _take_turn(self) -> None:
-        at, read_at, clock_error = self._read_the_time(self._begin())
+    def _take_turn(self, opening: Opening, calls: deque[Call], *, may_save: bool) -> None:
+        at, read_at, clock_error = self._read_the_time(opening)
         if not self.me.id:
             self._enrol()
-        turn = Turn(self._manager, self.me, at, read_at)
-        try:
-            turn.keep_history(self._history_size, self._needs_new_history)
-            dead = self._remove_the_dead(turn)
-            self._see_to_the_calls(turn, read_at, clock_error)
-            turn.collect_outcomes()
-            self._update_own_record(turn)
-            self._commit(turn)
-        except BaseException:
-            self.replica.mark_stale()
-            self._doubtful = turn
-            self.inbox.calls.extendleft(call for call, _ in reversed(turn.calls))
-            raise
-        self._former_ids = [member for member in self._former_ids if member in self._state.members]
+        turn = self._doubtful = Turn(self._manager, self.me, at, read_at)
+        turn.keep_history(self._history_size, self._needs_new_history)
+        dead = self._remove_the_dead(turn)
+        self._see_to_the_calls(calls, turn, read_at, clock_error)
+        turn.collect_outcomes()
+        self._update_own_record(turn)
+        self._commit(turn, may_save)
+        if self._former_ids:
+            self._former_ids = [member for member in self._former_ids if member in self._state.members]
         self._needs_new_history = False
         if self.standing is JOINING:
             self._move_to(JOINED)
         self._notices.turn(dead, turn.changes)
         finished = self._land(turn)
+        self._doubtful = None
         if self.standing is CLOSING:
             self._events.close()
             if self.me.id not in self._state.members:
@@ -203,8 +254,7 @@ class MemberProtocol:
             if follower.has_gone_back:
                 follower.has_gone_back, self._needs_new_history = False, True
                 self._lose_everything("has gone back to an earlier state")
-        if follower.news:
-            note_uses(self.inbox.calls, follower.news, self.me.id, opening.real - self._process.monotonic())
+        self._note_uses(opening)
         if doubtful is not None:
             self._doubtful = None
             if doubtful.checksum == self.replica.last_checksums.get(doubtful.membership.id, -1):
@@ -216,6 +266,10 @@ class MemberProtocol:
         if self.me.id and self.me.id not in self._state.members:
             self._lose_everything("has taken this member for dead" if self.standing is JOINED else None)
         return opening
+
+    def _note_uses(self, opening: Opening) -> None:
+        if self._follower.news and self.inbox.calls:
+            note_uses(self.inbox.calls, self._follower.news, self.me.id, opening.real - self._process.monotonic())
 
     def _read_the_time(self, opening: Opening) -> tuple[Time, float, BaseException | None]:
         """The table's time, a monotonic time at which that wasn't yet read, and what the clock raised if it did."""
@@ -242,7 +296,7 @@ class MemberProtocol:
 
     def _remove_the_dead(self, turn: Turn) -> list[Joined]:
         members = self._state.members
-        former = sorted(members.keys() & self._former_ids)
+        former = sorted(members.keys() & self._former_ids) if self._former_ids else []
         ids = self._database.retire(former) if former else []
         ids += self._database.dead(members.keys() - {self.me.id, *former})
         if not (ids or former):
@@ -255,8 +309,9 @@ class MemberProtocol:
         turn.settle(turn.at.now)  # those who waited for them go first
         return dead
 
-    def _see_to_the_calls(self, turn: Turn, read_at: float, clock_error: BaseException | None) -> None:
-        calls = self.inbox.calls
+    def _see_to_the_calls(
+        self, calls: deque[Call], turn: Turn, read_at: float, clock_error: BaseException | None
+    ) -> None:
         for _ in range(_MOST_CALLS):
             try:
                 call = calls.popleft()
@@ -283,16 +338,17 @@ class MemberProtocol:
         if self._state.changes:
             turn.settle(turn.at.now)
 
-    def _commit(self, turn: Turn) -> None:
+    def _commit(self, turn: Turn, may_save: bool) -> None:
         has_news = turn.changes or turn.has_new_history or turn.has_longer_history
         if not has_news and turn.at.offset == self.replica.time.offset:
             self._database.commit(None, (), ())
             return
-        entry, write = self.replica.prepare(self.me.id, turn.at, turn.changes, turn.has_new_history)
+        has_checkpoint = may_save and self.replica.needs_checkpoint()
+        entry, write = self.replica.prepare(self.me.id, turn.at, turn.changes, turn.has_new_history, has_checkpoint)
         turn.checksum = write.entry.checksum
         self._database.commit(write, turn.concerned(), [c.member for c in turn.changes if type(c) is Left])
-        self.replica.note_written(entry, write)
         self._follower.news.append(entry)
+        self.replica.note_written(entry, write)
 
     def _land(self, turn: Turn) -> list[Call]:
         """Returns the calls to answer."""
@@ -306,8 +362,7 @@ class MemberProtocol:
         return finished
 
     def _tell_the_news(self) -> None:
-        news, self._follower.news = self._follower.news, []
-        for item in news:
+        for item in self._follower.news:
             if isinstance(item, Gap):
                 self._events.skip_to(item.seq)
                 self.me.lose_blocks(but=self._state.claims.by_token)
@@ -316,11 +371,13 @@ class MemberProtocol:
                 self.me.end_blocks(item.changes)
             if self._events.listeners:
                 self._events.publish(item.changes, self._state.lock_count)
+        self._follower.news = []
 
     # Failing and ending
 
     def _recover_from(self, error: Exception) -> None:
         self._database.abort()
+        self._doubt_the_turn()
         is_repeated = self._failure is not None and not isinstance(self._failure, StateError | Removed)
         self._failure, self.pause = error, min(2 * self.pause or _FIRST_PAUSE, _LONGEST_PAUSE)
         if isinstance(error, Unavailable):
@@ -343,6 +400,13 @@ class MemberProtocol:
             for call in calls:
                 call.is_due_at = -math.inf
             self.inbox.fail(calls, error)
+
+    def _doubt_the_turn(self) -> None:
+        """The next one loads the table, to see whether this one has landed, and then goes on with its calls."""
+        if (turn := self._doubtful) is not None and not turn.is_in_doubt:
+            self.replica.mark_stale()
+            turn.is_in_doubt = True
+            self.inbox.calls.extendleft(call for call, _ in reversed(turn.calls))
 
     def _fail_the_decided(self, message: str) -> None:
         """Their turn may have landed or not. If it has, they are taken back."""

@@ -2,6 +2,9 @@
 
 import math
 from enum import Enum, auto
+from typing import NamedTuple
+
+from msgspec import MsgspecError
 
 from ..._engine import replication
 from ..._engine.changes import Change
@@ -20,6 +23,18 @@ _BYTES_A_RECORD = 16  # a long history makes it at least this many for each of i
 _LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
 _FORMER_MEMBERS = 256  # how many can still find out whether their last commit landed
 _STEP_BACK = 0.5  # seconds, beside a thousandth for drift. Less than this is put right only if time would go back
+# Not just any, since a signal handler can raise on a caller's thread.
+_ERRORS_OF_A_ROW = MsgspecError, LookupError, ValueError, TypeError, AttributeError, AssertionError, ArithmeticError
+
+
+class Gap(NamedTuple):
+    """Some of the log was gone, so what happened can only be told from the result."""
+
+    seq: int
+    used: set[int]  # the locks that have been renewed, adopted or taken by their keys
+
+
+News = list[Entry | Gap]
 
 
 class _Condition(Enum):
@@ -73,13 +88,12 @@ class Replica:
         """Whether this log, from `position` on, is the one that the replica has followed."""
         return log[0][:2] == (self.position, self.checksum) if log else self.position == 0
 
-    def follow(self, log: list[Row]) -> list[Entry]:
-        """Apply the entries after `position`, and return them."""
+    def follow(self, log: list[Row], news: News) -> None:
+        """Apply the entries after `position`. They are added to `news` first, so that an interrupt loses none."""
         self._condition = _Condition.APPLYING
         with self._explaining:
-            entries = self._apply(log)
+            self._apply(log, news)
         self._condition = _Condition.CURRENT
-        return entries
 
     def reload(self, saved: Saved) -> list[Entry] | None:
         """Start again from the checkpoint. Returns the entries that are new, or `None` if some of those are gone."""
@@ -95,7 +109,7 @@ class Replica:
                 self.last_checksums, self._segments = {}, []
             else:
                 self._load(saved.checkpoint, saved.log)
-            self._apply(saved.log)
+            self._apply(saved.log, [])
             news = [read_entry(row, self._style) for row in unseen[1:]] if is_whole else None
         self._condition = _Condition.CURRENT
         return news
@@ -106,22 +120,22 @@ class Replica:
             return False
         return self.position > 0 and not self.continues_in([row for row in saved.log if row.position == self.position])
 
-    def _apply(self, log: list[Row]) -> list[Entry]:
-        entries, state = [], self.state
+    def _apply(self, log: list[Row], news: News) -> None:
+        state, rows = self.state, [row for row in log if row.position > self.position]
+        entries = [read_entry(row, self._style) for row in rows]
+        news += entries
         state.is_recording = False
-        for row in log:
-            if row.position > self.position:
-                entries.append(entry := read_entry(row, self._style))
-                if not entry.position == row.position == self.position + 1:
-                    raise Damage(f"its log has a gap after {self.position}")
-                state.history = continued(state.history, entry.history, entry.has_new_history, entry.time.real)
-                for change in entry.changes:
-                    replication.apply(state, change, entry.time.now)
-                if entry.has_checkpoint and not entry.history:
-                    state.history = None  # as it is for those who load that checkpoint
-                self._advance(entry, row)
+        is_plain = len(entries) > 1 and state.history is None and not any(entry.history for entry in entries)
+        bygone = replication.bygone([change for entry in entries for change in entry.changes]) if is_plain else ()
+        for row, entry in zip(rows, entries, strict=True):
+            if not entry.position == row.position == self.position + 1:
+                raise Damage(f"its log has a gap after {self.position}")
+            state.history = continued(state.history, entry.history, entry.has_new_history, entry.time.real)
+            replication.apply_all(state, entry.changes, entry.time.now, bygone)
+            if entry.has_checkpoint and not entry.history:
+                state.history = None  # as it is for those who load that checkpoint
+            self._advance(entry, row)
         state.changes = []
-        return entries
 
     def _load(self, row: Row, log: list[Row]) -> None:
         checkpoint = read_checkpoint(row, self._style)
@@ -152,8 +166,7 @@ class Replica:
         self.mark_stale()
         if isinstance(error, Damage):
             return Corrupt(self._place, error, SHARED_TABLE)
-        is_about_a_row = isinstance(error, Exception) and not isinstance(error, StateError | MemoryError)
-        return Unreadable(self._place, error) if is_about_a_row else None
+        return Unreadable(self._place, error) if isinstance(error, _ERRORS_OF_A_ROW) else None
 
     # Adding
 
@@ -173,13 +186,21 @@ class Replica:
         """For when its clock can't be read."""
         return Time(max(self.last_reading, self.time.now), self.time.offset, real)
 
-    def prepare(self, member: int, at: Time, changes: list[Change], has_new_history: bool) -> tuple[Entry, Write]:
+    def needs_checkpoint(self) -> bool:
+        """One costs as much as what is held, so it waits for at least that much log."""
+        if not self._segments:
+            return True
+        if (logged := self._segments[-1][1]) <= _SHORTEST_SEGMENT:
+            return False
+        state = self.state
+        held = state.held_paths + len(state.queue.by_arrival) + len(state.connections) + len(state.members)
+        return logged > max(_SHORTEST_SEGMENT, _BYTES_A_RECORD * self.remembered) + _BYTES_A_PATH * held
+
+    def prepare(
+        self, member: int, at: Time, changes: list[Change], has_new_history: bool, has_checkpoint: bool
+    ) -> tuple[Entry, Write]:
         """What to write for changes that have been made to the state. Then call `note_written`, or `reload`."""
         state = self.state
-        # A checkpoint costs as much as what is held, so it waits for at least that much log.
-        held = state.held_paths + len(state.queue.by_arrival) + len(state.connections) + len(state.members)
-        longest = max(_SHORTEST_SEGMENT, _BYTES_A_RECORD * self.remembered) + _BYTES_A_PATH * held
-        has_checkpoint = not self._segments or self._segments[-1][1] > longest
         entry = Entry(self.position + 1, member, at, has_checkpoint, changes, self.history_size, has_new_history)
         row = entry_row(entry)
         if not has_checkpoint:

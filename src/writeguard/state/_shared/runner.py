@@ -1,4 +1,4 @@
-"""A guard's calls on a shared table, as their callers live them: hand the call to the member, and sleep."""
+"""A guard's calls on a shared table, as their callers live them: take the turn, or hand the call over and sleep."""
 
 import math
 import os
@@ -123,19 +123,23 @@ class SharedRunner:
             if operation.if_closed is RAISE:
                 raise GuardClosed
             return None
-        return Call(operation, args, self._process.monotonic())
+        return Call(operation, args, self._process.monotonic(), self._timeout)
 
     def _perform(self, call: Call, longest_wait: float = math.inf) -> Any:
         member = self._member or self._started()
         if not self._process.can_wait():
             return self._without_waiting(member, call)
-        waker = call.waker = self._process.thread_waker()
         try:
-            for alarms in self._until_answered(member, call, waker, longest_wait):
-                waker.sleep(alarms)
+            if call.operation.is_brief:
+                self._process.act_for(member, call)
+            if call.result is PENDING:
+                waker = call.waker = self._process.thread_waker()
+                for alarms in self._until_answered(member, call, waker, longest_wait):
+                    waker.sleep(alarms)
             return self._result(member, call)
         except BaseException as error:
             if error is not call.result and member.inbox.abandon(call, LEAVING):
+                waker = call.waker = self._process.thread_waker()
                 for alarms in self._until_settled(call, waker):
                     waker.sleep(alarms)
             raise
@@ -165,7 +169,6 @@ class SharedRunner:
     def _without_waiting(self, member: MemberProtocol, call: Call) -> Any:
         if call.operation.if_closed is RAISE:
             raise refusal_to_reenter()
-        call.is_due_at = call.made_at + self._timeout
         member.inbox.abandon(call, GONE)
         return call.operation.if_closed
 
@@ -173,7 +176,7 @@ class SharedRunner:
         self, member: MemberProtocol, call: Call, waker: Waker, longest_wait: float
     ) -> Iterator[list[Alarm]]:
         """Submits the call, and yields each time that the caller has to sleep. It ends at the answer or the timeout."""
-        gives_up_at, call.is_due_at = call.made_at + longest_wait, call.made_at + self._timeout
+        gives_up_at = call.made_at + longest_wait
         waker.reset()
         member.inbox.submit(call)
         while call.result is PENDING:

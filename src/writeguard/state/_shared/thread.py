@@ -3,7 +3,6 @@
 import atexit
 import os
 import platform
-import signal
 import sys
 import time
 import weakref
@@ -17,8 +16,11 @@ from ..._runtime.caller import caller_name
 from ..._runtime.wakers import Alarm, TaskWaker, ThreadWaker, Waker, task_waker, wake_all
 from ..._values.text import printable
 from .. import _native
+from .calls import Call
 from .database import Database
 from .process import Process, Work
+
+_REST = 0.05  # seconds for which it ignores a descriptor that callers' own turns keep making readable
 
 
 class MemberThread(Process):
@@ -28,7 +30,8 @@ class MemberThread(Process):
     def __init__(self) -> None:
         self.callbacks = CallbackThread()
         self._closers: list[weakref.finalize[[int], MemberThread]] = []
-        self._is_asleep = False
+        self._is_asleep, self._is_acting = False, True
+        self._busy = _native.RLock()  # the database's, once there is one
         self._thread_id: int | None = None
 
     def introduce(self) -> Joined:
@@ -43,10 +46,24 @@ class MemberThread(Process):
         for end, closer in zip(ends, self._closers, strict=True):
             os.set_blocking(end, False)
             closer.atexit = False
+        self._busy = database.busy
         self.callbacks.start()
         _native.start_thread(lambda: self._run(member, database), "writeguard member")
         _running[self] = member
         _AtExit.register()
+
+    def act_for(self, member: Work, call: Call) -> None:
+        if _native.has_green_threads():  # the others would stand still while this one waited for the database
+            return
+        try:
+            if self._busy.acquire(blocking=False) and not self._is_acting:
+                member.act_for(call)
+        finally:
+            # With no call before it, since an interrupt can come at any.
+            try:  # noqa: SIM105
+                self._busy.release()
+            except RuntimeError:  # another thread has it
+                pass
 
     def wake_member(self) -> None:
         if self._is_asleep:
@@ -62,7 +79,7 @@ class MemberThread(Process):
         wake_all(wakers)
 
     def can_wait(self) -> bool:
-        return _native.thread_id() != self._thread_id and not sys.is_finalizing()
+        return not (_native.thread_id() == self._thread_id or _native.is_mine(self._busy) or sys.is_finalizing())
 
     def thread_waker(self) -> ThreadWaker:
         return ThreadWaker()
@@ -86,20 +103,31 @@ class MemberThread(Process):
 
     def _run(self, member: Work, database: Database) -> None:
         self._thread_id = _native.thread_id()
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # waking a member that has just died is no error
+        is_false_alarm = False
         while not member.has_ended:
             if member.pause:
-                _native.new_poll().poll(member.pause * 1000)
-            self._is_asleep = True
-            if not member.has_calls:
-                database.sleep(self._reading_end, member.longest_sleep())
-                with suppress(BlockingIOError):
-                    os.read(self._reading_end, 4096)
-            self._is_asleep = False
+                _native.wait_until_readable([], member.pause)
+            is_false_alarm = self._sleep(member, database, is_false_alarm)
             member.act()
         self._thread_id = None  # a later thread may get the same
         self.callbacks.stop()
         _running.pop(self, None)
+
+    def _sleep(self, member: Work, database: Database, is_resting: bool) -> bool:
+        """Only meanwhile may callers act. Returns whether the database woke it for nothing."""
+        self._is_asleep, ready = True, []
+        if not (member.has_calls or database.take_wake_ups()):
+            seconds, descriptor = member.longest_sleep(), None if is_resting else database.wake_up_descriptor()
+            if is_resting and (seconds is None or seconds > _REST):
+                seconds = _REST
+            self._is_acting = False
+            ready = _native.wait_until_readable([self._reading_end, descriptor], seconds)
+            with self._busy:
+                self._is_acting = True
+        self._is_asleep = False
+        if self._reading_end in ready:
+            os.read(self._reading_end, 4096)
+        return bool(ready) and not database.take_wake_ups() and self._reading_end not in ready
 
 
 _running: dict[MemberThread, Work] = {}

@@ -30,7 +30,7 @@ class Turn(Driver):
         self.membership = membership
         self.at = at
         self.changes: list[Change] = []
-        self.has_new_history = self.has_longer_history = False
+        self.has_new_history = self.has_longer_history = self.is_in_doubt = False
         self.checksum: int | None = None  # of its entry, once that may have been committed
         self.calls: list[tuple[Call, Stage]] = []  # each with the stage that it had before
         self._monotonic = monotonic
@@ -52,10 +52,10 @@ class Turn(Driver):
         """Do what the call's two states ask for, which may be nothing. An `objection` is a new call's answer."""
         stage, now = call.stage, self.at.now
         if stage is NEW:
+            self.calls.append((call, stage))
             call.move_to(DECIDED)  # first: a caller who leaves reads these two in the other order
             if call.is_unwanted(self._monotonic):
                 call.move_to(ENDED)
-            self.calls.append((call, stage))
             if call.stage is DECIDED:
                 call.outcome = objection or self.run(now, self._perform, (call,))
         elif stage is not ENDED and call.has_left and call.operation.undo is not None:
@@ -143,21 +143,24 @@ class Turn(Driver):
         return members - {0, self.membership.id}
 
     def land(self) -> list[Call]:
-        """It is in the table. Returns the calls that are done, or have ended."""
-        me, finished = self.membership, []
+        """It is in the table. Returns the calls that are done, or have ended. It is safe to repeat."""
+        me = self.membership
         for call, _ in self.calls:
             if call.stage is DECIDED and call.arrival:
-                call.move_to(QUEUED)
                 me.waits[call.arrival] = call
-            elif call.stage is not QUEUED:
-                call.move_to(DONE if call.stage is DECIDED else ENDED)
+                call.move_to(QUEUED)
+            elif call.stage is DECIDED:
+                call.move_to(DONE)
+            elif call.stage is UNDOING:
+                call.move_to(ENDED)
                 if me.waits.get(call.arrival) is call:
                     del me.waits[call.arrival]
-                finished.append(call)
+        finished = [call for call, _ in self.calls if call.stage is not QUEUED]
         for arrival, outcome in self._outcomes.items():
-            if (waiting := me.waits.pop(arrival, None)) is not None:
-                waiting.move_to(DONE)
+            if (waiting := me.waits.get(arrival)) is not None:
                 waiting.outcome, waiting.token = outcome, outcome.token if isinstance(outcome, Lock) else 0
+                waiting.move_to(DONE)
+                del me.waits[arrival]
                 finished.append(waiting)
         for call in finished:
             me.start_block(call)
@@ -170,7 +173,7 @@ class Turn(Driver):
             if call.stage is UNDOING:
                 call.move_to(before)
             elif call.stage is DECIDED:
-                call.move_to(NEW if call.is_retried else DONE)
+                call.move_to(NEW if call.is_retried or not call.has_failed else DONE)
                 call.outcome = None
                 if call.request is not None:
                     call.token = call.arrival = 0

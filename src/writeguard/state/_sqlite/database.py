@@ -54,13 +54,13 @@ class SqliteDatabase(Database):
         self._file: SqliteFile | None = None
         self._file_ids: dict[str, files.FileId | None] = {}  # of the last connection's database and log
         self._member = 0
-        self._has_turn = False
+        self._has_turn = False  # on the member's own thread
         self._must_check = False  # another member has found damage
         self._lacked_log = False
         self._is_first = False  # nothing that this member has written is in the database itself yet
         self._damage: tuple[Corrupt, object] | None = None  # and the file that had it
         # Held while it uses SQLite or changes its descriptors, and so across a fork.
-        self._busy = _native.RLock()
+        self.busy = _native.RLock()
         _databases.add(self)
 
     def load(self, since: int) -> Saved:
@@ -69,7 +69,7 @@ class SqliteDatabase(Database):
                 assert self._file is not None
                 return read_saved(self._file.connection, since)
             database = self._take_turn()  # only to connect
-            with self._busy:
+            with self.busy:
                 self._end_turn()
                 database.execute("BEGIN")
                 self._check_version(database)
@@ -78,7 +78,7 @@ class SqliteDatabase(Database):
             return saved
 
     def read_ahead(self, since: int) -> list[Row]:
-        with self._explaining, self._busy:
+        with self._explaining, self.busy:
             file = self._file
             is_usable = file is not None and not file.has_moved(self._folder_name, self._folder.id)
             return self._read_log(file.connection, since, None) if file is not None and is_usable else []
@@ -97,6 +97,24 @@ class SqliteDatabase(Database):
             self._must_check, log = False, []  # the member finds its place missing, and reads it all again
         read_at = time.monotonic()
         return Opening(log, time.time(), read_at)
+
+    def try_begin(self, since: int, most: int, due_at: float) -> Opening | None:
+        with self._explaining:
+            if (file := self._file) is None or self._must_check or not self._folder.take_turn_if_free():
+                return None
+            if file.has_moved(self._folder_name, self._folder.id) or not self._folder.is_enrolled():
+                self._folder.end_turn()
+                return None
+            file.connection.execute("BEGIN IMMEDIATE")
+            log = self._read_log(file.connection, since, most)
+        read_at = time.monotonic()
+        return Opening(log, time.time(), read_at)
+
+    def mend(self) -> None:
+        with self.busy:
+            self._disconnect(keep_log=True)
+            self._folder.forget_the_others()
+            self._folder.end_turn()
 
     def enrol(self, member: int) -> None:
         with self._explaining:
@@ -133,25 +151,29 @@ class SqliteDatabase(Database):
             self._folder.remove(member)
         if self._member in gone:
             self._member = 0
-        with self._busy:
-            self._end_turn()
-            for member in wake:
+        for member in wake:
+            with self._explaining:
                 self._folder.wake(member)
+        self._end_turn()
 
     def abort(self) -> None:
-        with self._busy:
+        with self.busy:
             if self._file is not None:
                 with suppress(sqlite3.Error):
                     self._file.connection.rollback()
             self._end_turn()
 
-    def sleep(self, pipe: int, seconds: float | None) -> None:
-        if CHECK_THE_FILE in self._folder.sleep(pipe, seconds):
+    def take_wake_ups(self) -> bool:
+        if CHECK_THE_FILE in (messages := self._folder.take_messages()):
             self._must_check = True
             self._disconnect(keep_log=True)  # it may have cached the pages as they were
+        return bool(messages)
+
+    def wake_up_descriptor(self) -> int | None:
+        return self._folder.wake_up_descriptor
 
     def give_up_on(self, damage: Corrupt) -> None:
-        with self._busy, suppress(OSError):
+        with self.busy, suppress(OSError):
             self._folder.resign()
             for member in self._folder.living():
                 self._folder.wake(member, CHECK_THE_FILE)
@@ -165,7 +187,7 @@ class SqliteDatabase(Database):
         return f"Process {pid} is in the middle of a call, and may be stopped. Resume it or end it."
 
     def close(self) -> None:
-        with self._busy:
+        with self.busy:
             self._folder.resign()
             self._disconnect(keep_log=self._member != 0)  # a file with members and no log passes for a bad copy
             self._member = 0
@@ -175,12 +197,12 @@ class SqliteDatabase(Database):
 
     def _take_turn(self) -> sqlite3.Connection:
         while True:
-            with self._busy:
+            with self.busy:
                 if self._file is None and not self._folder.path.exists():
                     self._check_before_touching()
                 self._folder.open()
             self._folder.take_turn()
-            self._busy.acquire()
+            self.busy.acquire()
             self._has_turn = True
             if self._file is None or self._file.has_moved(self._folder_name, self._folder.id):
                 self._disconnect(keep_log=True)
@@ -197,10 +219,10 @@ class SqliteDatabase(Database):
             return self._file.connection
 
     def _end_turn(self) -> None:
+        self._folder.end_turn()
         if self._has_turn:
             self._has_turn = False
-            self._folder.end_turn()
-            self._busy.release()
+            self.busy.release()
 
     def _read_log(self, database: sqlite3.Connection, since: int, most: int | None) -> list[Row]:
         try:
@@ -255,14 +277,14 @@ class SqliteDatabase(Database):
         return False
 
     def _disconnect(self, *, keep_log: bool = False) -> None:
-        with self._busy:
+        with self.busy:
             if (file := self._file) is not None:
                 self._file = None
                 file.close(keep_log=keep_log)
 
     def _explain(self, error: BaseException) -> StateError | None:
-        if not isinstance(error, OSError | sqlite3.Error):
-            return None
+        if not (isinstance(error, sqlite3.Error) or (isinstance(error, OSError) and error.errno)):
+            return None  # which may be a signal handler's TimeoutError
         if files.is_damage(error):
             return Corrupt(self._path, error, SHARED_TABLE)
         is_refused = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_READONLY", "SQLITE_ERROR"))
@@ -281,15 +303,16 @@ _paused: list[SqliteDatabase] = []
 def _before_fork() -> None:
     _forking.acquire()
     for database in list(_databases):
-        database._busy.acquire()
+        is_in_turn = _native.is_mine(database.busy)  # a finalizer or a signal handler is forking
+        database.busy.acquire()
         _paused.append(database)
-        if not database._has_turn:  # unless its own thread is forking
+        if not is_in_turn:
             database._disconnect(keep_log=True)
 
 
 def _after_fork_in_parent() -> None:
     while _paused:
-        _paused.pop()._busy.release()
+        _paused.pop().busy.release()
     _forking.release()
 
 
@@ -299,6 +322,7 @@ def _after_fork_in_child() -> None:
     _paused.clear()
     for database in _databases:
         database._folder.close()
+        database._file = None
     _databases.clear()
 
 

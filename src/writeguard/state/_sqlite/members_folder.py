@@ -8,7 +8,6 @@ import errno
 import fcntl
 import os
 import re
-import select
 import shutil
 import sys
 import tempfile
@@ -23,7 +22,6 @@ from .files import file_id, sidecar
 
 WAKE, CHECK_THE_FILE = b"\0", b"!"
 _NO_FIFOS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL)  # as on FAT, SMB, or a Windows drive in WSL
-_IF_THE_DISK_ALLOWS = suppress(OSError)
 
 
 class MembersFolder:
@@ -32,6 +30,8 @@ class MembersFolder:
         self._turn: int | None = None
         self._own: int | None = None
         self._own_name = ""
+        self._signature = b"%-10d" % os.getpid()
+        self._has_signed = False
         self._others: dict[int, int] = {}  # by member, its FIFO, open for writing
         self._hung_up = _native.new_poll()
 
@@ -58,8 +58,7 @@ class MembersFolder:
 
     def close(self) -> None:
         """Only closes, so that a forked child can use it too."""
-        for member in list(self._others):
-            self._forget(member)
+        self.forget_the_others()
         descriptors, self._turn, self._own = (self._turn, self._own), None, None
         for descriptor in descriptors:
             if descriptor is not None:
@@ -70,11 +69,21 @@ class MembersFolder:
     def take_turn(self) -> None:
         assert self._turn is not None
         fcntl.flock(self._turn, fcntl.LOCK_EX)
-        self._sign(b"%-10d" % os.getpid())
+        self._sign(self._signature)
+
+    def take_turn_if_free(self) -> bool:
+        assert self._turn is not None
+        try:
+            fcntl.flock(self._turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        self._sign(self._signature)
+        return True
 
     def end_turn(self) -> None:
         if self._turn is not None:
-            self._sign(b" " * 10)
+            if self._has_signed:
+                self._sign(b" " * 10)
             fcntl.flock(self._turn, fcntl.LOCK_UN)
 
     def whose_turn(self) -> int | None:
@@ -90,8 +99,12 @@ class MembersFolder:
 
     def _sign(self, text: bytes) -> None:
         assert self._turn is not None
-        with _IF_THE_DISK_ALLOWS:
+        self._has_signed = text is self._signature
+        try:
             os.pwrite(self._turn, text, 0)
+        except OSError as error:  # it is only for messages, and the disk may be full
+            if error.errno is None:  # a signal handler's, such as TimeoutError
+                raise
 
     # Life
 
@@ -143,6 +156,11 @@ class MembersFolder:
         with suppress(OSError):
             (self.path / str(member)).unlink()
 
+    def forget_the_others(self) -> None:
+        others, self._others, self._hung_up = self._others, {}, _native.new_poll()
+        for descriptor in others.values():
+            _native.close(descriptor)
+
     def _reach(self, member: int) -> bool:
         try:
             descriptor = os.open(self.path / str(member), os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
@@ -162,17 +180,21 @@ class MembersFolder:
     # Waking
 
     def wake(self, member: int, message: bytes = WAKE) -> None:
+        """In a turn, since it opens the FIFO for reading too. Otherwise one that had just died would send SIGPIPE."""
         if member in self._others:
-            with suppress(BlockingIOError, BrokenPipeError):  # it has been woken plenty, or has died
-                os.write(self._others[member], message)
+            with suppress(BlockingIOError, FileNotFoundError):  # it has been woken plenty, or has left
+                descriptor = os.open(f"{self.path}/{member}", os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
+                try:
+                    os.write(descriptor, message)
+                finally:
+                    _native.close(descriptor)
 
-    def sleep(self, pipe: int, seconds: float | None) -> bytes:
-        """Returns what the others have sent."""
-        poll = _native.new_poll()
-        for descriptor in (pipe, self._own):
-            if descriptor is not None:
-                poll.register(descriptor, select.POLLIN)
-        ready = dict(poll.poll(None if seconds is None else seconds * 1000))
-        with suppress(BlockingIOError):
-            return os.read(self._own, 65536) if self._own is not None and self._own in ready else b""
-        return b""
+    @property
+    def wake_up_descriptor(self) -> int | None:
+        return self._own
+
+    def take_messages(self) -> bytes:
+        try:
+            return b"" if self._own is None else os.read(self._own, 65536)
+        except BlockingIOError:
+            return b""
