@@ -4,7 +4,7 @@ import sys
 from typing import NamedTuple
 
 from writeguard import Unavailable
-from writeguard.state._shared.database import Database, Opening, Saved
+from writeguard.state._shared.database import Database, Opening, Saved, TurnTaken
 
 MEMBER_TTL = 4.0
 
@@ -81,7 +81,7 @@ class Link(Database):
 
     def try_begin(self, since, most, due_at):
         if self._server.has_the_turn is not None and not self._server.has_heartbeats:
-            return None
+            raise TurnTaken
         self._world.seen["a caller's turn"] += 1
         return self.begin(since, most, 0)
 
@@ -131,7 +131,7 @@ class Link(Database):
         if self._server.has_the_turn is self:
             self._server.has_the_turn = None
 
-    def take_wake_ups(self):
+    def take_wake_ups(self, is_readable=False):
         raise AssertionError("the world decides when a member acts")
 
     wake_up_descriptor = take_wake_ups

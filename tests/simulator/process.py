@@ -51,7 +51,7 @@ class SimulatedProcess(Process):
         self.is_acting = False
         seconds = 0 if member.has_calls else member.longest_sleep()
         self.rests_until = world.now + member.pause
-        self.sleeps_until = math.inf if seconds is None else self.rests_until + seconds
+        self.sleeps_until = self.rests_until + seconds
         world.judge.check_member(self)
         self.callbacks.deliver()
 
@@ -72,12 +72,12 @@ class SimulatedProcess(Process):
     def act_for(self, member, call):
         world, task = self.world, self.world.running
         if self.is_acting:
-            return
+            return False
         self.is_acting, self.woke_at_position = True, world.server.position
         try:
             if world.happens(world.odds.interrupt, "interrupt"):
                 sys.setprofile(self._interrupting(world.random.randrange(250)))
-            member.act_for(call)
+            return member.act_for(call)
         finally:
             sys.setprofile(None)
             self.is_acting, world.running = self.is_killed, task

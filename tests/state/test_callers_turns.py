@@ -107,7 +107,7 @@ def test_an_interrupt_anywhere_reaches_the_caller_and_loses_nothing(join, locati
     def interrupt():
         raise error
 
-    monkeypatch.setattr("writeguard.state._shared.protocol.Turn.concerned", lambda turn: set())
+    monkeypatch.setattr("writeguard.state._shared.protocol.Turn.concerned", lambda turn: ((), ()))
     for raised in at_each_point(prepare, interrupt, monkeypatch, 3 if "://" in location else 1):
         assert type(raised) is error
         assert agree(guard, other)

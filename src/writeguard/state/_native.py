@@ -5,10 +5,12 @@ heartbeat or leave it with the turn, and it would live on in a forked child.
 """
 
 import _thread
+import math
 import os
 import select
 import sys
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -42,9 +44,11 @@ def start_thread(run: Callable[[], object], name: str) -> None:
         threading.Thread(target=run, name=name, daemon=True).start()
 
 
-def wait_until_readable(descriptors: list[int | None], seconds: float | None) -> list[int]:
+def wait_until_readable(descriptors: list[int | None], until: float) -> list[int]:
+    """Or until this monotonic time. Returns those that are."""
     poll = new_poll()
     for descriptor in descriptors:
         if descriptor is not None:
             poll.register(descriptor, select.POLLIN)
-    return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]
+    milliseconds = None if until == math.inf else max(0.0, until - time.monotonic()) * 1000
+    return [descriptor for descriptor, _ in poll.poll(milliseconds)]

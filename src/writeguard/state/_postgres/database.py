@@ -58,7 +58,8 @@ class PostgresDatabase(Database):
         self._damage: Corrupt | None = None
         # Of the turn under way:
         self._has_turn = False
-        self._members: Rows = []
+        self._members: set[int] = set()
+        self._is_any_quiet = False
         self._began_at = self._silence = 0.0
         self._due_at = math.inf
 
@@ -104,16 +105,16 @@ class PostgresDatabase(Database):
         with self._explaining:
             asked_at, self._began_at, self._silence = time.monotonic(), steady_time(), self._heartbeat.silence()
             try:
-                *_, log, self._members, [(now, began, version)] = self._run(
+                *_, log, [(now, began, version, members, self._is_any_quiet)] = self._run(
                     *self._taking_the_turn(),
                     (self._sql.read_log, self._name, since, *limits),
-                    (self._sql.read_members, self._name),
-                    (self._sql.read_time_and_version, self._name),
+                    (self._sql.read_summary, self._name, self._heartbeat.member),
                 )
             except LinkError as error:
                 self._has_waited_in_vain = error.code == _LOCK_TIMEOUT
                 raise
         self._has_turn, self._heartbeat.heard_at = True, steady_time()
+        self._members = set(map(int, members.split()))
         identify(self.place, SHARED_TABLE.application_id, version)
         # The transaction began after it was asked for, so the time was read at least this much later.
         return Opening(list(map(Row._make, log)), now, min(asked_at + max(0.0, now - began), time.monotonic()))
@@ -124,18 +125,17 @@ class PostgresDatabase(Database):
         self._heartbeat.start(member, self._began_at, self._sql)
 
     def dead(self, members: Collection[int]) -> list[int]:
-        me = self._heartbeat.member
-        alive = {member for member, _, _ in self._members}
-        if any(is_quiet and member != me for member, is_quiet, _ in self._members):
+        me, alive = self._heartbeat.member, self._members
+        if self._is_any_quiet:
             with self._explaining:
                 _, overdue = self._run(self._extending(), (self._sql.remove_overdue, self._name, me))
-            alive.difference_update(member for (member,) in overdue)
-        return sorted(member for member in members if member not in alive)
+            alive = alive - {member for (member,) in overdue}
+        return sorted({*members} - alive)
 
     def retire(self, members: Collection[int]) -> list[int]:
         with self._explaining:
             [removed] = self._run((self._sql.remove, self._name, sql.array(members)))
-        fenced = {member for member, _, _ in self._members} - {member for (member,) in removed}
+        fenced = self._members - {member for (member,) in removed}
         return [member for member in members if member not in fenced]
 
     def fence_sql(self, member: int) -> str:
@@ -162,9 +162,9 @@ class PostgresDatabase(Database):
                 self._run((sql.ROLLBACK,))
         self._has_turn, self._due_at = False, math.inf
 
-    def take_wake_ups(self) -> bool:
+    def take_wake_ups(self, is_readable: bool) -> bool:
         try:
-            return self._link is not None and self._link.take_notifications()
+            return self._link is not None and self._link.take_notifications(is_readable)
         except LinkError:
             self._disconnect()
             return True
@@ -213,11 +213,11 @@ class PostgresDatabase(Database):
     def _read_outside(self, since: int, most_rows: int, most_bytes: int) -> list[Row]:
         with self._explaining:
             self._connected()
-            *_, log, [(_, _, version)], _ = self._run(
+            *_, log, [(_, _, version, *_)], _ = self._run(
                 (sql.BEGIN_READING,),
                 self._settings(),
                 (self._sql.read_log, self._name, since, most_rows, most_bytes),
-                (self._sql.read_time_and_version, self._name),
+                (self._sql.read_summary, self._name, 0),
                 (sql.COMMIT,),
             )
         identify(self.place, SHARED_TABLE.application_id, version)
@@ -244,7 +244,7 @@ class PostgresDatabase(Database):
             except BaseException:
                 link.close()
                 raise
-            self._link = link
+            link.keeps_plans, self._link = self._can_listen, link
         return self._link
 
     def _prepare(self, link: Link) -> None:
@@ -287,7 +287,7 @@ class PostgresDatabase(Database):
         if checkpoint != self._checkpoint:  # another member may have dealt with it, and this be a sound table
             link.run((sql.ROLLBACK,))
             return
-        overdue = [member for member, _, is_overdue in members if is_overdue]
+        overdue = [member for member, is_overdue in members if is_overdue]
         if len(link.run((self._sql.remove, self._name, sql.array(overdue)))[0]) < len(members):
             raise Unavailable(f"{damage} It can be dealt with once its other members have left.", self.place)
         if self._on_corrupt == "raise":
@@ -318,18 +318,18 @@ def read_saved(url: Url) -> tuple[Saved, set[int], float]:
             if not (found := schema.find(link, url, None)).is_complete:
                 return Saved(None, []), set(), 0.0  # which the reader refuses
             statements = sql.Statements(found.schema)
-            _, checkpoints, log, members, fenced, [(now, _, _)], _ = link.run(
+            _, checkpoints, log, members, fenced, [(now, *_)], _ = link.run(
                 (sql.BEGIN_READING,),
                 (statements.read_checkpoint, url.table),
                 (statements.read_log_for_checkpoint, url.table, 0),
                 (statements.read_members, url.table),
                 (statements.read_perhaps_fenced, url.table),
-                (statements.read_time_and_version, url.table),
+                (statements.read_summary, url.table, 0),
                 (sql.COMMIT,),
             )
     except LinkError as error:
         raise StateError(f"Can't read the shared table {url.shown}: {error}.", url.shown) from error
-    alive = {member for member, _, is_overdue in members if not is_overdue or (member,) in fenced}
+    alive = {member for member, is_overdue in members if not is_overdue or (member,) in fenced}
     return _as_saved(url.shown, checkpoints, log), alive, now
 
 

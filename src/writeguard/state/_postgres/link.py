@@ -30,6 +30,8 @@ _DECODERS: dict[int, Callable[[bytes], object]] = {
     25: bytes.decode,
     701: lambda data: struct.unpack("!d", data)[0],
 }
+_TEXT, _BINARY = int(Format.TEXT), int(Format.BINARY)
+_ROWS, _DONE, _END = map(int, (ExecStatus.TUPLES_OK, ExecStatus.COMMAND_OK, ExecStatus.PIPELINE_SYNC))
 
 
 class LinkError(Exception):
@@ -61,27 +63,41 @@ class Link:
         self._prepared: dict[bytes, bytes] = {}  # the statements' names
         self._readable = _native.new_poll()
         self._readable.register(self.socket, select.POLLIN)
+        self.keeps_plans = False  # which takes a session of its own, and so no pooler
+        self._names: dict[bytes, bytes] = {}  # of the statements that it has prepared
         _links.add(self)
 
     def run(self, *statements: Statement) -> list[Rows]:
         """After a `LinkError`, close the link."""
         pq = self._pq
+        preparing: list[int] = []  # the places of the results that only say so
         try:
-            for sql, *values in statements:
+            for number, (sql, *values) in enumerate(statements):
                 texts = [value if isinstance(value, bytes) else str(value).encode() for value in values]
-                formats = [Format.BINARY if isinstance(value, bytes) else Format.TEXT for value in values]
-                pq.send_query_params(sql, texts, None, formats, Format.BINARY)
+                formats = [_BINARY if isinstance(value, bytes) else _TEXT for value in values]
+                if not self.keeps_plans:
+                    pq.send_query_params(sql, texts, None, formats, _BINARY)
+                    continue
+                if sql not in self._names:
+                    self._names[sql] = b"writeguard_%d" % len(self._names)
+                    pq.send_prepare(self._names[sql], sql)
+                    preparing.append(number + len(preparing))
+                pq.send_query_prepared(self._names[sql], texts, formats, _BINARY)
             pq.pipeline_sync()
             while pq.flush():
                 self._wait(select.POLLIN | select.POLLOUT)
-            return self._results()
+            results = self._results()
+            for place in reversed(preparing):
+                del results[place]
+            return results
         except psycopg.Error as error:
             raise LinkError(error) from None
 
-    def take_notifications(self) -> bool:
+    def take_notifications(self, is_readable: bool) -> bool:
         """Whether there were any."""
         try:
-            self._pq.consume_input()
+            if is_readable:
+                self._pq.consume_input()
         except psycopg.Error as error:
             raise LinkError(error) from None
         return bool(list(iter(self._pq.notifies, None)))
@@ -98,9 +114,12 @@ class Link:
                 self._wait(select.POLLIN)
             if (result := pq.get_result()) is None:
                 continue
-            if result.status == ExecStatus.PIPELINE_SYNC:
+            if (status := result.status) == _END:
                 return results
-            if result.status not in (ExecStatus.TUPLES_OK, ExecStatus.COMMAND_OK):
+            if status == _DONE:
+                results.append([])
+                continue
+            if status != _ROWS:
                 message = result.error_field(DiagnosticField.MESSAGE_PRIMARY) or result.error_message
                 code = result.error_field(DiagnosticField.SQLSTATE) or b""
                 raise LinkError(message.decode(errors="replace"), code.decode())

@@ -1,6 +1,6 @@
 """All the SQL of a shared table on PostgreSQL. `$1` is the table's name, wherever one is needed.
 
-There is no session state here but `LISTEN`, so it works through a pooler in transaction mode. No statement on the rows
+Only `LISTEN` leaves state in the session, so it works through a pooler in transaction mode. No statement on the rows
 goes by `search_path`, which another of the pooler's clients may have changed.
 """
 
@@ -34,7 +34,7 @@ COMMIT, ROLLBACK = b"COMMIT", b"ROLLBACK"
 SETTINGS = b"""
     SELECT set_config('idle_in_transaction_session_timeout', $1, true), set_config('lock_timeout', $2, true),
         set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true),
-        set_config('enable_seqscan', 'off', true)"""
+        set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)"""
 
 # An advisory lock of the transaction: its waiters are served in order, and taking it writes nothing.
 TAKE_TURN = b"SELECT pg_advisory_xact_lock($1::int, $2::int)"
@@ -89,8 +89,11 @@ class Statements:
         self.read_log = f"""
             SELECT position, checksum, CASE WHEN position > $2 AND octet_length(body) <= $4 THEN body ELSE '' END
             FROM {log} WHERE name = $1 AND position >= $2 ORDER BY position LIMIT $3""".encode()
-        self.read_time_and_version = f"""
-            SELECT {_NOW}, date_part('epoch', now()), (SELECT version FROM {checkpoints} WHERE name = $1)""".encode()
+        # In one row, since the others wait while it is read. It also says whether any member but $2 has gone quiet.
+        self.read_summary = f"""
+            SELECT {_NOW}, date_part('epoch', now()), (SELECT version FROM {checkpoints} WHERE name = $1),
+                string_agg(id::text, ' '), bool_or(id <> $2 AND beat_at < {_NOW} - {_QUIET} * ttl)
+            FROM {members} WHERE name = $1""".encode()
         self.read_checkpoint = f"SELECT version, position, checksum, body FROM {checkpoints} WHERE name = $1".encode()
         self.identify_checkpoint = f"SELECT version, position, checksum FROM {checkpoints} WHERE name = $1".encode()
         self.read_log_for_checkpoint = f"""
@@ -108,8 +111,7 @@ class Statements:
         self.rename = tuple(f"UPDATE {rows} SET name = $2 WHERE name = $1".encode() for rows in (log, checkpoints))
 
         # Members
-        self.read_members = f"""
-            SELECT id, beat_at < {_NOW} - {_QUIET} * ttl, expires_at < {_NOW} FROM {members} WHERE name = $1""".encode()
+        self.read_members = f"SELECT id, expires_at < {_NOW} FROM {members} WHERE name = $1".encode()
         # A reader can't try a row's lock. These rows have been locked, and some transaction still has such a lock.
         self.read_perhaps_fenced = f"""
             SELECT id FROM {members} m WHERE name = $1 AND xmax::text <> '0' AND EXISTS (

@@ -15,6 +15,8 @@ PENDING: Any = object()
 
 
 class Stage(Enum):
+    __hash__ = object.__hash__  # an Enum's own is Python, and each call looks two stages up
+
     NEW = auto()  # it has had no effect
     DECIDED = auto()  # in a turn that may yet be lost
     QUEUED = auto()  # it waits in the table, for as long as that takes

@@ -9,6 +9,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ..._runtime.runner import NO_FENCE
 from .._identity import Corrupt
 
@@ -26,13 +28,13 @@ class Saved(NamedTuple):
     log: list[Row]
 
 
-class Write(NamedTuple):
+class Write(Struct):
     entry: Row
     checkpoint: Row | None
     trim_before: int  # with a checkpoint, the entries before this position go
 
 
-class Opening(NamedTuple):
+class Opening(Struct):
     """The start of a turn."""
 
     log: list[Row]
@@ -42,6 +44,10 @@ class Opening(NamedTuple):
 
 class Removed(Exception):
     """The table that this member had joined isn't there any more. The next use makes a new one."""
+
+
+class TurnTaken(Exception):
+    """Another member has the turn, and a caller can't wait for it with a limit."""
 
 
 class Explaining:
@@ -87,7 +93,10 @@ class Database(ABC):
 
     @abstractmethod
     def try_begin(self, since: int, most: int, due_at: float) -> Opening | None:
-        """The same on a caller's thread, unless there is more to do first. The turn ends by this monotonic time."""
+        """The same on a caller's thread, unless there is more to do first. The turn ends by this monotonic time.
+
+        It may raise `TurnTaken`.
+        """
 
     @abstractmethod
     def mend(self) -> None:
@@ -118,8 +127,8 @@ class Database(ABC):
         """End the turn, if there is one, with nothing written."""
 
     @abstractmethod
-    def take_wake_ups(self) -> bool:
-        """Whether another member has woken this one since it last asked."""
+    def take_wake_ups(self, is_readable: bool) -> bool:
+        """Whether another member has woken this one. Only if its descriptor is readable does it make a system call."""
 
     @abstractmethod
     def wake_up_descriptor(self) -> int | None:

@@ -3,12 +3,11 @@
 import math
 
 from ..._engine.deadlock import DeadlockDetector
-from .database import Database, Opening, Row
+from .database import Database, Opening, Row, TurnTaken
 from .replica import Gap, News, Replica
 
 # A longer backlog is applied outside the turn. Each other member may add its rows while this one waits for the turn.
 _MOST_ROWS, _MOST_ROWS_A_MEMBER, _MOST_BYTES = 32, 2, 256 << 10
-_RECORDS_A_PATH = 4  # a checkpoint saves this many of the history's records in the time of one lock
 
 
 class Follower:
@@ -17,6 +16,7 @@ class Follower:
         self._replica = replica
         self._database = database
         self._is_crowded = False  # others have written between its last two turns
+        self._was_taken = False  # the turn, at a caller's last try
         # What it has learnt, for the member to take:
         self.news: News = []
         self.has_gone_back = False
@@ -32,8 +32,7 @@ class Follower:
                 self._reload(member, doubt)
                 is_behind = True
             is_close = (is_behind and self._read_ahead(most)) or is_last_try
-            size = replica.state.held_paths + replica.remembered // _RECORDS_A_PATH
-            opening = database.begin(replica.position, None if is_close else most, size)
+            opening = database.begin(replica.position, None if is_close else most, replica.size)
             if not replica.continues_in(opening.log):
                 if is_last_try:  # the log is trimmed faster than it can be loaded
                     self._reload(member, doubt)
@@ -50,13 +49,21 @@ class Follower:
         return opening
 
     def try_begin(self, due_at: float) -> Opening | None:
-        """On a caller's thread, which leaves a long backlog and all that is unusual to the member's."""
-        replica, most = self._replica, self._most_rows()
-        if (opening := self._database.try_begin(replica.position, most, due_at)) is None:
+        """On a caller's thread, which leaves all that is unusual to the member's."""
+        replica, database, most = self._replica, self._database, self._most_rows()
+        was_taken, self._was_taken = self._was_taken, False
+        if was_taken and not self._read_ahead(most):
+            return None
+        try:
+            opening = database.try_begin(replica.position, most, due_at)
+        except TurnTaken:
+            self._was_taken = True
+            raise
+        if opening is None:
             return None
         self._is_crowded = len(opening.log) > 1
         if not replica.continues_in(opening.log) or (self._is_crowded and not _is_short(opening.log, most)):
-            self._database.abort()
+            database.abort()
             return None
         if self._is_crowded:
             replica.follow(opening.log, self.news)

@@ -85,8 +85,9 @@ _decode_checkpoint = msgspec.json.Decoder(Checkpoint, dec_hook=_decode_error).de
 
 
 def entry_row(entry: Entry) -> Row:
-    changes = [replace(change, before=()) if type(change) is Updated else change for change in entry.changes]
-    return _row(entry.position, replace(entry, changes=changes))
+    if Updated in map(type, entry.changes):
+        entry = replace(entry, changes=[replace(c, before=()) if type(c) is Updated else c for c in entry.changes])
+    return _row(entry.position, entry)
 
 
 def checkpoint_row(position: int, checkpoint: Checkpoint) -> Row:

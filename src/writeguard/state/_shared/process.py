@@ -1,7 +1,7 @@
 """All that a member and its callers get from the process that they run in. The simulator has a stand-in."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Protocol
 
 from ..._engine.changes import Joined
@@ -24,11 +24,11 @@ class Work(Protocol):
     def pause(self) -> float:
         """The seconds to let pass after a failure, whatever happens meanwhile."""
 
-    def longest_sleep(self) -> float | None: ...
+    def longest_sleep(self) -> float: ...
 
     def act(self) -> None: ...
 
-    def act_for(self, call: Call) -> None: ...
+    def act_for(self, call: Call) -> bool: ...
 
     def close_soon(self, waker: Waker) -> float: ...
 
@@ -52,7 +52,7 @@ class Process(ABC):
         """From now on, have it `act` whenever it has calls, is woken, or has slept for as long as it may."""
 
     @abstractmethod
-    def act_for(self, member: Work, call: Call) -> None:
+    def act_for(self, member: Work, call: Call) -> bool:
         """Have it `act_for` this call on the calling thread, if no other is acting."""
 
     @abstractmethod
@@ -60,7 +60,7 @@ class Process(ABC):
         """It takes no lock, so a finalizer can do it anywhere."""
 
     @abstractmethod
-    def tell(self, wakers: Iterable[Waker] = ()) -> None:
+    def tell(self, wakers: Collection[Waker] = ()) -> None:
         """Wake these callers, and have the pending callbacks run."""
 
     @abstractmethod

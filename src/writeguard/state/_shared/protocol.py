@@ -13,7 +13,7 @@ from enum import Enum, auto
 
 from msgspec.structs import replace
 
-from ..._engine.changes import Joined, Left
+from ..._engine.changes import Joined
 from ..._engine.claim import Claim, split_owner
 from ..._engine.manager import LockManager
 from ..._runtime.events import EventBus
@@ -23,7 +23,7 @@ from ..._runtime.wakers import Waker
 from ..._values.errors import Disconnected, GuardClosed, StateError, Unavailable
 from .._identity import Corrupt
 from .calls import DECIDED, ENDED, NEW, UNDOING, Call
-from .database import Database, Opening, Removed
+from .database import Database, Opening, Removed, TurnTaken
 from .follower import Follower
 from .inbox import Inbox
 from .late import note_uses
@@ -37,6 +37,7 @@ from .turn import Turn
 _POLL = 0.25  # seconds between turns while it has something to hear of, in case a wake-up is lost or a holder dies
 _IDLE_POLL = 1.0  # and between looks at whether the table has gone back, which take no turn
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.25
+_MOST_SAVED_BY_A_CALLER = 1000  # held paths
 _MOST_CALLS = 1000  # in one turn, so that the others get theirs
 
 
@@ -135,7 +136,7 @@ class MemberProtocol:
     def has_calls(self) -> bool:
         return bool(self.inbox.calls)
 
-    def longest_sleep(self) -> float | None:
+    def longest_sleep(self) -> float:
         if self.standing is JOINING:
             return 0
         if self.me.waits or self._events.listeners:
@@ -145,7 +146,7 @@ class MemberProtocol:
         is_watching = self._process.monotonic() < self._watches_until
         if self.me.blocks or self.inbox.untaken or self.standing is CLOSING or is_watching:
             return _POLL
-        return None if self.standing is OUTSIDE else _IDLE_POLL
+        return math.inf if self.standing is OUTSIDE else _IDLE_POLL
 
     def act(self) -> None:
         try:
@@ -156,36 +157,41 @@ class MemberProtocol:
             if self.standing is OUTSIDE and {call.operation for call in list(self.inbox.calls)} == {CLOSE}:
                 self._end()  # just to close, it mustn't make a deleted table anew
             elif self._needs_a_turn():
-                self._take_turn(self._begin(), self.inbox.calls, may_save=True)
+                self._take_turn(self._begin(), self.inbox.calls)
             self._failure, self.pause = None, 0.0
         except Exception as error:
             self._recover_from(error)
 
-    def act_for(self, call: Call) -> None:
-        """On its caller's thread. If that leaves it without a result, the caller submits it."""
+    def act_for(self, call: Call) -> bool:
+        """On its caller's thread, who submits it if it has no result then. Returns whether to try again in a moment."""
         if not self._is_quiet():
-            return
+            return False
         try:
             self._cut_short_by = _AN_INTERRUPT
             if (opening := self._follower.try_begin(call.is_due_at)) is not None:
                 self._note_uses(opening)
-                if self.me.id in self._state.members and not self.replica.needs_checkpoint():
-                    self._take_turn(opening, deque((call,)), may_save=False)
+                is_long = self.replica.needs_checkpoint() and self.replica.size > _MOST_SAVED_BY_A_CALLER
+                if self.me.id in self._state.members and not is_long:
+                    self._take_turn(opening, deque((call,)))
                 else:
                     self._database.abort()
             if self.me.blocks:
                 self._watch(call.made_at)
             self._cut_short_by = None
+        except TurnTaken:
+            self._cut_short_by = None
+            return True
         except (StateError, Removed) as error:
             self._cut_short_by = error
         except BaseException:
             self._process.wake_member()
             raise
+        return False
 
     def _is_quiet(self) -> bool:
         """Whether a turn would serve no other caller, run none of the program's code, and have nothing to clear up."""
         serves_others = self.inbox.calls or self.me.waits or self._events.listeners
-        is_unsettled = self._cut_short_by or self._failure or self._former_ids or self._follower.news
+        is_unsettled = self._cut_short_by or self._failure or self._former_ids
         return self.standing is JOINED and self._clock is None and not (serves_others or is_unsettled)
 
     def _watch(self, monotonic: float) -> None:
@@ -220,17 +226,18 @@ class MemberProtocol:
 
     # A turn
 
-    def _take_turn(self, opening: Opening, calls: deque[Call], *, may_save: bool) -> None:
+    def _take_turn(self, opening: Opening, calls: deque[Call]) -> None:
         at, read_at, clock_error = self._read_the_time(opening)
         if not self.me.id:
             self._enrol()
         turn = self._doubtful = Turn(self._manager, self.me, at, read_at)
-        turn.keep_history(self._history_size, self._needs_new_history)
+        if self._history_size or self._state.history is not None:
+            turn.keep_history(self._history_size, self._needs_new_history)
         dead = self._remove_the_dead(turn)
         self._see_to_the_calls(calls, turn, read_at, clock_error)
         turn.collect_outcomes()
         self._update_own_record(turn)
-        self._commit(turn, may_save)
+        self._commit(turn)
         if self._former_ids:
             self._former_ids = [member for member in self._former_ids if member in self._state.members]
         self._needs_new_history = False
@@ -273,7 +280,7 @@ class MemberProtocol:
 
     def _read_the_time(self, opening: Opening) -> tuple[Time, float, BaseException | None]:
         """The table's time, a monotonic time at which that wasn't yet read, and what the clock raised if it did."""
-        (_, real, read_at), monotonic = opening, self._process.monotonic()
+        real, read_at, monotonic = opening.real, opening.read_at, self._process.monotonic()
         if self._clock is None:
             return self.replica.tell_time(real, real, (read_at, monotonic)), read_at, None
         try:
@@ -312,10 +319,10 @@ class MemberProtocol:
     def _see_to_the_calls(
         self, calls: deque[Call], turn: Turn, read_at: float, clock_error: BaseException | None
     ) -> None:
-        for _ in range(_MOST_CALLS):
+        for _ in range(min(len(calls), _MOST_CALLS)):
             try:
                 call = calls.popleft()
-            except IndexError:
+            except IndexError:  # its caller has taken it out
                 return
             # A lease mustn't begin before its call, and a call can't be taken back before it has landed.
             if call.made_at > read_at or call.stage is DECIDED or call.stage is UNDOING:
@@ -338,15 +345,14 @@ class MemberProtocol:
         if self._state.changes:
             turn.settle(turn.at.now)
 
-    def _commit(self, turn: Turn, may_save: bool) -> None:
+    def _commit(self, turn: Turn) -> None:
         has_news = turn.changes or turn.has_new_history or turn.has_longer_history
         if not has_news and turn.at.offset == self.replica.time.offset:
             self._database.commit(None, (), ())
             return
-        has_checkpoint = may_save and self.replica.needs_checkpoint()
-        entry, write = self.replica.prepare(self.me.id, turn.at, turn.changes, turn.has_new_history, has_checkpoint)
+        entry, write = self.replica.prepare(self.me.id, turn.at, turn.changes, turn.has_new_history)
         turn.checksum = write.entry.checksum
-        self._database.commit(write, turn.concerned(), [c.member for c in turn.changes if type(c) is Left])
+        self._database.commit(write, *turn.concerned())
         self._follower.news.append(entry)
         self.replica.note_written(entry, write)
 

@@ -20,6 +20,7 @@ from .log import Checkpoint, Damage, Entry, Time, checkpoint_row, entry_row, rea
 _SHORTEST_SEGMENT = 32 << 10  # bytes of log between two checkpoints, when next to nothing is held
 _BYTES_A_PATH = 250  # and this many more for each thing that is
 _BYTES_A_RECORD = 16  # a long history makes it at least this many for each of its records, which are quick to save
+_RECORDS_A_PATH = 4  # it saves this many of those in the time of one lock
 _LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
 _FORMER_MEMBERS = 256  # how many can still find out whether their last commit landed
 _STEP_BACK = 0.5  # seconds, beside a thousandth for drift. Less than this is put right only if time would go back
@@ -79,6 +80,11 @@ class Replica:
     def remembered(self) -> int:
         return 0 if self.state.history is None else self.state.history.count
 
+    @property
+    def size(self) -> int:
+        """What a checkpoint costs, in held paths."""
+        return self.state.held_paths + self.remembered // _RECORDS_A_PATH
+
     def mark_stale(self) -> None:
         self._condition = _Condition.STALE
 
@@ -130,7 +136,8 @@ class Replica:
         for row, entry in zip(rows, entries, strict=True):
             if not entry.position == row.position == self.position + 1:
                 raise Damage(f"its log has a gap after {self.position}")
-            state.history = continued(state.history, entry.history, entry.has_new_history, entry.time.real)
+            if not is_plain:
+                state.history = continued(state.history, entry.history, entry.has_new_history, entry.time.real)
             replication.apply_all(state, entry.changes, entry.time.now, bygone)
             if entry.has_checkpoint and not entry.history:
                 state.history = None  # as it is for those who load that checkpoint
@@ -196,11 +203,9 @@ class Replica:
         held = state.held_paths + len(state.queue.by_arrival) + len(state.connections) + len(state.members)
         return logged > max(_SHORTEST_SEGMENT, _BYTES_A_RECORD * self.remembered) + _BYTES_A_PATH * held
 
-    def prepare(
-        self, member: int, at: Time, changes: list[Change], has_new_history: bool, has_checkpoint: bool
-    ) -> tuple[Entry, Write]:
+    def prepare(self, member: int, at: Time, changes: list[Change], has_new_history: bool) -> tuple[Entry, Write]:
         """What to write for changes that have been made to the state. Then call `note_written`, or `reload`."""
-        state = self.state
+        state, has_checkpoint = self.state, self.needs_checkpoint()
         entry = Entry(self.position + 1, member, at, has_checkpoint, changes, self.history_size, has_new_history)
         row = entry_row(entry)
         if not has_checkpoint:

@@ -23,6 +23,8 @@ from .protocol import MemberProtocol
 
 # Seconds that a cancelled or interrupted caller stays for its call to be taken back, so that others see that done.
 _TIME_TO_SETTLE = 0.5
+# Between a caller's tries for a turn that is taken. After the last, the member's thread queues for it.
+_PAUSES = 0.0002, 0.004, 0.008
 
 
 class SharedRunner:
@@ -130,8 +132,8 @@ class SharedRunner:
         if not self._process.can_wait():
             return self._without_waiting(member, call)
         try:
-            if call.operation.is_brief:
-                self._process.act_for(member, call)
+            if call.operation.is_brief and self._process.act_for(member, call):
+                self._try_again(member, call)
             if call.result is PENDING:
                 waker = call.waker = self._process.thread_waker()
                 for alarms in self._until_answered(member, call, waker, longest_wait):
@@ -143,6 +145,15 @@ class SharedRunner:
                 for alarms in self._until_settled(call, waker):
                     waker.sleep(alarms)
             raise
+
+    def _try_again(self, member: MemberProtocol, call: Call) -> None:
+        """Meanwhile the member that has the turn can take several in a row, which costs all of them much less."""
+        waker = self._process.thread_waker()
+        for pause in _PAUSES:
+            waker.reset()
+            waker.sleep([Alarm(pause, pause)])
+            if not self._process.act_for(member, call):
+                return
 
     async def _perform_async(self, call: Call, longest_wait: float = math.inf) -> Any:
         if call.operation.if_closed is not RAISE and isinstance(sys.exception(), GeneratorExit):  # it may await nothing

@@ -6,7 +6,7 @@ import platform
 import sys
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 
@@ -30,7 +30,8 @@ class MemberThread(Process):
     def __init__(self) -> None:
         self.callbacks = CallbackThread()
         self._closers: list[weakref.finalize[[int], MemberThread]] = []
-        self._is_asleep, self._is_acting = False, True
+        self._is_asleep = self._has_caller_acted = False
+        self._is_acting = True
         self._busy = _native.RLock()  # the database's, once there is one
         self._thread_id: int | None = None
 
@@ -52,12 +53,12 @@ class MemberThread(Process):
         _running[self] = member
         _AtExit.register()
 
-    def act_for(self, member: Work, call: Call) -> None:
+    def act_for(self, member: Work, call: Call) -> bool:
         if _native.has_green_threads():  # the others would stand still while this one waited for the database
-            return
+            return False
+        self._has_caller_acted = True
         try:
-            if self._busy.acquire(blocking=False) and not self._is_acting:
-                member.act_for(call)
+            return self._busy.acquire(blocking=False) and not self._is_acting and member.act_for(call)
         finally:
             # With no call before it, since an interrupt can come at any.
             try:  # noqa: SIM105
@@ -74,9 +75,10 @@ class MemberThread(Process):
                 self._write_a_byte()  # an interrupt may have come first, and other callers now count on this one
                 raise
 
-    def tell(self, wakers: Iterable[Waker] = ()) -> None:
+    def tell(self, wakers: Collection[Waker] = ()) -> None:
         self.callbacks.deliver_soon()
-        wake_all(wakers)
+        if wakers:
+            wake_all(wakers)
 
     def can_wait(self) -> bool:
         return not (_native.thread_id() == self._thread_id or _native.is_mine(self._busy) or sys.is_finalizing())
@@ -103,31 +105,36 @@ class MemberThread(Process):
 
     def _run(self, member: Work, database: Database) -> None:
         self._thread_id = _native.thread_id()
-        is_false_alarm = False
         while not member.has_ended:
             if member.pause:
-                _native.wait_until_readable([], member.pause)
-            is_false_alarm = self._sleep(member, database, is_false_alarm)
+                _native.wait_until_readable([], time.monotonic() + member.pause)
+            self._sleep(member, database)
             member.act()
         self._thread_id = None  # a later thread may get the same
         self.callbacks.stop()
         _running.pop(self, None)
 
-    def _sleep(self, member: Work, database: Database, is_resting: bool) -> bool:
-        """Only meanwhile may callers act. Returns whether the database woke it for nothing."""
+    def _sleep(self, member: Work, database: Database) -> None:
+        """Only meanwhile may callers act.
+
+        It makes no system call before that, or the caller that it has just answered would run and find it busy.
+        """
         self._is_asleep, ready = True, []
-        if not (member.has_calls or database.take_wake_ups()):
-            seconds, descriptor = member.longest_sleep(), None if is_resting else database.wake_up_descriptor()
-            if is_resting and (seconds is None or seconds > _REST):
-                seconds = _REST
-            self._is_acting = False
-            ready = _native.wait_until_readable([self._reading_end, descriptor], seconds)
-            with self._busy:
-                self._is_acting = True
-        self._is_asleep = False
+        descriptor = database.wake_up_descriptor()
+        if not (member.has_calls or database.take_wake_ups(False)):
+            wakes_at = time.monotonic() + member.longest_sleep()
+            self._is_acting = self._has_caller_acted = False
+            ready = _native.wait_until_readable([self._reading_end, descriptor], wakes_at)
+            while ready == [descriptor] and self._has_caller_acted:  # it may only be the reply to that caller
+                self._has_caller_acted = False
+                ready = _native.wait_until_readable([self._reading_end], min(wakes_at, time.monotonic() + _REST))
+                if not ready and time.monotonic() < wakes_at:
+                    ready = _native.wait_until_readable([self._reading_end, descriptor], wakes_at)
+        with self._busy:
+            self._is_asleep, self._is_acting = False, True
         if self._reading_end in ready:
             os.read(self._reading_end, 4096)
-        return bool(ready) and not database.take_wake_ups() and self._reading_end not in ready
+        database.take_wake_ups(descriptor in ready)
 
 
 _running: dict[MemberThread, Work] = {}

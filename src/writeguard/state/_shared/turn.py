@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..._engine import questions
-from ..._engine.changes import Change, Dequeued, Ended, Unpinned
+from ..._engine.changes import Change, Dequeued, Ended, Left, Unpinned
 from ..._engine.claim import Claim, split_owner
 from ..._engine.driver import Driver
 from ..._engine.history import continued
@@ -35,7 +35,7 @@ class Turn(Driver):
         self.calls: list[tuple[Call, Stage]] = []  # each with the stage that it had before
         self._monotonic = monotonic
         self._outcomes: dict[int, Lock | Exception | None] = {}  # of this member's waits, by arrival
-        self._totals_before = dict(vars(manager.totals))
+        self._totals_before = vars(manager.totals).copy()
         manager.member, manager.state.is_recording = membership.id, True
         manager.state.next_token = max(manager.state.next_token, first_token(at.now))
 
@@ -131,16 +131,19 @@ class Turn(Driver):
 
     # Its end
 
-    def concerned(self) -> set[int]:
-        """The other members that have to hear of it."""
-        members, has_events = set(), False
+    def concerned(self) -> tuple[set[int], list[int]]:
+        """The other members that have to hear of it, and those that have left."""
+        members, gone, has_events = set(), [], False
         for change in self.changes:
             if type(change) is Dequeued or type(change) is Ended or type(change) is Unpinned:
                 members.add(change.member)
+            elif type(change) is Left:
+                gone.append(change.member)
             has_events = has_events or hasattr(change, "seq")
-        if has_events:
-            members.update(record.member for record in self._state.members.values() if record.listens)
-        return members - {0, self.membership.id}
+        for record in self._state.members.values() if has_events else ():
+            if record.listens:
+                members.add(record.member)
+        return members - {0, self.membership.id}, gone
 
     def land(self) -> list[Call]:
         """It is in the table. Returns the calls that are done, or have ended. It is safe to repeat."""

@@ -4,8 +4,9 @@ import errno
 import os
 import sqlite3
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
@@ -14,7 +15,7 @@ from ..._values.errors import StateError, Unavailable
 from ..._values.text import printable
 from .. import _native
 from .._identity import SHARED_TABLE, Corrupt, identify
-from .._shared.database import Database, Explaining, Opening, Removed, Row, Saved, Write
+from .._shared.database import Database, Explaining, Opening, Removed, Row, Saved, TurnTaken, Write
 from . import files
 from .files import SqliteFile, file_id, sidecar
 from .members_folder import CHECK_THE_FILE, MembersFolder
@@ -32,6 +33,8 @@ _READ_LOG = """
     FROM log WHERE position >= ? ORDER BY position LIMIT ?"""
 _MAY_PASS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOENT)
 _BUSY_TIMEOUT = 0.1  # members take turns, so only another program can have SQLite's own lock
+
+_as_row: Callable[[object], Row] = partial(tuple.__new__, Row)  # `Row._make` is Python, at several times the cost
 
 
 def read_saved(database: sqlite3.Connection, since: int) -> Saved:
@@ -100,8 +103,10 @@ class SqliteDatabase(Database):
 
     def try_begin(self, since: int, most: int, due_at: float) -> Opening | None:
         with self._explaining:
-            if (file := self._file) is None or self._must_check or not self._folder.take_turn_if_free():
+            if (file := self._file) is None or self._must_check:
                 return None
+            if not self._folder.take_turn_if_free():
+                raise TurnTaken
             if file.has_moved(self._folder_name, self._folder.id) or not self._folder.is_enrolled():
                 self._folder.end_turn()
                 return None
@@ -124,6 +129,9 @@ class SqliteDatabase(Database):
             self._member = member
 
     def dead(self, members: Collection[int]) -> list[int]:
+        if not (members or self._folder.watches_others):
+            self._lacked_log = False
+            return []
         with self._explaining:
             dead = self._folder.dead(members)
         if dead and self._lacked_log:
@@ -163,8 +171,8 @@ class SqliteDatabase(Database):
                     self._file.connection.rollback()
             self._end_turn()
 
-    def take_wake_ups(self) -> bool:
-        if CHECK_THE_FILE in (messages := self._folder.take_messages()):
+    def take_wake_ups(self, is_readable: bool) -> bool:
+        if CHECK_THE_FILE in (messages := self._folder.take_messages() if is_readable else b""):
             self._must_check = True
             self._disconnect(keep_log=True)  # it may have cached the pages as they were
         return bool(messages)
@@ -226,7 +234,7 @@ class SqliteDatabase(Database):
 
     def _read_log(self, database: sqlite3.Connection, since: int, most: int | None) -> list[Row]:
         try:
-            return list(map(Row._make, database.execute(_READ_LOG, (since, since, most or -1))))
+            return list(map(_as_row, database.execute(_READ_LOG, (since, since, most or -1))))
         finally:
             self._check_version(database)  # afterwards, so that nothing of a newer format can pass for damage
 

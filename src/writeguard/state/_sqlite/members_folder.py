@@ -136,9 +136,15 @@ class MembersFolder:
     def is_enrolled(self) -> bool:
         return self._own is not None and os.access(self._own_name, os.F_OK)
 
+    @property
+    def watches_others(self) -> bool:
+        return bool(self._others)
+
     def dead(self, members: Collection[int]) -> list[int]:
         # On Linux one poll tells which FIFOs have lost their reader. Elsewhere each has to be opened anew.
-        hung_up = {descriptor for descriptor, _ in self._hung_up.poll(0)} if sys.platform == "linux" else None
+        hung_up = dict(self._hung_up.poll(0)) if sys.platform == "linux" else None
+        if hung_up == {} and self._others.keys() == members:
+            return []
         for member, descriptor in list(self._others.items()):
             if hung_up is None or descriptor in hung_up or member not in members:
                 self._forget(member)
