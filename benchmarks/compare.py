@@ -1,14 +1,14 @@
-"""The same work on writeguard and its peers. Rewrites the table in docs/comparison.md, and its chart."""
+"""The same work on writeguard and its peers. Rewrites a table in docs/performance.md, and its chart."""
 
 import asyncio
 import math
 import random
+import re
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import version
 from itertools import islice
 from typing import Any
 
@@ -22,17 +22,19 @@ from writeguard import FilePaths, JsonPointers
 TREES = [Guard, AsyncGuard, TreeLock, WsgiDav, ScannedDict]
 COLUMNS = [*TREES, ThreadMutex, TaskMutex]
 COUNTS = [0, 10, 100, 1000, 10_000, 100_000, 1_000_000]
-TOO_SLOW = 10_000  # floors. A peer that takes longer than this isn't given more to hold.
+TOO_SLOW = 5000  # µs. A peer that takes longer than this isn't given more to hold.
 STOPPED = math.inf
 FLOOR = floor(work_paths())
+FLOOR_AT_ITS_BEST = min(FLOOR() for _ in range(2000)) * 1e6  # which turns a ratio into µs, whatever the machine's drift
+PUBLISHED = re.compile(r"pair, (0|1,000|100,000) held|`FilePaths`$|.*gate, 100|sweep.*100,|.*a second|bytes")
 
 Figures = dict[type, float]
 
 
-def floors(make_trial: Callable[[Sequence[str]], Trial], paths: Sequence[str]) -> float:
+def microseconds(make_trial: Callable[[Sequence[str]], Trial], paths: Sequence[str]) -> float:
     """On as many of the paths as take about 50 ms."""
     each = make_trial(paths[:3])()
-    return ratio(make_trial(paths[: max(3, int(0.05 / each))]), FLOOR, rounds=15)
+    return ratio(make_trial(paths[: max(3, int(0.05 / each))]), FLOOR, rounds=15) * FLOOR_AT_ITS_BEST
 
 
 def holding(kind: Any, count: int, depth: int = 4, **options: Any) -> Any:
@@ -50,30 +52,30 @@ def by_count() -> dict[int, Figures]:
                 results[count][kind] = STOPPED
                 continue
             contender.fill(islice(locks, count - have))
-            have, figure = count, floors(contender.cycle, work_paths())
+            have, figure = count, microseconds(contender.cycle, work_paths())
             results[count][kind] = figure
-            progress(f"{kind.name}, {count:,} held: {figure:,.1f} floors")
+            progress(f"{kind.name}, {count:,} held: {figure:,.1f} µs")
     for kind in (ThreadMutex, TaskMutex):
-        results[0][kind] = floors(kind().cycle, work_paths())
+        results[0][kind] = microseconds(kind().cycle, work_paths())
     return results
 
 
 def variations() -> Iterator[tuple[str, Figures]]:
     paths = work_paths()
     for depth in (1, 12):
-        yield f"depth {depth}", {k: floors(holding(k, 1000, depth).cycle, work_paths(depth)) for k in TREES}
+        yield f"depth {depth}", {k: microseconds(holding(k, 1000, depth).cycle, work_paths(depth)) for k in TREES}
     yield (
         "`JsonPointers`",
-        {k: floors(holding(k, 1000, style=JsonPointers()).cycle, paths) for k in (Guard, AsyncGuard)},
+        {k: microseconds(holding(k, 1000, style=JsonPointers()).cycle, paths) for k in (Guard, AsyncGuard)},
     )
     with tempfile.TemporaryDirectory() as root:
         for follow, name in ((True, "`FilePaths`"), (False, "`FilePaths`, not following symlinks")):
             guards = [kind(style=FilePaths(root, follow_symlinks=follow)) for kind in (Guard, AsyncGuard)]
             for guard in guards:
                 guard.fill((agent, path[1:]) for agent, path in held(1000))
-            yield name, {type(guard): floors(guard.cycle, [path[1:] for path in paths]) for guard in guards}
+            yield name, {type(guard): microseconds(guard.cycle, [path[1:] for path in paths]) for guard in guards}
     leasing = [holding(Guard, 1000, default_ttl=HOUR), holding(WsgiDav, 1000)]
-    yield "with leases", {type(contender): floors(contender.cycle, paths) for contender in leasing}
+    yield "with leases", {type(contender): microseconds(contender.cycle, paths) for contender in leasing}
 
 
 def gates_and_sweeps() -> Iterator[tuple[str, Figures]]:
@@ -82,11 +84,11 @@ def gates_and_sweeps() -> Iterator[tuple[str, Figures]]:
         contenders = [holding(kind, count) for kind in kinds]
         for contender in contenders:
             contender.fill(("me", path) for path in work_paths())
-        yield f"the write gate, {count:,} held", {type(x): floors(x.gate, work_paths()) for x in contenders}
+        yield f"the write gate, {count:,} held", {type(x): microseconds(x.gate, work_paths()) for x in contenders}
     for count in (1000, 100_000):
         yield (
             f"sweeping 100 locks, {count:,} held",
-            {kind: ratio(sweep(holding(kind, count)), FLOOR, 9) for kind in kinds},
+            {kind: ratio(sweep(holding(kind, count)), FLOOR, 9) * FLOOR_AT_ITS_BEST for kind in kinds},
         )
 
 
@@ -154,11 +156,11 @@ def draw(results: dict[int, Figures]) -> None:
         )
     for kind, dashes in ((ThreadMutex, ":"), (TaskMutex, "--")):
         axes.axhline(results[0][kind], color="grey", linestyle=dashes, linewidth=1, label=kind.name)
-    axes.set(yscale="log", xlabel="locks held by others", ylabel="floors (lower is faster)", title="Lock and unlock")
+    axes.set(yscale="log", xlabel="locks held by others", ylabel="µs", title="Lock and unlock")
     axes.set_xticks(range(len(COUNTS)), [f"{count:,}" for count in COUNTS])
     axes.grid(alpha=0.25)
     figure.legend(loc="outside right center", frameon=False)
-    figure.savefig(DOCS / "comparison.png", dpi=110)
+    figure.savefig(DOCS / "performance.png", dpi=110)
 
 
 def cell(figure: float | None) -> str:
@@ -167,20 +169,23 @@ def cell(figure: float | None) -> str:
     return f"{figure:,.0f}" if figure >= 20 else f"{figure:.1f}"
 
 
+def cells(rows: list[tuple[str, Figures]], kinds: list[type]) -> list[list[str]]:
+    return [[name, *(cell(figures.get(kind)) for kind in kinds)] for name, figures in rows]
+
+
 def main() -> None:
     results = by_count()
-    rows = [(f"lock and unlock, {count:,} held", figures) for count, figures in results.items()]
+    rows = [(f"pair, {count:,} held", figures) for count, figures in results.items()]
     for section in (variations, gates_and_sweeps, contention):
         for row in section():
             rows.append(row)
-            progress(row[0])
     weighed = (kind for kind in TREES if kind is not AsyncGuard)
     rows.append(
         ("bytes a lock, 100,000 held", {k: bytes_each(lambda k=k: holding(k, 100_000), 100_000) for k in weighed})
     )
-    cells = [[name, *(cell(figures.get(kind)) for kind in COLUMNS)] for name, figures in rows]
-    footer = f"{machine()}; treelock {version('treelock')}, WsgiDAV {version('wsgidav')}."
-    publish("comparison.md", "peers", f"{table(['', *(kind.name for kind in COLUMNS)], cells)}\n\n{footer}")
+    progress(table(["", *(kind.name for kind in COLUMNS)], cells(rows, COLUMNS)))
+    chosen = table(["", *(kind.name for kind in TREES)], cells([row for row in rows if PUBLISHED.match(row[0])], TREES))
+    publish("performance.md", "peers", f"{chosen}\n\n{machine()}.")
     draw(results)
 
 

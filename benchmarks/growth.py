@@ -1,7 +1,7 @@
-"""How cost grows with size, for shapes of work that hosts make. Rewrites a table in docs/performance.md.
+"""How cost grows with size, for shapes of work that hosts make.
 
 Each shape is timed at a size and at four times that size, so work in proportion reads about 4. With shapes named on
-the command line, it runs only those and writes nothing. Exits 1 if any is steeper than 6.
+the command line, it runs only those. Exits 1 if any is steeper than 6.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from timing import machine, progress, publish, table
+from timing import progress
 
 from writeguard import FilePaths, WriteGuard
 
@@ -274,16 +274,13 @@ def seconds(function: Callable[..., Any], n: int) -> float:
 
 
 def main(names: list[str]) -> int:
-    rows, steepest = [], 0.0
+    steepest = 0.0
     for name in names or SHAPES:
         function, n = SHAPES[name]
         pairs = [(seconds(function, n), seconds(function, 4 * n)) for _ in range(5)]
         growth = statistics.median(large / small for small, large in pairs)
         steepest = max(steepest, growth)
-        rows.append([function.__doc__ or name, f"{n:,}", f"{growth:.1f}"])
         progress(f"{name:26} {min(pairs)[0] * 1e3:8.1f} ms, then {growth:4.1f} times that")
-    if not names:
-        publish("performance.md", "growth", f"{table(['Shape', 'n', 'Times the cost at 4n'], rows)}\n\n{machine()}.")
     return int(steepest > STEEPEST)
 
 

@@ -1,4 +1,4 @@
-"""What a history costs, as ratios from one run. Rewrites a table in docs/performance.md."""
+"""What a history costs, as ratios from one run."""
 
 import itertools
 import random
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from servers import Server
-from timing import Trial, machine, progress, publish, ratio, table, timed
+from timing import Trial, progress, ratio, timed
 from workload import AGENTS, filled, path_in, request_and_release, work_paths
 
 from writeguard import Stale, WriteGuard
@@ -102,7 +102,6 @@ def shared(name: str, *locations: str) -> Iterator[Row]:
 
 
 def main() -> None:
-    rows = []
     with tempfile.TemporaryDirectory() as folder, Server() as server:
         url = server.url(server.new_database())
         for name, figure, unit, most in itertools.chain(
@@ -111,9 +110,7 @@ def main() -> None:
             shared("PostgreSQL", f"{url}?table=full", f"{url}?table=none"),
             memory(),
         ):
-            rows.append([name, f"{figure:.{0 if unit == 'bytes' else 2}f} {unit}"])
-            progress("  ".join([*rows[-1], "missed" * (most is not None and figure > most)]))
-    publish("performance.md", "history", f"{table(['Measure', 'Result'], rows)}\n\n{machine()}.")
+            progress(f"{name}  {figure:.2f} {unit}{'  missed' * (most is not None and figure > most)}")
 
 
 if __name__ == "__main__":

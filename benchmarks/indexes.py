@@ -3,7 +3,7 @@
 from typing import Any
 
 from sortedcontainers import SortedList
-from timing import bytes_each, floor, machine, publish, ratio, table, timed
+from timing import bytes_each, floor, publish, ratio, table, timed
 from workload import held, work_paths
 
 from writeguard._engine.claim import Claim
@@ -72,7 +72,7 @@ class CountingTrie:
         node.claim = None
 
 
-def measure(kind: Any) -> list[str]:
+def measure(kind: Any) -> tuple[float, float]:
     claims = [Claim(agent, (path,), token=token) for token, (agent, path) in enumerate(held(100_000), 1)]
     paths, mine = work_paths(), Claim("me", ())
 
@@ -89,10 +89,12 @@ def measure(kind: Any) -> list[str]:
             index.remove(path, mine)
 
     index = build()
-    return [f"{ratio(timed(work, len(paths)), floor(paths)):.1f}", f"{bytes_each(build, len(claims)):.0f}"]
+    return ratio(timed(work, len(paths)), floor(paths)), bytes_each(build, len(claims))
 
 
 if __name__ == "__main__":
     kinds = {"`PathTree`": PathTree, "a trie that counts owners": CountingTrie, "a sorted list of paths": SortedPaths}
-    rows = [[name, *measure(kind)] for name, kind in kinds.items()]
-    publish("architecture.md", "indexes", f"{table(['Index', 'Floors', 'Bytes a path'], rows)}\n\n{machine()}.")
+    figures = {name: measure(kind) for name, kind in kinds.items()}
+    ours, _ = figures["`PathTree`"]
+    rows = [[name, f"{time / ours:.1f}", f"{size:.0f}"] for name, (time, size) in figures.items()]
+    publish("architecture.md", "indexes", table(["Index", "Times as long", "Bytes a path"], rows))

@@ -1,4 +1,4 @@
-"""The project's goals for speed and memory, as ratios from one run. Rewrites the table in docs/performance.md."""
+"""The project's goals for speed and memory, as ratios from one run. It says which are missed."""
 
 import asyncio
 import sqlite3
@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from peers import LOOP, AsyncGuard, Guard, TreeLock
-from timing import Trial, bytes_each, floor, machine, progress, publish, ratio, table, timed
+from timing import Trial, bytes_each, floor, progress, ratio, timed
 from workload import filled, held, path_in, request_and_release, work_paths
 
 from writeguard import WriteGuard
@@ -234,20 +234,11 @@ def restore(file: Path, count: int) -> float:
 
 
 def main() -> None:
-    rows = []
     for section in (core, as_hosts_use_it, waiting, state):
         for name, figure, unit, goal in section():
-            rows.append([name, f"{figure:.{0 if unit == 'bytes' else 1}f} {unit}"])
             bound = float(goal[2:] or "inf")
             is_missed = figure < bound if goal.startswith("≥") else figure > bound
-            progress("  ".join([*rows[-1], goal, "missed" * is_missed]))
-    trials = FLOOR, request_and_release(filled(1000), PATHS), AsyncGuard().cycle(PATHS), TreeLock().cycle(PATHS)
-    best = [min(times) * 1e6 for times in zip(*([trial() for trial in trials] for _ in range(50)), strict=True)]
-    footer = (
-        "{}. At their best, one floor took {:.2f} µs, a `request` and its `release` {:.1f} µs, "
-        "an `async with hold` {:.0f} µs, and the same with `treelock` {:.0f} µs."
-    ).format(machine(), *best)
-    publish("performance.md", "targets", f"{table(['Measure', 'Result'], rows)}\n\n{footer}")
+            progress(f"{name}  {figure:.1f} {unit}  {goal}{'  missed' * is_missed}")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,10 @@ def assert_prints(output, expected):
     assert doctest.OutputChecker().check_output(expected, output, doctest.ELLIPSIS), output
 
 
+def headings(page):
+    return page.read_text(encoding="utf-8").lower().replace("'", "")
+
+
 @pytest.fixture
 def checkout(sandbox, tmp_path):
     checkout = Checkout.create(sandbox, tmp_path / "project", "src/api/app.py", "src/db.py")
@@ -52,7 +56,7 @@ def test_the_examples_on_a_page_run_in_order(page, checkout, tmp_path):
 def test_links_and_commands_name_what_exists(page):
     for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text("utf-8").lower()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in headings(page.parent / target)
     assert all((PROJECT / script).exists() for script in re.findall(r"\S+\.py", "".join(blocks(page, "sh"))))
 
 

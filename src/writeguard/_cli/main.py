@@ -1,5 +1,6 @@
 """Starting a command, and how it ends."""
 
+import gc
 import io
 import os
 import sys
@@ -48,9 +49,12 @@ def _as_a_hook(argv: list[str]) -> int:
     """Its caller blocks on exit 2 alone. Any failure has to stop a write, and none may stop an agent from ending."""
     if not any(argument.partition("=")[0] == "--for" for argument in argv):
         return _perform(argv) and (1 if "--end" in argv else _ERROR)
+    gc.disable()  # it is over in a moment, and collecting would be a tenth of that
     from .hook_for import main
 
-    return main(argv)
+    status = main(argv)
+    gc.freeze()  # or Python collects at exit all the same
+    return status
 
 
 def _drop_output() -> None:
