@@ -59,10 +59,6 @@ class Link:
         self._pq.enter_pipeline_mode()
         self.socket = self._pq.socket
         self.pid = self._pq.backend_pid  # as the peer gave it, which a pooler makes up
-        self.keeps_plans = False  # which takes a session of its own
-        self._prepared: dict[bytes, bytes] = {}  # the statements' names
-        self._readable = _native.new_poll()
-        self._readable.register(self.socket, select.POLLIN)
         self.keeps_plans = False  # which takes a session of its own, and so no pooler
         self._names: dict[bytes, bytes] = {}  # of the statements that it has prepared
         _links.add(self)
