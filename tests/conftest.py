@@ -11,9 +11,10 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from writeguard.testing import Sandbox, require_isolated
 
 from .support.callers import KINDS, queued
-from .support.postgres import Server, program
+from .support.common import IS_WINE
+from .support.postgres import Client, Server, program
 
-pytest_plugins = ["writeguard.testing.fixtures", "tests.support.no_skips", "tests.support.quick"]
+pytest_plugins = ["writeguard.testing.fixtures", "tests.support.no_skips", "tests.support.quick", "tests.support.wine"]
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)
@@ -72,6 +73,9 @@ def require_programs(*names):
 @pytest.fixture(scope="session")
 def server():
     """One PostgreSQL for the whole run. A test that harms it starts it again."""
+    if IS_WINE:
+        yield Client(int(os.environ["WINE_POSTGRES_PORT"]))
+        return
     require_programs("initdb", "postgres", "pg_dump", "pg_restore", "pg_basebackup")
     with Server() as server:
         yield server

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from writeguard._project import processes
+from writeguard._platform import processes
 
 from ..support.common import PROJECT
 from ..support.mcp_client import connected

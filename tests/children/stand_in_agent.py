@@ -10,5 +10,11 @@ sandbox = Sandbox(os.environ["WRITEGUARD_SANDBOX"])
 for line in sys.stdin:
     command, variables, options = json.loads(line)
     variables = {name: os.environ[name] for name in ("WRITEGUARD_TABLE", "WRITEGUARD_AGENT")} | variables
-    result = sandbox.run(["sh", "-c", command], extra_env=variables, capture_output=True, text=True, **options)
+    result = sandbox.run(
+        ["sh", "-c", command] if isinstance(command, str) else command,
+        extra_env=variables,
+        capture_output=True,
+        text=True,
+        **options,
+    )
     print(json.dumps([result.returncode, result.stdout, result.stderr]), flush=True)

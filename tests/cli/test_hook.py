@@ -4,8 +4,6 @@ import pytest
 
 from ..support.checkout import assert_one_line_error
 
-pytestmark = pytest.mark.posix
-
 
 def test_it_locks_the_file_and_blocks_others_with_exit_2(checkout):
     assert [checkout.hook("alice", name).returncode for name in ("src/db.py", checkout.root / "src/db.py")] == [0, 0]

@@ -11,8 +11,6 @@ from writeguard.state import SharedTable, read_state
 from ..support.checkout import assert_one_line_error
 from ..support.common import HOSTILE
 
-pytestmark = pytest.mark.posix
-
 
 def test_lock_takes_all_or_none_and_says_who_is_in_the_way(checkout):
     granted = checkout("lock", "src/api", "--note", "new routes", agent="alice")
@@ -179,7 +177,6 @@ def test_users_text_never_controls_the_terminal(checkout):
         (["run", "src"], "after '--'"),
         (["run", "src", "--", "no-such-program"], "no such command"),
         (["revoke", "1"], "no table"),
-        (["inspect"], "no table"),
     ],
 )
 def test_bad_input_is_one_line_and_makes_no_table(checkout, args, cause):

@@ -6,8 +6,6 @@ import pytest
 from ..support.common import in_thread, until
 from ..support.mcp_client import connected
 
-pytestmark = pytest.mark.posix
-
 
 @pytest.fixture
 def model(checkout):

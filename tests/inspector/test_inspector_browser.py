@@ -3,67 +3,21 @@
 import os
 import platform
 import re
-import shutil
 import signal
-from contextlib import contextmanager
 from subprocess import PIPE
+from unittest.mock import ANY
 
 import httpx
 import pytest
-import uvicorn
 from fastapi import FastAPI
 
 from writeguard import JsonPointers, WriteGuard
-from writeguard.inspector import Inspector
 from writeguard.state import SharedTable
-from writeguard.testing import require_isolated
 
 from ..support.callers import Thread, queued
 from ..support.common import PATIENCE, PROJECT, in_thread, python, running, until, waiting
 from ..support.ports import free_port
-
-QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture
-def page():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (executable := next(filter(None, map(shutil.which, names)), None)):
-        pytest.skip("Chromium isn't on PATH")
-    pytest.importorskip("playwright")
-    from playwright.sync_api import sync_playwright
-
-    require_isolated()
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=executable, args=QUIET) as browser:
-        page = browser.new_page()
-        page.set_default_timeout(PATIENCE * 1000)
-        errors = []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
-        yield page
-        assert errors == []
-
-
-@contextmanager
-def served(guard, app=None, **where):
-    port, app = free_port(), app or FastAPI()
-    app.mount("/debug/locks", Inspector(guard))
-    where = where or {"host": "127.0.0.1", "port": port}
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", **where))
-    thread = in_thread(server.run)
-    try:
-        until(lambda: server.started or thread.done())
-        assert server.started
-        yield f"http://127.0.0.1:{port}/debug/locks/"
-    finally:
-        server.should_exit = True
-        thread.result(PATIENCE)
-
-
-@pytest.fixture
-def url(guard):
-    with served(guard) as url:
-        yield url
+from .serving import served
 
 
 def test_the_page_is_live_filters_and_keeps_text_as_text(page):
@@ -96,7 +50,7 @@ def test_the_page_is_live_filters_and_keeps_text_as_text(page):
             page.get_by_label("Path").fill("/doc/body")
             page.locator("#waiting").wait_for()
             assert "rewording" not in page.inner_text("#tree")
-        page.get_by_text("stale, last updated").wait_for()
+        page.get_by_text("stale, as of").wait_for()
     assert page.title() == "writeguard"
     assert all(request.startswith((url, "data:")) for request in requests)
 
@@ -131,19 +85,19 @@ def test_on_a_busy_table_the_selection_the_focus_and_the_scroll_stay(page, guard
         )
         queued(Thread, guard, f"waiter-{number}", "/m/100")
         page.locator("#waiting").get_by_text(f"waiter-{number}").first.wait_for()
-    assert page.evaluate("getSelection().toString()") == f"#{locks[100].token}"
+    assert page.evaluate("getSelection().toString()") == str(locks[100].token)
     assert page.evaluate("document.activeElement.textContent") == "agent-100"
     assert abs(page.locator("#tree tr", has_text="agent-100").bounding_box()["y"] - top) < 3
 
 
 @pytest.mark.posix
-def test_a_frozen_host_is_stale_with_the_time_of_the_last_update_until_it_goes_on(page, sandbox):
+def test_a_frozen_host_is_stale_with_the_age_of_its_data_until_it_goes_on(page, sandbox):
     port = free_port()
     with running(sandbox, PROJECT / "tests/children/inspected.py", str(port), stderr=PIPE, text=True) as host:
         assert any("running on" in line for line in host.stderr)
         page.goto(f"http://127.0.0.1:{port}/")
         host.send_signal(signal.SIGSTOP)
-        page.get_by_text(re.compile(r"stale, last updated at \d+:\d\d:\d\d")).wait_for(timeout=15_000)
+        page.get_by_text(re.compile(r"stale, as of \d+ s ago")).wait_for(timeout=15_000)
         host.send_signal(signal.SIGCONT)
         page.get_by_text("live", exact=True).wait_for()
 
@@ -250,7 +204,7 @@ def test_right_to_left_segments_keep_their_order(page, guard, url):
     assert lefts[0] < lefts[1] < lefts[2]
 
 
-@pytest.mark.parametrize("width", [360, 900])
+@pytest.mark.parametrize("width", [360, 820, 1060])
 def test_long_names_wrap(page, guard, url, width):
     name = "w" * 250
     guard.request(name, f"/{name}", ttl=9000, note=name)
@@ -266,7 +220,7 @@ def test_the_keyboard_reaches_paths_and_agents(page, guard, url):
     guard.request("alice", "/a")
     page.goto(url)
     page.get_by_role("link", name="JSON").focus()
-    for expected in ("?path=%2Fa", "?path=%2Fa&agent=alice"):
+    for expected in ("?path=%2Fa", "?agent=alice"):
         page.keyboard.press("Tab"), page.keyboard.press("Enter")
         assert page.url == url + expected
 
@@ -313,7 +267,7 @@ def test_it_is_served_on_a_unix_socket(page, guard, tmp_path, monkeypatch):
 def test_on_a_shared_table_it_lists_the_members(page, sandbox):
     with WriteGuard(state=SharedTable(sandbox.state_path)) as guard, guard.exclusive("/a"), served(guard) as url:
         page.goto(url)
-        assert page.locator("#members td").all_inner_texts() == [platform.node(), str(os.getpid()), "/a"]
+        assert page.locator("#members td").all_inner_texts() == [ANY, platform.node(), str(os.getpid()), ANY, "/a", ""]
 
 
 def test_it_shows_what_ended_lately_for_the_filter(page, clock):
@@ -325,8 +279,8 @@ def test_it_shows_what_ended_lately_for_the_filter(page, clock):
             clock.advance(5)
         page.locator("#ended tr", has_text="bob").wait_for()
         bob, alice = (" ".join(text.split()) for text in page.locator("#ended tbody tr").all_inner_texts())
-        assert re.match(r"/index bob written \d+ s ago 5 s #", bob)
-        assert re.match(rf"/doc/intro alice expired \d+ s ago 5 s {markup} #", alice)
+        assert re.match(r"/index bob written \d+ s ago 5 s \d", bob)
+        assert re.match(rf"/doc/intro alice expired \d+ s ago 5 s {markup} \d", alice)
         page.locator("#ended b", has_text="alice").click()
         page.locator("#ended tr", has_text="bob").wait_for(state="detached")
         assert "/doc/intro" in page.inner_text("#ended")

@@ -13,7 +13,17 @@ from ..support.common import PROJECT, python
 
 PACKAGE = Path(writeguard.__file__).parent
 EDGES = ("_cli", "__main__", "inspector", "otel", "testing")
-LAYERS = {"_values": 1, "_engine": 2, "_rules": 2, "_runtime": 3, "_api": 3, "__init__": 3, "patches": 3, "state": 4}
+LAYERS = {
+    "_platform": 0,
+    "_values": 1,
+    "_engine": 2,
+    "_rules": 2,
+    "_runtime": 3,
+    "_api": 3,
+    "__init__": 3,
+    "patches": 3,
+    "state": 4,
+}
 LAYERS |= {"_project": 5, "_hooks": 6} | dict.fromkeys(EDGES, 7)
 UPWARDS = {"writeguard.state._project": ["writeguard._project.project"]}  # for the released name `project_guard`
 FILES = {
@@ -110,4 +120,4 @@ def test_the_tests_of_the_public_api_use_nothing_private(file):
 def test_a_members_protocol_has_no_thread_socket_or_clock(name):
     imported = set(imports(f"writeguard.state._shared.{name}"))
     assert imported & {"time", "threading", "_thread", "os", "select", "socket", "sqlite3", "random"} == set()
-    assert [other for other in imported if other.endswith((".thread", "._native", ".caller"))] == []
+    assert [other for other in imported if other.endswith((".thread", ".threads", ".caller"))] == []

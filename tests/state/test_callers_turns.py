@@ -14,8 +14,6 @@ from ..support.callers import Thread, queued
 from ..support.common import PATIENCE, held, in_thread, is_empty, until
 from ..support.members import SHARED_KINDS
 
-pytestmark = pytest.mark.posix
-
 
 @pytest.fixture(params=SHARED_KINDS)
 def location(request, new_location):

@@ -11,8 +11,6 @@ from writeguard.state import read_state
 from ..support.callers import Thread, queued
 from ..support.common import held, is_empty, patiently, until
 
-pytestmark = pytest.mark.posix
-
 AWKWARD = "it's 100%s? :name $1 $$ ({}) \\ \"é\N{LOCK}"
 OVERDUE = "SELECT id FROM writeguard_members WHERE expires_at < date_part('epoch', now())"
 ENTER = "guard = join(); block = guard.hold('alice', '/n'); block.__enter__()"

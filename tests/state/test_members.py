@@ -34,8 +34,6 @@ from ..support.callers import Asyncio, Thread, queued
 from ..support.common import PATIENCE, PROJECT, held, in_thread, is_empty, patiently, python, until, waiting
 from ..support.members import SHARED_KINDS
 
-pytestmark = pytest.mark.posix
-
 
 @pytest.fixture(params=SHARED_KINDS)
 def location(request, new_location):

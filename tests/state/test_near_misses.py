@@ -11,8 +11,6 @@ from writeguard.state import SharedTable, StateFile, project_guard, read_state
 from ..support.checkout import Checkout, assert_one_line_error
 from ..support.common import held
 
-pytestmark = pytest.mark.posix
-
 URL = "postgresql://app:hunter2@db/app"
 NEAR_MISSES = {
     f'"{URL}"': "quotes",

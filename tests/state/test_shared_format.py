@@ -18,8 +18,6 @@ from writeguard.testing import ManualClock
 from ..support.common import PROJECT, held
 from ..support.consistency import check_state
 
-pytestmark = pytest.mark.posix
-
 
 def locks_of(folder, now):
     """What the writer of the fixture left, once before its last checkpoint and once after it."""

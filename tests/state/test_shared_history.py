@@ -13,7 +13,6 @@ from writeguard.testing import ManualClock
 from ..support.common import PROJECT
 from ..support.consistency import check_state
 
-pytestmark = pytest.mark.posix
 on_both = pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 
 

@@ -21,8 +21,6 @@ from ..support.common import PATIENCE, PROJECT, held, is_empty, python, running,
 from ..support.ports import free_port
 from .test_state_file import edit
 
-pytestmark = pytest.mark.posix
-
 
 def files(path):
     return {file: file.read_bytes() for file in path.parent.rglob("*") if file.is_file() and file.suffix != ".lock"}

@@ -11,6 +11,11 @@ FILES = ("first.txt", "second.txt", "third.txt")
 _REFUSED = r"has held|[Rr]ead it again|modified since"  # the last is Claude Code's own check
 
 
+def _lines_in(answer):
+    """Without those in Claude Code's notes on other files that have changed."""
+    return re.findall(r"line:[\w-]+", answer.partition("Note: ")[0])
+
+
 def lines_lost(checkout, lines_each, is_guarded):
     """How many were lost, and how many writes were refused."""
     for name in FILES:
@@ -20,19 +25,18 @@ def lines_lost(checkout, lines_each, is_guarded):
     all_ready = Barrier(len(AGENTS))
 
     def work(model):
-        refused, known = 0, {}
+        refused = 0
         model.hear()
         all_ready.wait(TIME_TO_ANSWER)
         for number in range(lines_each):
             name = FILES[number % len(FILES)]
             while True:
-                # Claude Code doesn't show a file again that hasn't changed.
-                known[name] = list(dict.fromkeys(re.findall(r"line:[\w-]+", model.read(name)))) or known.get(name, [])
-                lines = [*known[name], f"line:{model.program}-{number}"]
+                # Claude Code may only say that the file is as the model last saw it, and this model has no memory.
+                seen = _lines_in(model.read(name)) or _lines_in(model.shell(f"cat {name}"))
+                lines = [*seen, f"line:{model.program}-{number}"]
                 if not re.search(_REFUSED, model.write(name, "".join(f"{line}\n" for line in lines))):
                     break
                 refused += 1
-            known[name] = lines
             model.shell("writeguard unlock" if is_guarded else "true")  # in place of finishing its answer
         return refused
 

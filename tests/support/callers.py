@@ -9,9 +9,8 @@ from contextlib import suppress
 from functools import partial
 
 import anyio
-import trio
 
-from .common import PATIENCE, in_thread, until
+from .common import IS_WINE, PATIENCE, in_thread, until
 
 CANCELLED = "cancelled"
 _LOCK = type(threading.Lock())
@@ -92,13 +91,15 @@ class AnyioOnAsyncio(Caller):
 
 class Trio(AnyioOnAsyncio):
     def _run(self, guard, args, options):
+        import trio
+
         async def main():
             return await self._in_scope(guard, args, options, trio.lowlevel.current_trio_token().run_sync_soon)
 
         return trio.run(main)
 
 
-KINDS = [Thread, Asyncio, AnyioOnAsyncio, Trio]
+KINDS = [Thread, Asyncio, AnyioOnAsyncio, *[Trio] * (not IS_WINE)]
 
 
 def queued(kind, guard, *args, **options):

@@ -2,17 +2,18 @@
 
 import json
 import os
+import shutil
 import signal
-import sys
+import sysconfig
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE
 
 from writeguard.state import project_guard, read_state
 
-from .common import until
+from .common import IS_WINE, until
 
-PROGRAMS = Path(sys.executable).parent
+PROGRAMS = Path(sysconfig.get_path("scripts"))
 
 
 class Checkout:
@@ -28,7 +29,7 @@ class Checkout:
     def create(cls, sandbox, root, *files):
         root.mkdir(parents=True)
         checkout = cls(sandbox, root)
-        checkout.git("init")
+        shutil.copytree(os.environ["WINE_REPOSITORY"], root / ".git") if IS_WINE else checkout.git("init")
         checkout.write(*files)
         return checkout
 
@@ -54,19 +55,15 @@ class Checkout:
     @contextmanager
     def start(self, *args, **options):
         """The command, in a process group of its own, which is killed when the block ends."""
-        defaults = {
-            "stdin": PIPE,
-            "stdout": PIPE,
-            "stderr": PIPE,
-            "start_new_session": True,
-            "preexec_fn": _hear_ctrl_c,
-        }
+        defaults = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE}
+        if os.name != "nt":
+            defaults |= {"start_new_session": True, "preexec_fn": _hear_ctrl_c}
         with self.sandbox.popen([PROGRAMS / "writeguard", *args], **defaults | self.options(**options)) as child:
             try:
                 yield child
             finally:
                 if child.poll() is None:
-                    os.killpg(child.pid, signal.SIGKILL)
+                    child.kill() if os.name == "nt" else os.killpg(child.pid, signal.SIGKILL)
 
     def hook(self, session, file, *args, **options):
         call = {"session_id": session, "cwd": str(self.root), "tool_input": {"file_path": str(file)}}

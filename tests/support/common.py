@@ -1,3 +1,4 @@
+import os
 import sys
 import threading
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 from writeguard import Unavailable
 
 PROJECT = Path(__file__).parents[2]
+IS_WINE = "WINE_POSTGRES_PORT" in os.environ
 PATIENCE = 30  # only a failing test waits this long
 
 HOSTILE = "eve\n  - root writes\r\x1b[2J\x9b1m\u2028\u202e\x7f\x07"

@@ -14,7 +14,7 @@ from writeguard import Connection, GuardClosed, Stats, WriteGuard
 
 from .common import until
 
-SHARED_KINDS = [pytest.param(kind, marks=pytest.mark.posix) for kind in ("sqlite", "postgres", "pgbouncer")]
+SHARED_KINDS = ["sqlite", "postgres", pytest.param("pgbouncer", marks=pytest.mark.posix)]
 _WITHOUT_WAITING = re.compile(r"re(quest|lease.*|voke|new.*)|expire|authorize")
 
 

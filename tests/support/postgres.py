@@ -9,6 +9,7 @@ import signal
 import socket
 import tempfile
 import threading
+import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from subprocess import DEVNULL
@@ -30,7 +31,29 @@ def program(name):
     return shutil.which(name, path=os.pathsep.join(folders))
 
 
-class Server:
+class Client:
+    """Of a server that the tests have started."""
+
+    def __init__(self, port):
+        self.port = port
+
+    def sql(self, statement, *values, database="postgres"):
+        with psycopg.connect(host="127.0.0.1", port=self.port, user="admin", dbname=database, autocommit=True) as admin:
+            cursor = admin.execute(statement, values or None)
+            return cursor.fetchall() if cursor.description else None
+
+    def end_backends(self):
+        self.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'app'")
+
+    def new_database(self):
+        self.sql(f"CREATE DATABASE {(name := f'db{uuid.uuid4().hex}')} OWNER app")
+        return name
+
+    def url(self, database, port=None, table=None):
+        return f"postgresql://app:{PASSWORD}@127.0.0.1:{port or self.port}/{database}" + f"?table={table}" * bool(table)
+
+
+class Server(Client):
     """In a folder of its own, on a free port of the loopback address. Its role `app` is no superuser."""
 
     def __init__(self):
@@ -41,7 +64,8 @@ class Server:
         self._user = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
         if self._user:
             os.chown(self.folder, 65534, 65534)
-        self.port, self._numbers, self._process = free_port(), itertools.count(), None
+        super().__init__(free_port())
+        self._numbers, self._process = itertools.count(), None
 
     def __enter__(self):
         with self._stack:
@@ -98,21 +122,6 @@ class Server:
         """An immediate shutdown: nothing is flushed, and the next start has to recover."""
         if self._process is not None:
             _end(self._process, signal.SIGQUIT)
-
-    def sql(self, statement, *values, database="postgres"):
-        with psycopg.connect(host="127.0.0.1", port=self.port, user="admin", dbname=database, autocommit=True) as admin:
-            cursor = admin.execute(statement, values or None)
-            return cursor.fetchall() if cursor.description else None
-
-    def end_backends(self):
-        self.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'app'")
-
-    def new_database(self):
-        self.sql(f"CREATE DATABASE {(name := f'db{next(self._numbers)}')} OWNER app")
-        return name
-
-    def url(self, database, port=None, table=None):
-        return f"postgresql://app:{PASSWORD}@127.0.0.1:{port or self.port}/{database}" + f"?table={table}" * bool(table)
 
     @contextmanager
     def standby(self):

@@ -125,7 +125,7 @@ EXEMPT = {
     "children/faults.py": r"os\.fork",
     "children/forks.py": r"os\.fork|multiprocessing.*",
     "children/member.py": r"os\.fork",
-    "inspector/test_inspector_browser.py": r"playwright.*sync_playwright",
+    "inspector/conftest.py": r"playwright.*sync_playwright",
 }
 
 

@@ -1,4 +1,4 @@
-"""The commands `revoke`, `log` and `inspect`. They join a table of any style, and create none."""
+"""The commands `revoke`, `log` and `inspect`. They take a table of any style, and create none."""
 
 import socket
 import time
@@ -7,6 +7,7 @@ from argparse import Namespace
 import msgspec
 
 from .. import FilePaths, HistoryEntry, WriteGuard
+from .._project.project import find_root, stated_table
 from .._values import arguments
 from .._values.arguments import MAX_HISTORY
 from .._values.file_paths import LiteralName
@@ -15,7 +16,7 @@ from .._values.text import duration, in_ascii, listing, needs_extra, quoted
 from ..state import SharedTable, read_state
 from .names import Typed, project_for
 from .output import say, warn
-from .sources import existing_table, shown
+from .sources import existing_table, shown, table_and_why
 
 
 def revoke(options: Namespace) -> int:
@@ -63,15 +64,18 @@ def inspect(options: Namespace) -> int:
     except ImportError as error:
         raise ValueError(needs_extra("inspect", "server")) from error
     from ..inspector import Inspector
+    from ..inspector._sources import TableSource
 
     if not 0 <= options.port < 65536:
         raise ValueError("--port must be from 0 to 65535.")
-    table = existing_table(options)
-    # Asking for any history shows the table's own, however long that is.
-    with socket.create_server(("127.0.0.1", options.port)) as listener, _join(table, history=1) as guard:
+    (table, _), root = table_and_why(options), find_root(options.root)
+    is_the_roots = root is not None and stated_table(options.table) is None
+    source = TableSource(table, root, ["--root", str(root)] if is_the_roots else ["--table", shown(table)])
+    source.whole()  # so that a table that can't be read is an error here, and not only on the page
+    with socket.create_server(("127.0.0.1", options.port)) as listener:
         say(f"The inspector for {shown(table)} is at http://127.0.0.1:{listener.getsockname()[1]}/")
         print(end="", flush=True)
-        config = uvicorn.Config(Inspector(guard), log_level="warning", proxy_headers=False)
+        config = uvicorn.Config(Inspector._of(source), log_level="warning", proxy_headers=False)
         uvicorn.Server(config).run([listener])
     return 0
 

@@ -62,6 +62,8 @@ def _all_faults(setup: Setup, project: Project) -> list[str]:
 
 def _faults(setup: Setup, project: Project) -> Iterator[str]:
     kind, again = setup.kind, f"Run: writeguard init {setup.kind.name}"
+    if os.name == "nt" and not kind.works_on_windows:
+        yield "On Windows its hooks are run by a shell that can't run ours. Start it under WSL."
     if not all(map(is_there, setup.hooks())):
         yield f"Some of its hooks are missing from {setup.hooks()[0].file}, or have been changed. {again}"
     for folder in setup.writable([project.table])[-1:]:
@@ -86,8 +88,11 @@ def _try_the_hook(kind: CodingAgent, project: Project) -> str | None:
 
     def send(event: str) -> subprocess.CompletedProcess[str]:
         fields = {"hook_event_name": event, "session_id": holder, "cwd": str(project.root), **call}
-        line = ["sh", "-c", command(["--for", kind.name])]
-        return subprocess.run(line, input=json.dumps(fields), capture_output=True, text=True, cwd=project.root)
+        arguments = ["--for", kind.name]
+        line = [PROGRAM, *arguments] if os.name == "nt" else ["sh", "-c", command(arguments)]
+        return subprocess.run(
+            line, input=json.dumps(fields), capture_output=True, encoding="utf-8", errors="replace", cwd=project.root
+        )
 
     # If it is refused, another has the whole checkout, which does as well.
     with project.guard() as guard, guard.connect(holder) as connection:

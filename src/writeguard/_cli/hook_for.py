@@ -1,6 +1,8 @@
 """`hook --for AGENT`, and its other name, the program `writeguard-hook`."""
 
+import io
 import re
+import sys
 from typing import Any
 
 from .._hooks.events import Event
@@ -12,6 +14,8 @@ _BLOCK, _GO_ON = 2, 1
 
 
 def main(argv: list[str]) -> int:
+    if isinstance(sys.stderr, io.TextIOWrapper):
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # as agents read it, on Windows too
     data = b"" if {"-h", "--help"} & {*argv} else read_input()
     try:
         name, options = _arguments(argv)

@@ -18,13 +18,11 @@ from .._project.settings import Unusable
 from .._project.setup import Setup
 from .._values.text import needs_extra
 from ..state import read_state
-from ..state._shared_table import require_posix
 from ..state._sqlite.access import Access
 from .output import say
 
 
 def init(options: Namespace) -> int:
-    require_posix()
     if options.table is not None:
         raise ValueError("Settings that get committed can't name a table. Set WRITEGUARD_TABLE for the agents instead.")
     names = dict.fromkeys(name for given in options.agents for name in given.lower().replace(",", " ").split())
@@ -142,6 +140,8 @@ def _advice(setups: list[Setup], for_the_user: bool) -> list[str]:
     lines = [f"{setup.kind.title}: {setup.kind.advice}" for setup in setups if setup.kind.advice]
     if not for_the_user and (names := [setup.kind.name for setup in setups if not setup.kind.applies_in_subfolders]):
         lines.append(f"Started in a subfolder, {' or '.join(names)} isn't guarded until you run this with --user.")
+    if os.name == "nt" and (names := [setup.kind.name for setup in setups if not setup.kind.works_on_windows]):
+        lines.append(f"On Windows, {' or '.join(names)} is guarded only if it is started under WSL.")
     if find_spec("mcp") is None:
         lines.append(f"{needs_extra('The MCP server', 'mcp')}. The hooks work without it.")
     if which(PROGRAM) is None:

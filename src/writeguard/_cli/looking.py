@@ -15,7 +15,7 @@ from .._project.project import is_in
 from .._project.work_trees import explained
 from .._values import arguments
 from .._values.file_paths import LiteralName
-from .._values.snapshot import Filter
+from .._values.snapshot import Filter, without_idle_members
 from .._values.style_names import style_named
 from .._values.styles import PathArgument, PathStyle
 from ..inspector._page import saved_page
@@ -39,8 +39,10 @@ def show(options: Namespace) -> int:
     only = Filter(paths, options.agent, children=options.agent is not None)
     if options.html:
         print(saved_page(snapshot, only))
+    elif options.json:
+        print(only.narrow(snapshot).to_json())
     else:
-        print(only.narrow(snapshot).to_json() if options.json else only.narrow(snapshot))
+        print(without_idle_members(only.narrow(snapshot)) if only else snapshot)
     return 0
 
 

@@ -30,6 +30,10 @@ def _perform(argv: list[str]) -> int:
 
     try:
         options = parse(argv)
+        if options.name == "run" and sys.platform == "win32":
+            raise ValueError(
+                "run needs Linux or macOS. On Windows, put 'lock' before the command and 'unlock' after it."
+            )
         # Only this command's module, since a hook starts before every write.
         status: int = getattr(import_module(f"{__package__}.{options.module}"), options.name)(options)
         print(end="", flush=True)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 
 from .. import InvalidPath, LimitExceeded
+from .._platform.names import native
 from .._project.project import Project, find_root, folder_of, required, stated_root, work_tree_of
 from .._values.arguments import MAX_PATHS, places
 from .._values.file_paths import LiteralName
@@ -32,11 +33,11 @@ class Typed:
     def _expand(self, text: str) -> list[str]:
         if not path_text(text):
             raise InvalidPath(text, "is empty. Write '.' for this folder.")
-        folder, rest = os.path.abspath(self._folder), text
+        folder, rest = os.path.abspath(self._folder), native(text)
         first = re.split(r"[/\\]", text)[0]
         if not os.path.lexists(os.path.join(folder, first)):
             if first == "~":
-                folder, rest = os.path.expanduser("~"), text[2:].lstrip("/")
+                folder, rest = os.path.expanduser("~"), text[2:].lstrip("/" + os.sep)
             elif re.fullmatch(r"(?i)file:.*|[a-z]:", first) and os.name != "nt":
                 raise InvalidPath(text, "is a URL or a Windows path. Write the file's path on this machine.")
         wild = re.match(r".*[*?][^/]*", rest, re.DOTALL)

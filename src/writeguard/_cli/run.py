@@ -16,6 +16,7 @@ from .. import Disconnected, Hold, Lock, LockConflict, LockLost, StateError, Wri
 from .._engine.claim import Claim
 from .._engine.denial import denial_in
 from .._hooks import activity
+from .._platform.lives import keep_alive
 from .._project.agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE, acting_agent, around
 from .._project.git import has_other_work_trees
 from .._project.leases import is_by_the_hook_of, places_of
@@ -24,7 +25,6 @@ from .._project.work_trees import explained, mark_of
 from .._values.arguments import places
 from .._values.file_paths import LiteralName
 from .._values.text import excerpt, printable
-from ..state._shared_table import require_posix
 from ..state._sqlite.members_folder import MembersFolder
 from ..state._url import as_url
 from .front import supervised
@@ -36,7 +36,6 @@ _LOOK_EVERY = 0.2  # seconds
 
 
 def run(options: Namespace) -> int:
-    require_posix()
     if not options.command:
         raise ValueError("run needs a command after '--', as in: writeguard run src -- make")
     return supervised(_Run(options).perform)
@@ -104,7 +103,7 @@ class _Run:
             return None
         for member in guard.snapshot(agent=self._owner).members:
             if lock.token in member.tokens:
-                return MembersFolder(Path(os.path.realpath(self._project.table))).open_for_life(member.id)
+                return keep_alive(MembersFolder(Path(os.path.realpath(self._project.table))).path / str(member.id))
         raise LockLost(lock.token)
 
     def _environment(self, lock: Lock) -> dict[str, str]:

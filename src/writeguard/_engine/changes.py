@@ -113,6 +113,7 @@ class Joined(_Change):
     host: str
     pid: int
     listens: bool
+    program: str = ""  # which the first release with this format drops
 
 
 class Left(_Change):

@@ -5,7 +5,7 @@ from itertools import islice
 
 from .._values.errors import Lagged
 from .._values.snapshot import VERSION, Filter, Snapshot
-from .._values.structs import HistoryEntry, Lock, Member, Stats
+from .._values.structs import HistoryEntry, Lock, Member, Stats, Waiter
 from .claim import Claim
 from .denial import as_waiter
 from .index import in_token_order
@@ -38,6 +38,7 @@ def snapshot(manager: LockManager, now: float, style_name: str, only: Filter) ->
         owners = state.owners_of(only.agent, only.children)
         claims, waits = state.claims.owned_by(*owners), state.queue.owned_by(*owners)
     ordered = in_token_order(claims)
+    waiters = {wait: as_waiter(state.claims, wait.claim, wait.since) for wait in waits}
     return Snapshot(
         VERSION,
         now,
@@ -45,17 +46,21 @@ def snapshot(manager: LockManager, now: float, style_name: str, only: Filter) ->
         style_name,
         locks=tuple(claim.to_lock() for claim in ordered if not claim.pinned),
         pins=tuple(claim.to_lock() for claim in ordered if claim.pinned),
-        waiters=tuple(as_waiter(state.claims, wait.claim, wait.since) for wait in waits),
-        members=_members_with(state, ordered) if state.members else (),
+        waiters=tuple(waiters.values()),
+        members=_members_with(state, ordered, waiters) if state.members else (),
     )
 
 
-def _members_with(state: LockState, claims: list[Claim]) -> tuple[Member, ...]:
+def _members_with(state: LockState, claims: list[Claim], waiters: dict[Wait, Waiter]) -> tuple[Member, ...]:
     tokens: dict[int, list[int]] = {}
     for claim in claims:
         connection = state.connections.get(claim.owner)
         tokens.setdefault(claim.member if connection is None else connection.member, []).append(claim.token)
-    return tuple(Member(n, m.host, m.pid, tuple(tokens.get(n, ()))) for n, m in state.members.items())
+    waiting: dict[int, list[Waiter]] = {}
+    for wait, waiter in waiters.items():
+        waiting.setdefault(wait.claim.member, []).append(waiter)
+    members = state.members.items()
+    return tuple(Member(n, m.host, m.pid, (*tokens.get(n, ()),), (*waiting.get(n, ()),), m.program) for n, m in members)
 
 
 def stamp(manager: LockManager, now: float) -> int:

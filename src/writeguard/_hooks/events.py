@@ -6,6 +6,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
+from .._platform.processes import start_detached
 from .._project.agents import name_for, stated_agent
 from .._project.coding_agents.description import CodingAgent
 from .._project.effects import Effects
@@ -134,7 +135,8 @@ class Event:
                 remember(notes, name, content)
 
     def _holds(self, name: str) -> bool:
-        return any(name == f"{root}/{path}" for root, held in self._work["locks"].items() for path in held.values())
+        files = (f"{root}/{path}" for root, held in self._work["locks"].items() for path in held.values())
+        return os.path.normcase(name) in map(os.path.normcase, files)
 
     def _end(self) -> None:
         """Subagents may go on after their parent's answer, but not after an interrupt, which a prompt may reveal."""
@@ -174,9 +176,7 @@ def _paths(work: Work) -> list[str]:
 def _start_watcher(key: str, options: Options) -> int:
     # The table may be a URL with a password, which mustn't show in a list of processes.
     table = {} if options.table is None else {"WRITEGUARD_TABLE": options.table}
-    nowhere = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)]
-    command = [sys.executable, "-P", "-m", f"{__package__}.watcher", key]
-    return os.posix_spawn(sys.executable, command, os.environ | table, file_actions=nowhere, setsid=True)
+    return start_detached([sys.executable, "-P", "-m", f"{__package__}.watcher", key], os.environ | table)
 
 
 def _sweep() -> None:

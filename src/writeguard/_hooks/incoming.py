@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any, NamedTuple, TypeVar
 
+from .._platform.names import native
+
 T = TypeVar("T")
 
 _MAX_BYTES = 100 << 20
@@ -44,4 +46,4 @@ def field(fields: dict[str, Any], name: str, kind: type[T]) -> T | None:
 
 
 def folder_in(fields: dict[str, Any]) -> str:
-    return os.path.abspath(field(fields, "cwd", str) or os.curdir)
+    return os.path.abspath(native(field(fields, "cwd", str) or os.curdir))

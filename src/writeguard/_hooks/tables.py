@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 
 from .. import Denied, HistoryEntry, Lock, LockConflict, WriteGuard
+from .._platform.files import changed_at
 from .._project import leases
 from .._project.agents import own_names
 from .._project.effects import Effects
@@ -112,7 +113,7 @@ class Tables:
         seen, content = self._work["notes"].get(real), content_of(real)
         if seen == content or not (os.path.isfile(real) or (seen and content == ABSENT)):
             return
-        changed = self._work["began"] if content == ABSENT else os.stat(real).st_ctime
+        changed = self._work["began"] if content == ABSENT else changed_at(os.stat(real))
         if seen is None and changed < self._work["began"] - _CLOCK_TICK:
             return
         writes = self._writes_by_others(guard, name, real)
@@ -161,7 +162,7 @@ def _perhaps_within(project: Project, files: Iterable[str], held: set[str]) -> I
     top = os.path.join(project.root, "")
     for file in files:
         path = file.removeprefix(top).casefold()
-        is_plain = file.startswith(top) and path.isascii() and ".." not in path
+        is_plain = file.startswith(top) and path.isascii() and ".." not in path and "\\" not in path
         if (not is_plain or lies_within(path, held)) and project.has(file):
             yield LiteralName(file)
 

@@ -33,7 +33,8 @@ def watch(key: str) -> None:
 def _look(folder: SessionFolder, session: Session) -> bool:
     """Returns whether there is more to watch."""
     activity = load(folder)
-    if activity["watcher"] is None or activity["watcher"][0] != os.getpid():  # as after a new start under the same key
+    own = os.getpid(), os.getppid()  # on Windows, what was started may be a stub above this process
+    if activity["watcher"] is None or activity["watcher"][0] not in own:  # as after a new start under the same key
         return False
     is_killed = session.process is not None and session.process.has_ended()
     for owner, work in activity["owners"].items():

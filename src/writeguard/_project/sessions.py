@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
+from .._platform import files
+from .._platform.processes import host_name
 from .processes import Process
 
 SANDBOX_VARIABLE = "WRITEGUARD_SANDBOX"
@@ -28,7 +30,7 @@ class Session(NamedTuple):
 def key_of(kind: str, known_by: Process | str) -> str:
     if isinstance(known_by, str):
         return f"{kind}-{digest(known_by)[:8]}"
-    return f"{kind}-{known_by.pid}-{digest([known_by, os.uname().nodename])[:4]}"
+    return f"{kind}-{known_by.pid}-{digest([known_by, host_name()])[:4]}"
 
 
 def digest(value: object) -> str:
@@ -52,29 +54,15 @@ class SessionFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The folder is there during the block, and afterwards if it has anything in it."""
-        import fcntl
-
-        while True:
-            with suppress(FileExistsError):
-                os.mkdir(_top(), 0o700)
-            _checked(_top())
-            with suppress(FileExistsError):
-                os.mkdir(self.path, 0o700)
+        with suppress(FileExistsError):
+            os.mkdir(_top(), 0o700)
+        _checked(_top())
+        with files.locked_folder(self.path):
             try:
-                descriptor = os.open(self.path, os.O_RDONLY)
-            except FileNotFoundError:
-                continue
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-                if self._is(descriptor):
-                    try:
-                        yield
-                    finally:
-                        with suppress(OSError):
-                            os.rmdir(self.path)
-                    return
+                yield
             finally:
-                os.close(descriptor)
+                with suppress(OSError):
+                    os.rmdir(self.path)
 
     def session(self) -> Session | None:
         if (fields := self.read("session")) is None:
@@ -92,27 +80,19 @@ class SessionFolder:
     def write(self, name: str, value: object) -> None:
         with open(draft := os.path.join(self.path, "draft"), "w", encoding="ascii") as file:
             file.write(json.dumps(value))
-        os.replace(draft, os.path.join(self.path, name))
+        files.despite_readers(os.replace, draft, os.path.join(self.path, name))
 
     def clear(self) -> None:
         for name in os.listdir(self.path):
-            os.unlink(os.path.join(self.path, name))
-
-    def _is(self, descriptor: int) -> bool:
-        """Whoever had it before may have removed it."""
-        try:
-            return os.path.samestat(os.fstat(descriptor), os.stat(self.path))
-        except FileNotFoundError:
-            return False
+            files.despite_readers(os.unlink, os.path.join(self.path, name))
 
 
 def _top() -> str:
-    # Not in TMPDIR, which an agent may set to one thing for its hooks and to another for its shell.
-    return os.path.join(os.environ.get(SANDBOX_VARIABLE) or "/tmp", f"writeguard-{os.getuid()}-agents-1")
+    return files.private_folder("agents-1", os.environ.get(SANDBOX_VARIABLE))
 
 
 def _checked(top: str) -> str:
     status = os.lstat(top)
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+    if not stat.S_ISDIR(status.st_mode) or not files.is_private(status):
         raise PermissionError(f"{top} isn't a folder of yours alone, so no agent can be recorded there. Remove it.")
     return top

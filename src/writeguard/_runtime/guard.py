@@ -71,6 +71,7 @@ class WriteGuard:
         self._place = None if state is None else state._place()
         self._runner: Runner = LocalRunner(settings) if state is None else state._start(settings)
         self._run = self._runner.run
+        self._is_shared = not isinstance(self._runner, LocalRunner)
         self._checks = ArgumentChecks(self._runner, style, lease, history > 0)
 
     @property

@@ -1,7 +1,6 @@
 """What `FilePaths` asks of a disk and of the system that reads names. Nothing here writes."""
 
 import os
-import posixpath
 import sys
 from pathlib import Path
 
@@ -37,8 +36,3 @@ def _file_system_at(mount_point: Path) -> str | None:
         return None
     kinds = {place: kind.decode() for _, place, kind, *_ in mounts}
     return kinds.get(os.fsencode(mount_point).replace(b" ", rb"\040"))
-
-
-def as_windows_reads(text: str) -> str:
-    """Windows takes `..` out before it looks at the disk, and drops the dots and spaces that end a name."""
-    return "/".join(name.rstrip(". ") or name for name in posixpath.normpath(text).split("/"))

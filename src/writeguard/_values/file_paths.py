@@ -10,7 +10,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from .disk import as_windows_reads, ignores_case, names_in
+from .._platform.names import as_the_system_reads, native
+from .disk import ignores_case, names_in
 from .errors import InvalidPath
 from .styles import PathArgument, PathStyle, Places, key_text, path_text, within_limits
 from .text import excerpt
@@ -56,7 +57,7 @@ class FilePaths(PathStyle):
             raise TypeError("case_sensitive must be True, False or None.")
         if not isinstance(follow_symlinks, bool):
             raise TypeError("follow_symlinks must be True or False.")
-        if not (given := path_text(root)):
+        if not (given := native(path_text(root))):
             raise InvalidPath(given, "is empty, so it can't be the root. Write '.' for this folder.")
         self._root = path_text(os.path.realpath(given))
         if os.path.isfile(self._root):
@@ -129,6 +130,7 @@ class FilePaths(PathStyle):
         """With forward slashes, and without the root's own name, which may have characters that these steps change."""
         if not text:
             raise InvalidPath(text, "is empty. Write '.' for the root.")
+        text = native(text)
         for prefix in self._prefixes:
             if (text + os.sep).startswith(prefix):
                 text = "./" + text[len(prefix) :]
@@ -136,7 +138,7 @@ class FilePaths(PathStyle):
         text = text.replace("\\", "/")
         if (trimmed := text.rstrip("/")).rpartition("/")[2] == "**":
             text = trimmed[:-2]
-        return as_windows_reads(text) if as_typed and sys.platform == "win32" else text
+        return as_the_system_reads(text) if as_typed else text
 
     def _refuse_what_is_no_name(self, text: str, given: str) -> None:
         """Taken for a file's name, each of these would get a lock that protects nothing."""

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -122,13 +122,22 @@ class Filter:
         return self.names(item.agent) and any(map(self.is_near, item.paths + item.reads + item.links))
 
     def narrow(self, snapshot: Snapshot) -> Snapshot:
-        if not self:
-            return snapshot
-        locks, pins = tuple(filter(self.picks, snapshot.locks)), tuple(filter(self.picks, snapshot.pins))
-        kept = {lock.token for lock in locks + pins}
-        members = tuple(replace(m, tokens=tuple(filter(kept.__contains__, m.tokens))) for m in snapshot.members)
-        waiters = tuple(filter(self.picks, snapshot.waiters))
-        return replace(snapshot, locks=locks, pins=pins, waiters=waiters, members=members)
+        return narrowed(snapshot, self.picks) if self else snapshot
+
+
+def narrowed(snapshot: Snapshot, picks: Callable[[Lock | Waiter], bool]) -> Snapshot:
+    locks, pins = tuple(filter(picks, snapshot.locks)), tuple(filter(picks, snapshot.pins))
+    kept = {lock.token for lock in locks + pins}
+    members = tuple(
+        replace(member, tokens=(*filter(kept.__contains__, member.tokens),), waiters=(*filter(picks, member.waiters),))
+        for member in snapshot.members
+    )
+    return replace(snapshot, locks=locks, pins=pins, waiters=tuple(filter(picks, snapshot.waiters)), members=members)
+
+
+def without_idle_members(snapshot: Snapshot) -> Snapshot:
+    """For one that has been narrowed, in which the others would seem to hold nothing."""
+    return replace(snapshot, members=tuple(member for member in snapshot.members if member.tokens or member.waiters))
 
 
 class Place(NamedTuple):
@@ -165,11 +174,22 @@ def places(snapshot: Snapshot) -> list[Place]:
     return found
 
 
-def holdings(snapshot: Snapshot) -> list[tuple[Member, list[str]]]:
-    """Each member, with the paths that it holds."""
+class Doings(NamedTuple):
+    member: Member
+    agents: list[str]
+    holds: list[str]
+    wants: list[str]
+
+
+def doings(snapshot: Snapshot) -> Iterator[Doings]:
+    def paths(users: Iterable[Lock | Waiter]) -> list[str]:
+        return [*{path: None for user in users for path in user.paths + user.reads}]
+
     locks = {lock.token: lock for lock in snapshot.locks + snapshot.pins} if snapshot.members else {}
-    owned = ((member, filter(None, map(locks.get, member.tokens))) for member in snapshot.members)
-    return [(member, [*{path: None for lock in own for path in lock.paths + lock.reads}]) for member, own in owned]
+    for member in snapshot.members:
+        own = [locks[token] for token in member.tokens if token in locks]
+        agents = dict.fromkeys([lock.agent for lock in own] + [waiter.agent for waiter in member.waiters])
+        yield Doings(member, [*agents], paths(own), paths(member.waiters))
 
 
 def _blockers(waiter: Waiter, agents: dict[int, str]) -> str:
@@ -197,8 +217,9 @@ def _tree_text(snapshot: Snapshot) -> str:
             facts = f"for {duration(snapshot.now - waiter.since)}, behind {_blockers(waiter, agents)}"
             lines.append(_line(indent, waiter, verb, facts))
     lines += [counted(len(snapshot.members), "member")] if snapshot.members else []
-    for member, paths in holdings(snapshot):
-        lines.append(f"  - process {member.pid} on {printable(member.host)} holds {listing(paths) or 'nothing'}")
+    for member, _, holds, wants in doings(snapshot):
+        doing = f"holds {listing(holds) or 'nothing'}" + f", and waits for {listing(wants)}" * bool(wants)
+        lines.append(f"  - process {member.pid} on {printable(member.host)} {doing}")
     return "\n".join(lines)
 
 

@@ -92,13 +92,15 @@ class HistoryEntry(Struct, frozen=True):
     lock: Lock
 
 
-class Member(Struct, frozen=True):
+class Member(Struct, frozen=True, omit_defaults=True):
     """A process in a shared table. `tokens` are its holds and pins, and the locks of its open connections."""
 
     id: int
     host: str
     pid: int
     tokens: tuple[int, ...]
+    waiters: tuple[Waiter, ...] = ()
+    program: str = ""  # without its arguments, which may be secret
 
 
 class Stats(Struct, frozen=True):

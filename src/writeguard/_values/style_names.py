@@ -20,6 +20,13 @@ def is_same_style(first: str, second: str) -> bool:
     return _FILE_STYLE.sub(r"file:\1:\2", first) == _FILE_STYLE.sub(r"file:\1:\2", second)
 
 
+def subject_of(name: str) -> str:
+    """What a table of this style guards, in plain words."""
+    if match := _FILE_STYLE.fullmatch(name):
+        return f"files in {match[3]}"
+    return {SlashPaths().name: "", JsonPointers().name: "a JSON document"}.get(name, f"{name} paths")
+
+
 def style_named(name: str) -> PathStyle:
     if name in _SIMPLE_STYLES:
         return _SIMPLE_STYLES[name]

@@ -11,18 +11,18 @@ import anyio.to_thread
 from anyio import CapacityLimiter
 from anyio.lowlevel import RunVar
 
-from .. import GuardClosed, HistoryEntry, StateError, WriteGuard
+from .. import GuardClosed, StateError, WriteGuard
 from .._values import arguments
-from .._values.snapshot import Filter
 from ._page import content_policy, live_page
+from ._sources import GuardSource, Source
 from ._tables import bad_filter, tables
+from ._view import Query, view_of
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d*)?")
-_MOST_ENDED = 20
 _HTML = "text/html; charset=utf-8"
 
 # Threads of its own. When it is needed most, the host's pool is full of threads that wait for a lock.
@@ -50,8 +50,14 @@ class Inspector:
     def __init__(self, guard: WriteGuard, *, allow_remote: bool = False) -> None:
         if not isinstance(guard, WriteGuard):
             raise arguments.wrong_type("guard", "a WriteGuard", guard)
-        self._guard = guard
+        self._source: Source = GuardSource(guard)
         self._allow_remote = arguments.flag(allow_remote, "allow_remote")
+
+    @classmethod
+    def _of(cls, source: Source) -> "Inspector":
+        inspector = cls.__new__(cls)
+        inspector._source, inspector._allow_remote = source, False
+        return inspector
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
@@ -74,40 +80,31 @@ class Inspector:
         if scope["method"] not in ("GET", "HEAD"):
             return _Reply(405, "The inspector is read-only.")
         try:
+            self._source.require_the_table()
             if route != "/snapshot.json":
                 return self._page(scope)
-            path, agent = _filters(scope)
-            return _Reply(200, self._guard.snapshot(path, agent=agent).to_json(), "application/json")
+            path, agent, _ = _query(scope)
+            return _Reply(200, self._source.part(path, agent)[0].to_json(), "application/json")
         except ValueError as error:
             return _Reply(400, str(error))
         except (GuardClosed, StateError) as error:
             return _Reply(503, str(error))
 
     def _page(self, scope: Message) -> _Reply:
-        guard, status, path, agent = self._guard, 200, None, None
-        stats = guard.stats()
+        source, query = self._source, Query()
         try:
-            path, agent = _filters(scope)
-            snapshot = guard.snapshot(path, agent=agent)
-            only = Filter(() if path is None else [guard.style.normalize(path)], agent)
+            view = view_of(source, query := _query(scope))
         except ValueError as error:
-            status, contents = 400, bad_filter(str(error))
+            status, counters, contents = 400, source.counters(), bad_filter(str(error))
         else:
-            # Those whom a waiter waits for may lie outside the filter.
-            whole = guard.snapshot() if only and snapshot.waiters else snapshot
-            contents = tables(whole, only, stats, self._ended(path, agent), has_links=True)
-        return _Reply(status, live_page(guard.style.name, stats, contents, path or "", agent or ""), _HTML)
-
-    def _ended(self, path: str | None, agent: str | None) -> tuple[HistoryEntry, ...]:
-        try:
-            return self._guard.history(path, agent=agent, limit=_MOST_ENDED)
-        except ValueError:  # it has no history, since the snapshot has taken the same filter
-            return ()
+            status, counters = 200, source.counters()
+            contents = tables(view, counters, has_links=True, options=source.options())
+        return _Reply(status, live_page(source.style().name, counters, contents, query), _HTML)
 
 
-def _filters(scope: Message) -> tuple[str | None, str | None]:
-    query = dict(parse_qsl(scope.get("query_string", b"").decode(), errors="strict"))
-    return query.get("path"), query.get("agent")
+def _query(scope: Message) -> Query:
+    fields = dict(parse_qsl(scope.get("query_string", b"").decode(), errors="strict"))
+    return Query._make(map(fields.get, Query._fields))
 
 
 def _route(scope: Message) -> str:

@@ -21,15 +21,18 @@ def dim(markup: str) -> str:
     return f'<span class="dim">{markup}</span>'
 
 
-def table(name: str, title: str, columns: Sequence[str], rows: Iterable[str]) -> str:
-    head, body = "".join(f"<th>{column}</th>" for column in columns), "".join(rows)
+# By its key, the page's script finds a row again after a change.
+Row = tuple[object, *tuple[str, ...]]
+
+
+def table(name: str, title: str, columns: Sequence[str], rows: Iterable[Row]) -> str:
+    def line(key: object, *cells: str) -> str:
+        labelled = (f'<td data-label="{column}">{cell}</td>' for column, cell in zip(columns, cells, strict=True))
+        return f'<tr data-key="{html.escape(ascii(key))}">{"".join(labelled)}</tr>'
+
+    head, body = "".join(f"<th>{column}</th>" for column in columns), "".join(line(*row) for row in rows)
     grid = f'<table id="{name}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
     return f'<div data-key="{name}"><h2>{title}</h2><section>{grid}</section></div>' if body else ""
-
-
-def row(key: object, *cells: str) -> str:
-    """By its key, the page's script finds the row again after a change."""
-    return f'<tr data-key="{html.escape(ascii(key))}">{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
 
 
 class Cells:
@@ -47,8 +50,11 @@ class Cells:
     def paths(self, paths: Sequence[str]) -> str:
         return ", ".join(map(self.path, paths[:3])) + (dim(f" and {len(paths) - 3:,} more") if paths[3:] else "")
 
+    def name(self, agent: str) -> str:
+        return self._link("agent", agent, f"<b>{text(agent)}</b>")
+
     def agent(self, user: Lock | Waiter) -> str:
-        name = self._link("agent", user.agent, f"<b>{text(user.agent)}</b>")
+        name = self.name(user.agent)
         if user.connection is None:
             return name
         return f'{name} <span class="dim" title="connection {user.connection}">conn. {user.connection % 10_000}</span>'
@@ -65,6 +71,11 @@ class Cells:
 
     def note(self, user: Lock | Waiter) -> str:
         return f"<q>{text(user.note)}</q>" if user.note else ""
+
+    def token(self, lock: Lock, *, is_live: bool = True) -> str:
+        """Its `#` comes from the style sheet and so is never copied, since a shell would take it for a comment."""
+        end = f' <a class="end" href="?find={lock.token}">end\u2026</a>' if is_live and self._has_links else ""
+        return f'<span class="dim token">{lock.token}</span>{end}'
 
     def _link(self, field: str, value: str, markup: str) -> str:
         return f'<a href="?{urlencode({field: value})}">{markup}</a>' if self._has_links else markup

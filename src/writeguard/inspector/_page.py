@@ -7,36 +7,42 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
 
-from msgspec.structs import asdict
-
-from .. import Snapshot, Stats
+from .. import Snapshot
+from .._engine.obstacles import ObstacleFinder
 from .._values.snapshot import Filter, totals
+from .._values.style_names import subject_of
 from .._values.text import duration
 from ._markup import text
 from ._tables import description, tables
+from ._view import Query, View
+
+_FIELDS = (("Path", "path", "anywhere"), ("Agent", "agent", "anyone"), ("Find", "find", "a token or a note"))
 
 
-def live_page(style: str, stats: Stats, contents: str, path: str, agent: str) -> str:
-    """`path` and `agent` are the filters as typed."""
-    counters = [(name, f"{count:,}") for name, count in asdict(stats).items() if name != "wait_seconds"]
-    counters.append(("waited", duration(stats.wait_seconds)))
-    cells = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in counters)
+def live_page(style: str, counters: dict[str, float], contents: str, query: Query) -> str:
+    shown = (("waited", duration(n)) if name == "wait_seconds" else (name, f"{n:,}") for name, n in counters.items())
+    cells = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in shown)
+    fields = "\n".join(
+        f'<label>{label} <input name="{name}" value="{html.escape(typed or "")}" placeholder="{hint}" '
+        'spellcheck="false" autocapitalize="off"></label>'
+        for (label, name, hint), typed in zip(_FIELDS, query, strict=True)
+    )
     body = f"""<dl id="counters">{cells}</dl>
 <form id="filters">
-<label>Path <input name="path" value="{html.escape(path)}" placeholder="anywhere" spellcheck="false"></label>
-<label>Agent <input name="agent" value="{html.escape(agent)}" placeholder="anyone" spellcheck="false"></label>
+{fields}
 <button type="button" id="clear">Clear</button> <a id="json" href="snapshot.json">JSON</a>
 </form>
-<p id="problem" role="alert" hidden></p>
 {contents}
 <script>{_asset("page.js")}</script>"""
-    return _page(style, '<span id="status" class="live">live</span>', body)
+    return _page(style, '<span id="status" class="live">live</span><p id="problem" role="alert" hidden></p>', body)
 
 
 def saved_page(snapshot: Snapshot, only: Filter) -> str:
-    status = f'<span id="status">{totals(only.narrow(snapshot))}, taken {_moment(snapshot.now)}</span>'
-    notice = f'<p class="notice">Filtered to {description(only)}, out of {totals(snapshot)}.</p>' if only else ""
-    return _page(snapshot.style, status, notice + tables(snapshot, only, None, (), has_links=False))
+    view = View(only.narrow(snapshot), only, "", ObstacleFinder(snapshot))
+    status = f'<span id="status">{totals(view.picked)}, taken {_moment(snapshot.now)}</span>'
+    notice = f'<p class="notice">Filtered to {description(view)}, out of {totals(snapshot)}.</p>' if only else ""
+    counters: dict[str, float] = {"locks": len(snapshot.locks), "waiters": len(snapshot.waiters)}
+    return _page(snapshot.style, status, notice + tables(view, counters, has_links=False))
 
 
 def _moment(now: float) -> str:
@@ -72,7 +78,7 @@ def _page(style: str, status: str, body: str) -> str:
 <style>{_asset("page.css")}</style>
 </head>
 <body>
-<header><h1>writeguard</h1> <span class="dim">{text(style)} paths</span> {status}</header>
+<header><h1>writeguard</h1> <span id="subject" class="dim">{text(subject_of(style))}</span> {status}</header>
 {body}
 </body>
 </html>"""

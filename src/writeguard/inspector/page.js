@@ -6,8 +6,11 @@ const problem = document.getElementById("problem");
 const status = document.getElementById("status");
 const main = document.querySelector("main");
 
-let updatedAt = new Date();
+const LIVE_FOR = 3; // seconds. Older data says its age, and its times stand still
+
 let fetchedAt = performance.now();
+let nextScroll = history.state?.scroll; // after the next answer
+let pressed; // the row under a click that may become a double click
 let lastWait = 0; // milliseconds that the last answer took
 let request; // the one under way
 let timer;
@@ -45,17 +48,33 @@ function mend(old, fresh) {
   }
 }
 
+// A row that the reader is selecting in stays where it is, even if that takes blank space above or below.
+function holdingStill(change) {
+  const selection = getSelection();
+  const row = (selection.isCollapsed ? pressed : selection.anchorNode.parentElement)?.closest("main tr");
+  const top = row?.getBoundingClientRect().top;
+  form.style.marginBottom = document.body.style.minHeight = "";
+  change();
+  if (!row?.isConnected) return;
+  const wanted = scrollY + row.getBoundingClientRect().top - top;
+  form.style.marginBottom = wanted < 0 ? `${-wanted}px` : "";
+  document.body.style.minHeight = `${wanted + innerHeight}px`;
+  scrollBy(0, row.getBoundingClientRect().top - top);
+}
+
 function show(page) {
   const link = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
-  mend(document.getElementById("counters"), page.getElementById("counters"));
-  mend(main, page.querySelector("main"));
+  fetchedAt = performance.now();
+  holdingStill(() => {
+    for (const part of ["#subject", "#counters", "main"]) mend(document.querySelector(part), page.querySelector(part));
+    report("");
+  });
+  if (nextScroll !== undefined) scroll(0, nextScroll);
+  nextScroll = undefined;
   if (link && !main.contains(document.activeElement)) {
     // Its row has gone, and another may lead to the same place.
     [...main.querySelectorAll("a")].find((other) => other.getAttribute("href") === link)?.focus({ preventScroll: true });
   }
-  [updatedAt, fetchedAt] = [new Date(), performance.now()];
-  report("");
-  tick();
 }
 
 // Times
@@ -69,8 +88,12 @@ function duration(seconds) {
 }
 
 function tick() {
-  if (!problem.hidden) return; // a countdown would pass for news
-  const now = Number(main.dataset.now) + (performance.now() - fetchedAt) / 1000;
+  const passed = (performance.now() - fetchedAt) / 1000;
+  const age = Number(main.dataset.age ?? 0) + passed;
+  const state = !problem.hidden ? "stale" : age > LIVE_FOR ? "old" : "live";
+  const words = state === "live" ? "live" : `${state === "stale" ? "stale, " : ""}as of ${duration(age)} ago`;
+  if (status.textContent !== words) [status.textContent, status.className] = [words, state];
+  const now = Number(main.dataset.now) + Math.min(passed, LIVE_FOR); // a countdown would pass for news
   for (const time of main.querySelectorAll("time")) {
     const seconds = time.dataset.until ? time.dataset.until - now : now - time.dataset.since;
     if (time.textContent !== duration(seconds)) time.textContent = duration(seconds);
@@ -83,8 +106,7 @@ function tick() {
 function report(message) {
   problem.textContent = message;
   problem.hidden = !message;
-  status.textContent = message ? `stale, last updated at ${updatedAt.toLocaleTimeString()}` : "live";
-  status.className = message ? "stale" : "live";
+  tick();
 }
 
 async function refresh() {
@@ -100,7 +122,9 @@ async function refresh() {
     const page = new DOMParser().parseFromString(body, "text/html");
     const isText = response.headers.get("content-type")?.startsWith("text/plain");
     if (!isText && page.getElementById("counters")) show(page);
-    else report(isText ? body : `The server answered with another page (${response.status}).`);
+    else if (response.status >= 502 && response.status <= 504 && !(isText && response.status === 503)) {
+      report(`A proxy can't reach the host (${response.status}). Trying again.`);
+    } else report(isText ? body : `The server answered with another page (${response.status}).`);
   } catch {
     if (own === request) report("The server doesn't answer. Trying again.");
   }
@@ -121,14 +145,18 @@ function refreshIn(milliseconds) {
 
 // Filters. They live in the address, so Back and a copied link both work.
 
-function filterBy(changes, { typed = false } = {}) {
-  const filters = new URLSearchParams(location.search);
-  for (const [field, value] of changes) value ? filters.set(field, value) : filters.delete(field);
+function filterBy(filters, { typed = false } = {}) {
   const address = new URL(location.href);
-  address.search = filters;
+  address.search = new URLSearchParams([...filters].filter(([, value]) => value));
   if (address.href === location.href) return;
+  if (!(typed && isTyping)) rememberScroll();
   history[typed && isTyping ? "replaceState" : "pushState"](null, "", address);
+  nextScroll = typed ? undefined : 0;
   followAddress(typed);
+}
+
+function rememberScroll() {
+  history.replaceState({ scroll: scrollY }, "");
 }
 
 function followAddress(typed) {
@@ -137,22 +165,34 @@ function followAddress(typed) {
     input.value = new URLSearchParams(location.search).get(input.name) ?? "";
   }
   document.getElementById("json").search = location.search;
-  refreshIn(typed ? 150 : 0);
+  refreshIn(typed ? 300 : 0);
 }
 
-form.addEventListener("input", ({ target }) => filterBy([[target.name, target.value]], { typed: true }));
+form.addEventListener("input", () => filterBy(new FormData(form), { typed: true }));
 form.addEventListener("change", () => (isTyping = false));
 form.addEventListener("submit", (event) => event.preventDefault());
-document.getElementById("clear").addEventListener("click", () => filterBy([["path", ""], ["agent", ""]]));
+document.getElementById("clear").addEventListener("click", () => filterBy([]));
 main.addEventListener("click", (event) => {
   const link = event.target.closest("a");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
+  pressed = undefined;
   filterBy(new URLSearchParams(link.search));
 });
-addEventListener("popstate", () => followAddress(false));
+main.addEventListener("mousedown", ({ target }) => {
+  pressed = target;
+  setTimeout(() => pressed === target && (pressed = undefined), 1000);
+});
+addEventListener("popstate", () => {
+  nextScroll = history.state?.scroll ?? 0;
+  followAddress(false);
+});
+addEventListener("pagehide", rememberScroll);
 document.addEventListener("visibilitychange", () => refreshIn(0));
 
+history.scrollRestoration = "manual"; // the browser would do it before the rows are there
+if (nextScroll !== undefined) scroll(0, nextScroll);
+nextScroll = undefined;
 document.getElementById("json").search = location.search;
 setInterval(tick, 250);
 refreshIn(1000);

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from .._platform.names import native
 from .._values import arguments
 from .._values.errors import StateError
 from .._values.text import needs_extra
@@ -71,7 +72,7 @@ def checked_path(path: object, argument: str = "path") -> Path:
         raise arguments.wrong_type(argument, "a str or os.PathLike", text)
     if not text or "\0" in text:
         raise ValueError(f"{argument} can't be empty or have a NUL character.")
-    return Path(os.path.expanduser(text))
+    return Path(native(os.path.expanduser(text)))
 
 
 def missing_extra(task: str) -> StateError:

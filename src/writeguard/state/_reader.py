@@ -12,6 +12,7 @@ from pathlib import Path
 from .._engine import questions
 from .._engine.claim import Claim
 from .._engine.denial import as_waiter
+from .._engine.history import History
 from .._engine.index import ClaimIndex
 from .._engine.manager import LockManager
 from .._values.errors import StateError
@@ -22,9 +23,10 @@ from ._identity import SHARED_TABLE
 from ._location import resolve_state_path
 from ._shared.database import Saved
 from ._shared.replica import Replica
-from ._shared_table import require_posix
 from ._sqlite.files import finding_damage, has_log, missing_log, peek, read_kind, require_plain_file
 from ._url import Url, as_url, require_driver
+
+_Contents = tuple[Snapshot, History | None]
 
 
 def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
@@ -42,6 +44,10 @@ def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
         WriteGuard(state=StateFile("state.db")).close()
         print(read_state("state.db"))
     """
+    return read_with_history(path)[0]
+
+
+def read_with_history(path: str | os.PathLike[str] | None) -> _Contents:
     if (url := as_url(path)) is not None:
         return _read_postgres(url)
     file = Path(os.path.realpath(resolve_state_path(path).path))
@@ -51,17 +57,17 @@ def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
             raise StateError(f"{file} is empty: no guard has written to it yet.", str(file))
         had_log = has_log(file)
         is_shared = peek(file, lambda database: read_kind(database, file)) is SHARED_TABLE
-        snapshot, needs_log = _read_shared_table(file) if is_shared else _read_state_file(file)
+        contents, needs_log = _read_shared_table(file) if is_shared else _read_state_file(file)
         if needs_log and not had_log and not has_log(file):
             raise StateError(f"{missing_log(file)} Copy that too.", str(file))
     except FileNotFoundError:
         raise StateError(f"There is no state file at {file}.", str(file)) from None
     except (OSError, sqlite3.Error) as error:
         raise StateError(f"Can't read the state file {file}: {error}.", str(file)) from error
-    return snapshot
+    return contents
 
 
-def _read_state_file(file: Path) -> tuple[Snapshot, bool]:
+def _read_state_file(file: Path) -> tuple[_Contents, bool]:
     progress, locks, pins, waiters, is_open = peek(file, partial(read_contents, file))
     now = progress.now + max(0.0, time.time() - progress.wall)
     locks = [lock for lock in locks if lock.expires_at is None or now < lock.expires_at]
@@ -69,11 +75,11 @@ def _read_state_file(file: Path) -> tuple[Snapshot, bool]:
         # A waiter's row is written once, and who blocks it changes after that.
         table = ClaimIndex(map(Claim.from_lock, locks + pins))
         waiters = [as_waiter(table, Claim.from_waiter(waiter), waiter.since) for waiter in waiters]
-    return Snapshot(VERSION, now, progress.seq, progress.style, tuple(locks), tuple(pins), tuple(waiters)), is_open
+    snapshot = Snapshot(VERSION, now, progress.seq, progress.style, tuple(locks), tuple(pins), tuple(waiters))
+    return (snapshot, None), is_open
 
 
-def _read_shared_table(file: Path) -> tuple[Snapshot, bool]:
-    require_posix()
+def _read_shared_table(file: Path) -> tuple[_Contents, bool]:
     from ._sqlite.database import read_saved
     from ._sqlite.members_folder import MembersFolder
 
@@ -82,12 +88,12 @@ def _read_shared_table(file: Path) -> tuple[Snapshot, bool]:
     manager, replica = _loaded(saved, str(file))
     members = list(manager.state.members)
     with closing(MembersFolder(file)) as folder:
+        folder.require_this_system()
         is_a_copy = bool(members) and not any((folder.path / str(member)).exists() for member in members)
-        return _snapshot(manager, replica, folder.dead(members), time.time()), is_a_copy
+        return _snapshot(manager, replica, folder.lives.dead(members), time.time()), is_a_copy
 
 
-def _read_postgres(url: Url) -> Snapshot:
-    require_posix()
+def _read_postgres(url: Url) -> _Contents:
     require_driver(url)
     from ._postgres.database import read_saved
 
@@ -105,10 +111,10 @@ def _loaded(saved: Saved, place: str) -> tuple[LockManager, Replica]:
     return manager, replica
 
 
-def _snapshot(manager: LockManager, replica: Replica, dead: Iterable[int], real: float) -> Snapshot:
+def _snapshot(manager: LockManager, replica: Replica, dead: Iterable[int], real: float) -> _Contents:
     now, seq = replica.time.now + max(0.0, real - replica.time.real), manager.state.seq
     for member in dead:
         manager.remove_member(now, member)
     manager.expire(now)
     manager.state.seq = seq  # nothing of that has happened in the table yet
-    return questions.snapshot(manager, now, replica.style_name, Filter())
+    return questions.snapshot(manager, now, replica.style_name, Filter()), manager.state.history

@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Literal
 from .._runtime.runner import Runner, Settings, StateSource
 from .._values import arguments
 from .._values.arguments import Seconds
-from .._values.errors import StateError
 from ._identity import check_on_corrupt
 from ._location import checked_location
 from ._near_misses import flaw_of_path
@@ -81,7 +79,6 @@ class SharedTable(StateSource):
         return self._location.shown if isinstance(self._location, Url) else os.path.realpath(self._location)
 
     def _database(self) -> Callable[[], Database]:
-        require_posix()
         url = self._location
         if isinstance(url, Url):
             require_driver(url)
@@ -91,11 +88,6 @@ class SharedTable(StateSource):
         from ._sqlite.database import SqliteDatabase
 
         return partial(SqliteDatabase, Path(self._place()), self._on_corrupt)
-
-
-def require_posix() -> None:
-    if sys.platform == "win32":
-        raise StateError("A shared table needs Linux or macOS. On Windows, run the program under WSL.")
 
 
 def _span(value: object, argument: str) -> float:

@@ -52,6 +52,7 @@ AGENT = CodingAgent(
     server=Setting(".mcp.json", ("mcpServers", "writeguard"), SERVER),
     writable_folders=None,
     faults=_faults,
+    works_on_windows=True,
     applies_in_subfolders=False,
     advice="",
 )

@@ -91,6 +91,7 @@ AGENT = CodingAgent(
     server=Setting(".gemini/settings.json", ("mcpServers", "writeguard"), SERVER),
     writable_folders=None,
     faults=_faults,
+    works_on_windows=False,
     applies_in_subfolders=False,
     advice="Start it here, and trust the folder.",
 )

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
+from ..._platform.names import name_in
 from ..effects import Effects
 
 Fields = Mapping[str, object]
@@ -18,7 +19,7 @@ class NoFiles(ValueError):
 def locate(name: str, folder: str) -> list[str]:
     if name.startswith("~/") and not os.path.lexists(os.path.join(folder, "~")):
         name = os.path.expanduser(name)
-    return [os.path.join(folder, name)]
+    return [name_in(folder, name)]
 
 
 def reads(field: str, locate: Locate = locate) -> Tool:
@@ -42,7 +43,7 @@ def patches(field: str) -> Tool:
         headers = r"(?m)^[ \t]*\*\*\* (Add File|Update File|Delete File|Move to):[ \t]*(\S.*)"
         if not (found := re.findall(headers, _text(fields, field))):
             raise NoFiles("The patch names no file, as a line such as '*** Update File: PATH' would.")
-        names = [(os.path.join(folder, name.strip()), action in ("Add File", "Move to")) for action, name in found]
+        names = [(name_in(folder, name.strip()), action in ("Add File", "Move to")) for action, name in found]
         return Effects(dict(sorted(names)))  # so that of two mentions, the one that writes it whole counts
 
     return effects
@@ -53,7 +54,7 @@ def runs(field: str, folder_field: str | None = None) -> Tool:
         from ..shell.programs import effects_of
 
         if folder_field is not None and isinstance(inner := fields.get(folder_field), str):
-            folder = os.path.join(folder, inner)
+            folder = name_in(folder, inner)
         return effects_of(line, folder) if isinstance(line := fields.get(field), str) else Effects()
 
     return effects

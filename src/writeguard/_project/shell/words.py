@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from ..._platform.names import name_in
+
 UNKNOWN = "\0"  # in place of a word with a variable in it, or of the folder that such a word led to
 
 _LONGEST_LINE, _LONGEST_NAME, _MOST_MATCHES = 100_000, 4096, 10_000
@@ -51,7 +53,7 @@ def commands(line: str, folder: str) -> Iterator[Command]:
 
 
 def place(folder: str, word: str) -> str | None:
-    name = os.path.join(folder, word)
+    name = name_in(folder, word)
     return None if UNKNOWN in name or word in ("", "-") else name
 
 

@@ -9,16 +9,17 @@ from collections.abc import Collection
 from contextlib import closing, suppress
 from typing import cast
 
+from ..._platform import threads
+from ..._platform.waiting import steady_time
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
 from ..._values.text import printable
-from .. import _native
 from .._identity import SHARED_TABLE, Corrupt, identify
 from .._near_misses import flaw_of_name, refuse_unless
 from .._shared.database import Database, Explaining, Opening, Removed, Row, Saved, Write
 from .._url import Url
 from . import schema, sql
-from .heartbeat import Heartbeat, steady_time
+from .heartbeat import Heartbeat
 from .link import Link, LinkError, Rows, Statement
 
 # As parts of `timeout`, and in this order: how long a member may stall in its turn, how long one waits for the turn
@@ -40,7 +41,7 @@ _may_pass = re.compile(r"refused|timeout|starting up|shutting down").search  # a
 class PostgresDatabase(Database):
     def __init__(self, url: Url, timeout: float, member_ttl: float, on_corrupt: str) -> None:
         self.place = url.shown
-        self.busy = _native.RLock()
+        self.busy = threads.RLock()
         self._url = url
         self._name = url.table
         self._timeout = self._least_timeout = timeout

@@ -1,12 +1,12 @@
 """How a member on PostgreSQL shows that it is alive: on a thread and a connection that nothing else can hold up."""
 
 import math
-import time
 from _thread import LockType
 
+from ..._platform import threads
+from ..._platform.waiting import steady_time
 from ..._runtime.callbacks import logger
 from ..._values.text import printable
-from .. import _native
 from .._url import Url
 from . import sql
 from .link import Link, LinkError
@@ -14,11 +14,6 @@ from .link import Link, LinkError
 _BEATS_IN_A_TTL = 5
 _LONGEST_INTERVAL = 1.0  # so that a long ttl doesn't pass for an outage to members with a short one
 _RETRY = 0.05
-
-
-def steady_time() -> float:
-    """Unlike `time.monotonic` on Linux, it goes on while the machine is suspended, as the server's time does."""
-    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 class Heartbeat:
@@ -41,9 +36,9 @@ class Heartbeat:
     def start(self, member: int, enrolled_at: float, statements: sql.Statements) -> None:
         self.member, self._sent_at = member, enrolled_at
         if self._stop is None:
-            stop = self._stop = _native.new_lock()
+            stop = self._stop = threads.new_lock()
             stop.acquire()
-            _native.start_thread(lambda: self._run(stop, statements), "writeguard heartbeat")
+            threads.start_thread(lambda: self._run(stop, statements), "writeguard heartbeat")
 
     def stop(self) -> None:
         if self._stop is not None:

@@ -6,7 +6,6 @@ This uses psycopg's `pq` layer, since its cursors can wait without end for a pee
 import math
 import os
 import re
-import select
 import struct
 import time
 from collections.abc import Callable
@@ -16,7 +15,8 @@ from weakref import WeakSet
 import psycopg
 from psycopg.pq import DiagnosticField, ExecStatus, Format
 
-from .. import _native
+from ..._platform import threads
+from ..._platform.waiting import wait_until_ready
 
 # SQL, and the values of its $1, $2 and so on.
 Statement = tuple[bytes, *tuple[bytes | str | float, ...]]
@@ -81,7 +81,7 @@ class Link:
                 pq.send_query_prepared(self._names[sql], texts, formats, _BINARY)
             pq.pipeline_sync()
             while pq.flush():
-                self._wait(select.POLLIN | select.POLLOUT)
+                self._wait([self.socket])
             results = self._results()
             for place in reversed(preparing):
                 del results[place]
@@ -107,7 +107,7 @@ class Link:
         results: list[Rows] = []
         while True:
             while pq.is_busy():
-                self._wait(select.POLLIN)
+                self._wait([])
             if (result := pq.get_result()) is None:
                 continue
             if (status := result.status) == _END:
@@ -127,10 +127,8 @@ class Link:
                 ]
             )
 
-    def _wait(self, events: int) -> None:
-        poll = _native.new_poll()
-        poll.register(self.socket, events)
-        if not poll.poll(max(0, min(self.patience, self.due_at - time.monotonic())) * 1000):
+    def _wait(self, writers: list[int]) -> None:
+        if not wait_until_ready([self.socket], min(time.monotonic() + self.patience, self.due_at), writers):
             raise LinkError("the server has gone silent")
         self._pq.consume_input()
 
@@ -138,4 +136,4 @@ class Link:
 _links: WeakSet[Link] = WeakSet()
 _inherited: list[Link] = []  # in a forked child, kept so that psycopg doesn't warn that they were never closed
 
-os.register_at_fork(after_in_child=lambda: _inherited.extend(_links))
+threads.register_at_fork(after_in_child=lambda: _inherited.extend(_links))

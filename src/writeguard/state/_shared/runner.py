@@ -1,7 +1,6 @@
 """A guard's calls on a shared table, as their callers live them: take the turn, or hand the call over and sleep."""
 
 import math
-import os
 import sys
 import threading
 import weakref
@@ -10,6 +9,7 @@ from typing import Any
 
 from ..._engine.claim import Claim, ConnectionKey
 from ..._engine.manager import LockManager, Totals
+from ..._platform import threads
 from ..._runtime.events import EventBus, Subscriber
 from ..._runtime.operations import ACQUIRE, DROP, IS_OPEN, NOW, RAISE, RETRY_AS_LOST, RETRY_QUIETLY, Args, Operation, R
 from ..._runtime.runner import Settings, refusal_to_hang, refusal_to_reenter
@@ -270,5 +270,4 @@ def _leave_the_members_to_the_parent() -> None:
         runner._after_fork()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_the_members_to_the_parent)
+threads.register_at_fork(after_in_child=_leave_the_members_to_the_parent)

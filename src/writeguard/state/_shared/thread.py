@@ -7,15 +7,15 @@ import sys
 import time
 import weakref
 from collections.abc import Collection
-from contextlib import suppress
 from functools import cache
 
 from ..._engine.changes import Joined
+from ..._platform import threads
+from ..._platform.waiting import Bell, wait_until_ready
 from ..._runtime.callbacks import CallbackThread
 from ..._runtime.caller import caller_name
 from ..._runtime.wakers import Alarm, TaskWaker, ThreadWaker, Waker, task_waker, wake_all
 from ..._values.text import printable
-from .. import _native
 from .calls import Call
 from .database import Database
 from .process import Process, Work
@@ -29,32 +29,30 @@ class MemberThread(Process):
 
     def __init__(self) -> None:
         self.callbacks = CallbackThread()
-        self._closers: list[weakref.finalize[[int], MemberThread]] = []
+        self._closers: list[weakref.finalize[[], MemberThread]] = []
         self._is_asleep = self._has_caller_acted = False
         self._is_acting = True
-        self._busy = _native.RLock()  # the database's, once there is one
+        self._busy = threads.RLock()  # the database's, once there is one
         self._thread_id: int | None = None
 
     def introduce(self) -> Joined:
-        return Joined(int.from_bytes(os.urandom(6)) + 1, platform.node(), os.getpid(), False)
+        return Joined(int.from_bytes(os.urandom(6)) + 1, platform.node(), os.getpid(), False, _program())
 
     def caller_name(self) -> str:
         return f"{caller_name()} {_where(os.getpid())}"
 
     def start(self, member: Work, database: Database) -> None:
-        self._reading_end, self._writing_end = ends = os.pipe()
-        self._closers = [weakref.finalize(self, _native.close, end) for end in ends]
-        for end, closer in zip(ends, self._closers, strict=True):
-            os.set_blocking(end, False)
-            closer.atexit = False
+        self._bell = Bell()
+        self._closers = [weakref.finalize(self, self._bell.close)]
+        self._closers[0].atexit = False
         self._busy = database.busy
         self.callbacks.start()
-        _native.start_thread(lambda: self._run(member, database), "writeguard member")
+        threads.start_thread(lambda: self._run(member, database), "writeguard member")
         _running[self] = member
         _AtExit.register()
 
     def act_for(self, member: Work, call: Call) -> bool:
-        if _native.has_green_threads():  # the others would stand still while this one waited for the database
+        if threads.has_green_threads():  # the others would stand still while this one waited for the database
             return False
         self._has_caller_acted = True
         try:
@@ -70,9 +68,9 @@ class MemberThread(Process):
         if self._is_asleep:
             self._is_asleep = False
             try:
-                self._write_a_byte()
+                self._bell.ring()
             except BaseException:
-                self._write_a_byte()  # an interrupt may have come first, and other callers now count on this one
+                self._bell.ring()  # an interrupt may have come first, and other callers now count on this one
                 raise
 
     def tell(self, wakers: Collection[Waker] = ()) -> None:
@@ -81,7 +79,7 @@ class MemberThread(Process):
             wake_all(wakers)
 
     def can_wait(self) -> bool:
-        return not (_native.thread_id() == self._thread_id or _native.is_mine(self._busy) or sys.is_finalizing())
+        return not (threads.thread_id() == self._thread_id or threads.is_mine(self._busy) or sys.is_finalizing())
 
     def thread_waker(self) -> ThreadWaker:
         return ThreadWaker()
@@ -99,15 +97,11 @@ class MemberThread(Process):
         for closer in self._closers:
             closer()
 
-    def _write_a_byte(self) -> None:
-        with suppress(BlockingIOError):
-            os.write(self._writing_end, b"\0")
-
     def _run(self, member: Work, database: Database) -> None:
-        self._thread_id = _native.thread_id()
+        self._thread_id = threads.thread_id()
         while not member.has_ended:
             if member.pause:
-                _native.wait_until_readable([], time.monotonic() + member.pause)
+                wait_until_ready([], time.monotonic() + member.pause)
             self._sleep(member, database)
             member.act()
         self._thread_id = None  # a later thread may get the same
@@ -120,24 +114,30 @@ class MemberThread(Process):
         It makes no system call before that, or the caller that it has just answered would run and find it busy.
         """
         self._is_asleep, ready = True, []
-        descriptor = database.wake_up_descriptor()
+        bell, descriptor = self._bell.descriptor, database.wake_up_descriptor()
         if not (member.has_calls or database.take_wake_ups(False)):
             wakes_at = time.monotonic() + member.longest_sleep()
             self._is_acting = self._has_caller_acted = False
-            ready = _native.wait_until_readable([self._reading_end, descriptor], wakes_at)
+            ready = wait_until_ready([bell, descriptor], wakes_at)
             while ready == [descriptor] and self._has_caller_acted:  # it may only be the reply to that caller
                 self._has_caller_acted = False
-                ready = _native.wait_until_readable([self._reading_end], min(wakes_at, time.monotonic() + _REST))
+                ready = wait_until_ready([bell], min(wakes_at, time.monotonic() + _REST))
                 if not ready and time.monotonic() < wakes_at:
-                    ready = _native.wait_until_readable([self._reading_end, descriptor], wakes_at)
+                    ready = wait_until_ready([bell, descriptor], wakes_at)
         with self._busy:
             self._is_asleep, self._is_acting = False, True
-        if self._reading_end in ready:
-            os.read(self._reading_end, 4096)
+        if bell in ready:
+            self._bell.take()
         database.take_wake_ups(descriptor in ready)
 
 
 _running: dict[MemberThread, Work] = {}
+
+
+def _program() -> str:
+    folder, name = os.path.split(os.fsencode(sys.argv[0] if sys.argv else "").decode(errors="replace"))
+    name = os.path.basename(folder) if name == "__main__.py" else "python" if name in ("", "-", "-c") else name
+    return " ".join([name, *filter(str.isalpha, sys.argv[1:2])] if name == "writeguard" else [name])[:100]
 
 
 @cache
@@ -171,6 +171,5 @@ class _AtExit:
                 thread.wait_for_callbacks(max(0.0, deadline - time.monotonic()))
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_running.clear)
-    os.register_at_fork(after_in_child=_where.cache_clear)
+threads.register_at_fork(after_in_child=_running.clear)
+threads.register_at_fork(after_in_child=_where.cache_clear)

@@ -1,7 +1,6 @@
 """A shared table in a SQLite file, for the processes of one machine."""
 
 import errno
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Collection
@@ -10,15 +9,15 @@ from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
+from ..._platform import threads
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
 from ..._values.text import printable
-from .. import _native
 from .._identity import SHARED_TABLE, Corrupt, identify
 from .._shared.database import Database, Explaining, Opening, Removed, Row, Saved, TurnTaken, Write
 from . import files
 from .files import SqliteFile, file_id, sidecar
-from .members_folder import CHECK_THE_FILE, MembersFolder
+from .members_folder import CHECK_THE_FILE, WAKE, MembersFolder
 
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -63,7 +62,7 @@ class SqliteDatabase(Database):
         self._is_first = False  # nothing that this member has written is in the database itself yet
         self._damage: tuple[Corrupt, object] | None = None  # and the file that had it
         # Held while it uses SQLite or changes its descriptors, and so across a fork.
-        self.busy = _native.RLock()
+        self.busy = threads.RLock()
         _databases.add(self)
 
     def load(self, since: int) -> Saved:
@@ -105,7 +104,7 @@ class SqliteDatabase(Database):
         with self._explaining:
             if (file := self._file) is None or self._must_check:
                 return None
-            if not self._folder.take_turn_if_free():
+            if not self._folder.take_turn(waits=False):
                 raise TurnTaken
             if file.has_moved(self._folder_name, self._folder.id) or not self._folder.is_enrolled():
                 self._folder.end_turn()
@@ -118,7 +117,7 @@ class SqliteDatabase(Database):
     def mend(self) -> None:
         with self.busy:
             self._disconnect(keep_log=True)
-            self._folder.forget_the_others()
+            self._folder.lives.forget()
             self._folder.end_turn()
 
     def enrol(self, member: int) -> None:
@@ -129,11 +128,8 @@ class SqliteDatabase(Database):
             self._member = member
 
     def dead(self, members: Collection[int]) -> list[int]:
-        if not (members or self._folder.watches_others):
-            self._lacked_log = False
-            return []
         with self._explaining:
-            dead = self._folder.dead(members)
+            dead = self._folder.lives.dead(members)
         if dead and self._lacked_log:
             logger.warning("%s Its last changes may be lost.", printable(files.missing_log(self._path)))
         self._lacked_log = False
@@ -159,9 +155,9 @@ class SqliteDatabase(Database):
             self._folder.remove(member)
         if self._member in gone:
             self._member = 0
-        for member in wake:
+        for member in wake:  # in the turn, since a member that has died looks alive meanwhile
             with self._explaining:
-                self._folder.wake(member)
+                self._folder.lives.wake(member, WAKE)
         self._end_turn()
 
     def abort(self) -> None:
@@ -172,19 +168,19 @@ class SqliteDatabase(Database):
             self._end_turn()
 
     def take_wake_ups(self, is_readable: bool) -> bool:
-        if CHECK_THE_FILE in (messages := self._folder.take_messages() if is_readable else b""):
+        if CHECK_THE_FILE in (messages := self._folder.lives.take_messages() if is_readable else b""):
             self._must_check = True
             self._disconnect(keep_log=True)  # it may have cached the pages as they were
         return bool(messages)
 
     def wake_up_descriptor(self) -> int | None:
-        return self._folder.wake_up_descriptor
+        return self._folder.lives.wake_up_descriptor()
 
     def give_up_on(self, damage: Corrupt) -> None:
         with self.busy, suppress(OSError):
             self._folder.resign()
             for member in self._folder.living():
-                self._folder.wake(member, CHECK_THE_FILE)
+                self._folder.lives.wake(member, CHECK_THE_FILE)
         self._disconnect(keep_log=True)
         self.close()
         self._damage = damage, file_id(self._path)
@@ -209,7 +205,7 @@ class SqliteDatabase(Database):
                 if self._file is None and not self._folder.path.exists():
                     self._check_before_touching()
                 self._folder.open()
-            self._folder.take_turn()
+            self._folder.take_turn(waits=True)
             self.busy.acquire()
             self._has_turn = True
             if self._file is None or self._file.has_moved(self._folder_name, self._folder.id):
@@ -304,14 +300,14 @@ class SqliteDatabase(Database):
 # A connection mustn't cross a fork, and a child that kept the descriptors would keep a dead parent alive.
 
 _databases: WeakSet[SqliteDatabase] = WeakSet()
-_forking = _native.RLock()
+_forking = threads.RLock()
 _paused: list[SqliteDatabase] = []
 
 
 def _before_fork() -> None:
     _forking.acquire()
     for database in list(_databases):
-        is_in_turn = _native.is_mine(database.busy)  # a finalizer or a signal handler is forking
+        is_in_turn = threads.is_mine(database.busy)  # a finalizer or a signal handler is forking
         database.busy.acquire()
         _paused.append(database)
         if not is_in_turn:
@@ -326,7 +322,7 @@ def _after_fork_in_parent() -> None:
 
 def _after_fork_in_child() -> None:
     global _forking
-    _forking = _native.RLock()
+    _forking = threads.RLock()
     _paused.clear()
     for database in _databases:
         database._folder.close()
@@ -334,4 +330,6 @@ def _after_fork_in_child() -> None:
     _databases.clear()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)
+threads.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+)

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import TypeVar
 from weakref import WeakSet
 
+from ..._platform import threads
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError
 from ..._values.text import printable
-from .. import _native
 from .._identity import STATE_FILE, Corrupt, Kind, identify
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ _IN_USE = {"": (0x40000002, 510), "-shm": (128, 1)}
 _PARTS = ("-wal", "-shm", "-journal", "")
 
 # Held while this process opens, closes or reads a file, since those disturb each other, and across a fork.
-_opening = _native.RLock()
+_opening = threads.RLock()
 _open_files: WeakSet["SqliteFile"] = WeakSet()
 _inherited: dict[FileId | None, FileId | None] = {}  # the databases that were open at a fork, and their logs' indexes
 
@@ -149,18 +149,17 @@ def _lock_bytes(descriptor: int, start: int, length: int, *, take: bool) -> None
 
 def _after_fork_in_child() -> None:
     global _opening
-    _opening = _native.RLock()
+    _opening = threads.RLock()
     for file in _open_files:
         file._disown()
     _open_files.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: _opening.acquire(),
-        after_in_parent=lambda: _opening.release(),
-        after_in_child=_after_fork_in_child,
-    )
+threads.register_at_fork(
+    before=lambda: _opening.acquire(),
+    after_in_parent=lambda: _opening.release(),
+    after_in_child=_after_fork_in_child,
+)
 
 
 # Before a file is opened

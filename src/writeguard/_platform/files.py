@@ -1,0 +1,134 @@
+"""Locks on files and folders, which end with their process, and what else differs about files."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+if sys.platform == "win32":
+    import time
+    import zlib
+
+    from . import kernel32
+
+    _LOCKED_BYTE = 1 << 30  # far past any contents, since nobody else may read a byte that is locked
+    _PATIENCE = 2.0  # seconds
+
+    def open_for_locking(path: str | os.PathLike[str]) -> int:
+        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_BINARY)
+
+    def lock(descriptor: int, *, waits: bool) -> bool:
+        return kernel32.lock_byte(descriptor, _LOCKED_BYTE, is_exclusive=True, waits=waits)
+
+    def unlock(descriptor: int) -> None:
+        kernel32.unlock_byte(descriptor, _LOCKED_BYTE)
+
+    def is_locked(descriptor: int) -> bool:
+        """By a shared lock, so that two who look at once don't see each other."""
+        is_free = kernel32.lock_byte(descriptor, _LOCKED_BYTE, is_exclusive=False, waits=False)
+        unlock(descriptor)
+        return not is_free
+
+    def write_at_the_start(descriptor: int, data: bytes) -> None:
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        os.write(descriptor, data)
+
+    def locker_of(path: str | os.PathLike[str]) -> int | None:
+        return None
+
+    @contextmanager
+    def locked_folder(path: str) -> Iterator[None]:
+        """A folder can't be locked, so each has a byte in one file beside them."""
+        top, name = os.path.split(path)
+        descriptor, offset = open_for_locking(os.path.join(top, "locks")), zlib.crc32(os.fsencode(name))
+        try:
+            kernel32.lock_byte(descriptor, offset, is_exclusive=True, waits=True)
+            os.makedirs(path, exist_ok=True)
+            yield
+        finally:
+            kernel32.unlock_byte(descriptor, offset)
+            os.close(descriptor)
+
+    def despite_readers(change: Callable[..., None], *names: str | os.PathLike[str]) -> None:
+        """A file can't be replaced or deleted while another process reads it."""
+        deadline = time.monotonic() + _PATIENCE
+        while time.monotonic() < deadline:
+            with suppress(PermissionError):
+                return change(*names)
+            time.sleep(0.005)
+        return change(*names)
+
+    def changed_at(status: os.stat_result) -> float:
+        return status.st_mtime  # its `st_ctime` is when the file was made
+
+    def private_folder(name: str, within: str | None) -> str:
+        top = within or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~")
+        return os.path.join(top, f"writeguard-{name}")
+
+    def is_private(status: os.stat_result) -> bool:
+        return True  # as the folder above it is
+
+else:
+    import fcntl
+
+    def open_for_locking(path: str | os.PathLike[str]) -> int:
+        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+    def lock(descriptor: int, *, waits: bool) -> bool:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX if waits else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def unlock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+    def write_at_the_start(descriptor: int, data: bytes) -> None:
+        os.pwrite(descriptor, data, 0)
+
+    def locker_of(path: str | os.PathLike[str]) -> int | None:
+        """Its pid. Only Linux says."""
+        with suppress(OSError), open("/proc/locks", encoding="ascii") as locks:
+            inode = f":{os.stat(path).st_ino}"
+            for _, kind, *_, pid, file, _, _ in map(str.split, locks):
+                if kind == "FLOCK" and file.endswith(inode):
+                    return int(pid)
+        return None
+
+    @contextmanager
+    def locked_folder(path: str) -> Iterator[None]:
+        """It is made if need be, and may be removed in the block."""
+        while True:
+            with suppress(FileExistsError):
+                os.mkdir(path, 0o700)
+            try:
+                descriptor = os.open(path, os.O_RDONLY)
+            except FileNotFoundError:
+                continue
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                if _is_still(path, descriptor):
+                    yield
+                    return
+            finally:
+                os.close(descriptor)
+
+    def _is_still(path: str, descriptor: int) -> bool:
+        try:
+            return os.path.samestat(os.fstat(descriptor), os.stat(path))
+        except FileNotFoundError:
+            return False
+
+    def despite_readers(change: Callable[..., None], *names: str | os.PathLike[str]) -> None:
+        change(*names)
+
+    def changed_at(status: os.stat_result) -> float:
+        return status.st_ctime  # which no program can set back
+
+    def private_folder(name: str, within: str | None) -> str:
+        # Not in TMPDIR, which an agent may set to one thing for its hooks and to another for its shell.
+        return os.path.join(within or "/tmp", f"writeguard-{os.getuid()}-{name}")
+
+    def is_private(status: os.stat_result) -> bool:
+        return status.st_uid == os.getuid() and not status.st_mode & 0o077

@@ -1,0 +1,31 @@
+"""The several names that Windows has for one file."""
+
+import os
+import posixpath
+import re
+import sys
+
+if sys.platform == "win32":
+
+    def native(name: str) -> str:
+        r"""With a drive letter in place of Git Bash's `/c/` or Cygwin's `/cygdrive/c/`, and without `\\?\`."""
+        if long := re.match(r"[\\/]{2}[?.][\\/](?:(UNC[\\/])|(?=[A-Za-z]:))", name):
+            return "\\\\" * bool(long[1]) + name[long.end() :]
+        if (drive := re.match(r"(?:/cygdrive)?/([A-Za-z])(?:/|$)", name)) and os.path.isdir(f"{drive[1]}:/"):
+            return f"{drive[1].upper()}:/{name[drive.end() :]}"
+        return name
+
+    def as_the_system_reads(text: str) -> str:
+        """It takes `..` out before it looks at the disk, and drops the dots and spaces that end a name."""
+        return "/".join(name.rstrip(". ") or name for name in posixpath.normpath(text).split("/"))
+
+else:
+
+    def native(name: str) -> str:
+        return name
+
+    as_the_system_reads = native
+
+
+def name_in(folder: str, name: str) -> str:
+    return os.path.join(folder, native(name))

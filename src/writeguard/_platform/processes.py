@@ -1,0 +1,79 @@
+"""Looking at other processes, and starting one that outlives this one."""
+
+import os
+import sys
+from typing import NamedTuple
+
+
+class Status(NamedTuple):
+    parent: int
+    start: str  # tells it from a later process with the same pid
+    program: str
+
+
+def namespace() -> str:
+    """In which pids mean what they do to this process."""
+    return os.readlink("/proc/self/ns/pid") if sys.platform == "linux" else ""
+
+
+if sys.platform == "win32":
+    from . import kernel32
+
+    def status(pid: int) -> Status | None:
+        if (found := kernel32.describe_process(pid)) is None:
+            return None
+        parent, start, program = found
+        if (above := kernel32.describe_process(parent)) is None or above[1] > start:
+            parent = 0  # it has ended, and its pid may be another's
+        # A virtual environment's Python only starts the real one.
+        is_a_stub = os.path.normcase(program) == os.path.normcase(sys.executable) and sys.prefix != sys.base_prefix
+        return Status(
+            parent, str(start), "env" if is_a_stub else os.path.basename(program).lower().removesuffix(".exe")
+        )
+
+    def host_name() -> str:
+        return os.environ.get("COMPUTERNAME", "")
+
+    def start_detached(command: list[str], environment: dict[str, str]) -> int:
+        from subprocess import CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, DEVNULL, Popen
+
+        flags = CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW
+        # Not in the checkout, which couldn't be deleted meanwhile.
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), DEVNULL)
+        return Popen(command, env=environment, cwd=sys.prefix, creationflags=flags, **streams).pid  # type: ignore[call-overload,no-any-return]
+
+else:
+
+    def status(pid: int) -> Status | None:
+        return _status_in_proc(pid) if sys.platform == "linux" else _status_by_ps(pid)
+
+    def host_name() -> str:
+        return os.uname().nodename
+
+    def start_detached(command: list[str], environment: dict[str, str]) -> int:
+        nowhere = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)]
+        return os.posix_spawn(command[0], command, environment, file_actions=nowhere, setsid=True)
+
+
+def _status_in_proc(pid: int) -> Status | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            state, parent, *rest = file.read().rpartition(b")")[2].decode().split()
+    except (FileNotFoundError, ProcessLookupError, PermissionError):
+        return None
+    try:
+        program = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
+    except OSError:  # another user's
+        program = ""
+    return None if state == "Z" else Status(int(parent), rest[17], os.path.basename(program))
+
+
+def _status_by_ps(pid: int) -> Status | None:
+    import subprocess
+
+    command = ["/bin/ps", "-o", "state=", "-o", "ppid=", "-o", "lstart=", "-o", "comm=", "-p", str(pid)]
+    output = subprocess.run(command, capture_output=True, env={"LC_ALL": "C", "TZ": "UTC"}).stdout
+    if not output.strip() or output.lstrip().startswith(b"Z"):
+        return None
+    _, parent, *start, program = os.fsdecode(output).strip().split(maxsplit=7)
+    return Status(int(parent), " ".join(start), os.path.basename(program).lstrip("-"))

@@ -1,0 +1,116 @@
+"""What is particular to Windows: its names for a file, and its coding agents."""
+
+import json
+import re
+import sys
+from subprocess import PIPE
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+
+from writeguard import FilePaths, InvalidPath
+
+from ..support.checkout import PROGRAMS, Checkout, assert_one_line_error
+from ..support.common import PROJECT, running, until
+
+pytestmark = pytest.mark.windows
+
+
+@pytest.fixture
+def checkout(sandbox, tmp_path):
+    return Checkout.create(sandbox, tmp_path / "My Shop", "src/Cart.py")
+
+
+def names_of(file):
+    drive, rest = file.drive[0], file.as_posix()[2:]
+    in_git_bash = [f"/{drive.lower()}{rest}", f"/{drive}{rest}", f"/cygdrive/{drive.lower()}{rest}"]
+    return [str(file), file.as_posix(), str(file).lower(), str(file).upper(), rf"\\?\{file}", f"{file}.", *in_git_bash]
+
+
+def test_each_name_of_a_file_is_one_path(checkout):
+    for root in names_of(checkout.root):
+        style = FilePaths(root)
+        names = [*names_of(checkout.root / "src/Cart.py"), r"src\cart.py", r".\SRC\..\src\Cart.py"]
+        assert {style.normalize(name) for name in names} == {"src/cart.py"}
+        with pytest.raises(InvalidPath, match="outside"):
+            style.normalize(names_of(checkout.root.parent / "other")[-3])
+
+
+@pytest.mark.parametrize("form", [0, 3, 4, 6])
+def test_the_commands_and_the_hook_know_a_held_file_by_each_name(checkout, form):
+    name = names_of(checkout.root / "src/Cart.py")[form]
+    assert checkout("lock", r"src\cart.py", agent="alice").returncode == 0
+    assert checkout("check", name, agent="bob").returncode == 1
+    assert checkout("why", name, "--root", names_of(checkout.root)[form], cwd="..").returncode == 1
+    assert "alice has held src/cart.py" in checkout.hook("bob", name).stderr
+
+
+class Agent:
+    """A process that is the parent of its hooks."""
+
+    def __init__(self, checkout, process):
+        self._root, self.process = checkout.root, process
+
+    def call(self, tool, event="PreToolUse", **arguments):
+        fields = {"hook_event_name": event, "session_id": "1", "cwd": names_of(self._root)[6], "tool_name": tool}
+        order = [
+            [str(PROGRAMS / "writeguard-hook"), "--for", "claude"],
+            {},
+            {"input": json.dumps(fields | {"tool_input": arguments})},
+        ]
+        print(json.dumps(order), file=self.process.stdin, flush=True)
+        status, _, refusal = json.loads(self.process.stdout.readline())
+        assert status == (2 if refusal else 0), refusal
+        return refusal
+
+
+@pytest.fixture
+def agents(checkout, sandbox):
+    command, options = PROJECT / "tests/children/stand_in_agent.py", checkout.options(stdin=PIPE, stdout=PIPE)
+    with running(sandbox, command, **options) as first, running(sandbox, command, **options) as second:
+        yield Agent(checkout, first), Agent(checkout, second)
+
+
+def test_agents_exclude_each_other_and_a_killed_ones_locks_end(checkout, agents):
+    first, second = agents
+    file = checkout.root / "src/Cart.py"
+    assert not first.call("Edit", file_path=str(file))
+    assert not first.call("Edit", file_path=r"src\CART.py")
+    assert "has held" in second.call("Edit", file_path=str(file).lower())
+    assert "has held" in second.call("Bash", command=f"rm '{names_of(file)[6]}'")
+    assert checkout.held()[0][0].startswith(f"claude-{first.process.pid}-")
+    first.process.kill()
+    until(lambda: checkout.held() == [])
+
+
+def test_a_write_from_a_stale_read_is_blocked(checkout, agents):
+    agent, file = agents[0], checkout.root / "src/Cart.py"
+    for event in ("PreToolUse", "PostToolUse"):
+        agent.call("Read", event, file_path=str(file))
+    file.write_text("another's work")
+    assert "changed since you read it" in agent.call("Write", file_path=str(file).upper())
+    agent.call("", "SessionEnd")
+    assert checkout.held() == []
+
+
+def test_doctor_tries_the_hook_and_names_the_agents_that_it_cannot_guard(checkout):
+    assert "gemini is guarded only if it is started under WSL" in checkout("init", "claude", "gemini").stdout
+    report = checkout("doctor").stdout
+    assert "claude: guarded" in report
+    assert "gemini: not guarded.\n  On Windows" in report
+
+
+def test_run_says_what_to_do_instead(checkout):
+    assert_one_line_error(checkout("run", "src", "--", sys.executable), "put 'lock' before")
+
+
+def test_the_other_commands_work(checkout):
+    assert checkout("lock", "src", "--note", "caf\xe9 \u2615", agent="alice").returncode == 0
+    assert checkout("renew", agent="alice").returncode == 0
+    assert "alice" in checkout("show", "--root", ".").stdout
+    with checkout.start("inspect") as server:
+        [address] = re.findall(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())
+        with build_opener(ProxyHandler({})).open(address, timeout=30) as page:
+            assert b"alice" in page.read()
+    assert checkout("revoke", "--agent", "alice").returncode == 0
+    assert "revoked" in checkout("log").stdout
