@@ -1,9 +1,9 @@
-"""The shipped index beside simpler ones, doing the least that a lock needs. Rewrites docs/architecture.md's table."""
+"""The shipped index beside simpler ones, doing the least that a lock needs."""
 
 from typing import Any
 
 from sortedcontainers import SortedList
-from timing import bytes_each, floor, publish, ratio, table, timed
+from timing import bytes_each, floor, ratio, table, timed
 from workload import held, work_paths
 
 from writeguard._engine.claim import Claim
@@ -97,4 +97,4 @@ if __name__ == "__main__":
     figures = {name: measure(kind) for name, kind in kinds.items()}
     ours, _ = figures["`PathTree`"]
     rows = [[name, f"{time / ours:.1f}", f"{size:.0f}"] for name, (time, size) in figures.items()]
-    publish("architecture.md", "indexes", table(["Index", "Times as long", "Bytes a path"], rows))
+    print(table(["Index", "Times as long", "Bytes a path"], rows))

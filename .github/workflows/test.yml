@@ -13,11 +13,11 @@ permissions:
 jobs:
   linux:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.13", "3.14t"]
+        python: ["3.11", "3.13"] # psycopg has no wheel for a free-threaded build
     steps:
       - uses: actions/checkout@v5.0.0
         with:

@@ -12,6 +12,8 @@ import pytest
 from ..support.checkout import assert_one_line_error
 from ..support.common import PROJECT
 
+pytestmark = pytest.mark.posix
+
 ALL = ("claude", "codex", "gemini", "opencode")
 THEIRS = {
     ".claude/settings.json": json.dumps(

@@ -1,8 +1,6 @@
 import os
 import signal
-import sys
 from importlib.metadata import version
-from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -11,7 +9,7 @@ from writeguard import FilePaths, JsonPointers, Snapshot, WriteGuard
 from writeguard.state import StateFile
 
 from ..support.callers import Thread, queued
-from ..support.checkout import assert_one_line_error
+from ..support.checkout import PROGRAMS, assert_one_line_error
 from ..support.common import HOSTILE, python, running
 
 
@@ -133,7 +131,7 @@ def test_where_help_and_version(cli, sandbox):
         f"table: {sandbox.env['WRITEGUARD_TABLE']} (WRITEGUARD_TABLE is set)",
     ]
     assert all(command in cli("--help").stdout for command in ("show", "why", "watch", "where"))
-    script = sandbox.run([Path(sys.executable).with_name("writeguard"), "--version"], capture_output=True, text=True)
+    script = sandbox.run([PROGRAMS / "writeguard", "--version"], capture_output=True, text=True)
     assert script.stdout == f"writeguard {version('writeguard')}\n"
     assert not sandbox.state_path.exists()
 

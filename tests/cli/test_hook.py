@@ -65,6 +65,7 @@ def test_end_sweeps_the_agent_and_never_exits_2(checkout):
     assert checkout("hook", "--end", "--ttl", "x", input="{}").returncode == 1
 
 
+@pytest.mark.posix
 def test_an_agent_within_a_run_writes_what_the_run_holds(checkout):
     call = json.dumps({"session_id": "s", "tool_input": {"file_path": "src/db.py"}})
     inner = ["writeguard", "run", "README.md", "--", "writeguard", "hook"]

@@ -40,6 +40,7 @@ def test_repeating_renews_never_shortens_and_piles_nothing_up(checkout):
     assert {lock.note for lock in checkout.snapshot().locks} == {"another"}
 
 
+@pytest.mark.posix
 def test_one_agent_locking_at_once_from_many_shells_gets_one_lock(checkout):
     assert checkout.run("sh", "-c", "seq 8 | xargs -P 8 -I n writeguard lock src", agent="alice").returncode == 0
     assert checkout.held() == [("alice", "src")]
@@ -109,6 +110,7 @@ def test_revoke_works_on_a_table_of_any_style(checkout, tmp_path):
         assert guard.snapshot().locks == ()
 
 
+@pytest.mark.posix
 def test_the_commands_work_on_postgresql(checkout, new_location):
     checkout.variables["WRITEGUARD_TABLE"] = url = new_location("postgres")
     assert checkout("lock", "src", agent="alice").returncode == 0
@@ -125,6 +127,7 @@ def test_a_password_is_never_shown(checkout):
     assert "secret" not in checkout("where", "--table", "postgresql://me:secret@db.invalid/app").stdout
 
 
+@pytest.mark.posix
 def test_paths_are_taken_as_a_shell_would(checkout):
     checkout.write("a*b.md", "app/[id]/page.tsx", "-odd")
     (checkout.root.parent / "elsewhere").symlink_to(checkout.root)
@@ -142,6 +145,7 @@ def test_a_tilde_is_the_home_folder(checkout):
     assert checkout.held() == [("alice", "src")]
 
 
+@pytest.mark.posix
 def test_users_text_never_controls_the_terminal(checkout):
     name = HOSTILE.replace("\r", "")
     checkout.write("$(touch hacked)\x1b[2J")
@@ -166,7 +170,7 @@ def test_users_text_never_controls_the_terminal(checkout):
         (["lock", "src", "*.rs"], "no file matches"),
         (["lock", "src", "../outside"], "no git work tree"),
         (["lock", "src", "../outside", "--root", "."], "outside"),
-        (["lock", "file:///etc"], "URL"),
+        pytest.param(["lock", "file:///etc"], "URL", marks=pytest.mark.posix),
         (["lock", "src", "--ttl", "soon"], "span of time"),
         (["lock", "src", "--ttl", "0"], "above zero"),
         (["lock", "src", "--ttl=-1"], "span of time"),
@@ -174,8 +178,8 @@ def test_users_text_never_controls_the_terminal(checkout):
         (["lock", "src", "--root", "missing"], "isn't a folder"),
         (["lock", "src", "--table", "mysql://db/app"], "mysql"),
         (["check"], "either"),
-        (["run", "src"], "after '--'"),
-        (["run", "src", "--", "no-such-program"], "no such command"),
+        pytest.param(["run", "src"], "after '--'", marks=pytest.mark.posix),
+        pytest.param(["run", "src", "--", "no-such-program"], "no such command", marks=pytest.mark.posix),
         (["revoke", "1"], "no table"),
     ],
 )
@@ -212,6 +216,7 @@ def test_a_missing_extra_is_named(checkout, command, module, extra):
         ('"src/db.py"', "quotes"),
     ],
 )
+@pytest.mark.posix
 def test_a_slip_in_a_name_is_not_taken_for_a_file_that_is_free(checkout, text, cause):
     assert_one_line_error(checkout("check", text), cause)
     checkout.write(text)

@@ -96,7 +96,7 @@ def test_it_names_the_head_of_each_chain(page, guard, url):
         page.goto(f"{url}?agent={waiter}")
         assert sorted(re.findall(r"head of the chain, (\w+)", page.inner_text("#waiting"))) == heads
     page.goto(f"{url}?agent=finn")
-    assert "carol holds /c, and waits for /d" in page.inner_text("#waiting")
+    assert "carol in turn waits for /d" in page.inner_text("#waiting")
 
 
 def test_it_counts_all_of_a_crowd(page, guard, url):

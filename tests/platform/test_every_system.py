@@ -9,6 +9,7 @@ from writeguard.state import SharedTable, read_state
 
 from ..state.conftest import join, process  # noqa: F401
 from ..support.callers import Thread, queued
+from ..support.checkout import Checkout
 from ..support.common import held, until
 
 # ruff: noqa: F811
@@ -50,7 +51,7 @@ def test_a_member_that_is_killed_in_its_turn_holds_nobody_up(process, join):
 def test_processes_that_count_under_one_lock_lose_nothing(process, tmp_path):
     (counter := tmp_path / "counter").write_text("0")
     crowd = [process(f"import pathlib; guard, file = join(), pathlib.Path({str(counter)!r})") for _ in range(3)]
-    work = "for _ in range(40):\n with guard.exclusive('/n'): file.write_text(str(int(file.read_text()) + 1))"
+    work = "for n in range(40):\n with guard.exclusive('/n'): file.write_text(str(int(file.read_text()) + 1))"
     for member in crowd:
         member.start(f"exec({work!r})")
     assert [member.result() for member in crowd] == [None] * 3
@@ -64,3 +65,10 @@ def test_a_table_in_a_file_serves_one_system(tmp_path):
     for use in (lambda: WriteGuard(state=SharedTable(table)), lambda: read_state(table)):
         with pytest.raises(StateError, match="serves one system"):
             use()
+
+
+def test_the_hook_blocks_only_what_another_holds(location, sandbox, tmp_path):
+    checkout = Checkout.create(sandbox, tmp_path / "shop", "a.py", "b.py")
+    checkout.variables["WRITEGUARD_TABLE"] = location
+    edits = [("alice", "a.py"), ("bob", "a.py"), ("bob", "b.py")]
+    assert [checkout.hook(agent, checkout.root / name).returncode for agent, name in edits] == [0, 2, 0]

@@ -89,7 +89,7 @@ def test_an_edit_works_under_an_older_lock_on_the_page_and_a_newer_one_on_its_fo
 def test_a_member_with_a_password_file_outlives_a_rotation(server, sandbox):
     def rotate(password):
         server.sql(f"ALTER ROLE rotating PASSWORD '{password}'")
-        [script] = blocks(PROJECT / "docs/databases.md", "sh")
+        [script] = blocks(PROJECT / "docs/hosts.md", "sh")
         script = script.replace("@db/app", f"@{place}").replace("app:", "rotating:").replace("app@", "rotating@")
         command = "sh", "-c", f'{script}printf %s "$DATABASE_URL"'
         return sandbox.run(command, extra_env={"PASSWORD": password}, capture_output=True, text=True, check=True).stdout

@@ -170,6 +170,7 @@ def test_a_block_that_its_caller_began_hears_of_its_end_with_no_further_call(joi
     until(lambda: block.lost)
 
 
+@pytest.mark.posix
 def test_waking_a_member_that_has_just_died_sends_no_sigpipe(process, join):
     holder, waiter = process("guard = join(); lock = guard.request('alice', '/a', ttl=600)"), process()
     holder("signal.signal(signal.SIGPIPE, signal.SIG_DFL); member = guard._runner._member")
@@ -180,6 +181,7 @@ def test_waking_a_member_that_has_just_died_sends_no_sigpipe(process, join):
     assert holder("at_rest(guard); _ = guard.release('alice', lock)") is True
 
 
+@pytest.mark.posix
 def test_a_child_that_a_handler_forks_in_the_turn_can_exit_without_harm(process, join):
     member = process()
     member("member = guard._runner._member; commit = member._commit")

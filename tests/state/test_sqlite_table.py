@@ -34,6 +34,7 @@ def test_a_process_that_is_killed_at_any_point_leaves_a_whole_table(sandbox, loc
     assert (result.returncode, result.stdout, result.stderr) == (0, "survived\n", "")
 
 
+@pytest.mark.posix
 def test_a_stopped_process_is_alive_and_a_killed_one_is_not_waited_for(process, join):
     holder, guard = process(member_ttl=0.001), join()
     holder("tab = guard.connect('alice'); guard.request(tab, '/a')")
@@ -44,6 +45,7 @@ def test_a_stopped_process_is_alive_and_a_killed_one_is_not_waited_for(process, 
     assert guard.request("bob", "/a")
 
 
+@pytest.mark.posix
 def test_a_process_that_stops_in_the_middle_of_a_call_is_named(process, join, path):
     stopper, guard = process("guard = join(clock=clock)"), join(timeout=0.5)
     stopper.start("pause.append(1); guard.now()")
@@ -58,6 +60,7 @@ def test_a_process_that_stops_in_the_middle_of_a_call_is_named(process, join, pa
     assert guard.request("alice", "/a")
 
 
+@pytest.mark.posix
 def test_the_workers_of_a_server_that_preloads_exclude_each_other(sandbox, path):
     port = free_port()
     path.with_name("counter").write_text("0")
@@ -107,6 +110,7 @@ def delete_the_log(path, backup):
 
 @pytest.mark.parametrize("damage", [delete_the_folder, delete_the_file, restore_a_backup, delete_the_log])
 @pytest.mark.parametrize("first_to_notice", ["the holder", "a newcomer"])
+@pytest.mark.posix
 def test_a_table_that_went_back_is_noticed_and_joined_anew(join, process, path, tmp_path, damage, first_to_notice):
     with join() as early:
         early.request("early", "/early")
@@ -127,6 +131,7 @@ def test_a_table_that_went_back_is_noticed_and_joined_anew(join, process, path, 
     assert (("early", "/early") in held(guard)) == (damage in (restore_a_backup, delete_the_log))
 
 
+@pytest.mark.posix
 def test_closing_does_not_make_a_deleted_table_anew(join, path):
     guard = join()
     shutil.rmtree(path.parent)
@@ -134,6 +139,7 @@ def test_closing_does_not_make_a_deleted_table_anew(join, path):
     assert not path.parent.exists()
 
 
+@pytest.mark.posix
 def test_a_member_whose_fifo_is_deleted_makes_it_again(join, path):
     guard = join()
     with guard.hold("alice", "/a"):
@@ -184,6 +190,7 @@ def test_a_file_that_is_found_corrupt_under_live_members_is_moved_aside_once_the
     assert path.with_name(f"{path.name}.corrupt-1").exists()
 
 
+@pytest.mark.posix
 def test_it_is_not_moved_aside_while_a_member_that_cannot_answer_is_left(join, process, path):
     process().stop()
     edit(path, "UPDATE checkpoint SET checksum = 0")
@@ -226,6 +233,7 @@ def test_an_impossible_path_is_refused_at_once(join, path):
 
 
 @pytest.mark.parametrize(("folder", "mode"), [(0o755, 0o600), (0o1777, 0o600), (0o770, 0o660)])
+@pytest.mark.posix
 def test_its_files_are_private_unless_a_group_can_write_to_their_folder(join, tmp_path, folder, mode):
     tmp_path.chmod(folder)
     old = os.umask(0)
@@ -250,6 +258,7 @@ def test_a_reader_creates_nothing_and_the_command_line_reads_it_too(join, path, 
 # Systems that lack something
 
 
+@pytest.mark.posix
 def test_it_needs_neither_serialize_nor_a_name_for_the_kernels_locks(join, monkeypatch):
     class Connection(sqlite3.Connection):
         serialize = None
@@ -273,6 +282,7 @@ def test_it_works_on_conda_forges_python(sandbox, path):
 
 
 @pytest.mark.parametrize("number", [errno.EPERM, errno.EOPNOTSUPP])
+@pytest.mark.posix
 def test_a_disk_without_fifos_is_named_as_the_cause(join, monkeypatch, number):
     def mkfifo(*_):
         raise OSError(number, os.strerror(number))
@@ -283,6 +293,7 @@ def test_a_disk_without_fifos_is_named_as_the_cause(join, monkeypatch, number):
     assert not isinstance(caught.value, Unavailable)
 
 
+@pytest.mark.posix
 def test_an_idle_members_finished_hold_ends_when_a_backup_brings_it_back(join, path, tmp_path):
     idle = join()
     with idle.hold("alice", "/a"), closing(sqlite3.connect(path)) as live:

@@ -296,11 +296,13 @@ def test_another_root_is_another_style(tmp_path):
         start(style=FilePaths(tmp_path / "two"))
 
 
-@pytest.mark.posix
-def test_one_guard_owns_a_file_at_a_time(path, tmp_path, sandbox):
-    (tmp_path / "link.db").symlink_to(path)
+@pytest.mark.parametrize("has_a_link", [False, pytest.param(True, marks=pytest.mark.posix)])
+def test_one_guard_owns_a_file_at_a_time(path, tmp_path, sandbox, has_a_link):
+    other_name = tmp_path / "link.db" if has_a_link else path.parent / ".." / path.parent.name / path.name
+    if has_a_link:
+        other_name.symlink_to(path)
     with start() as guard:
-        for name in (path, tmp_path / "link.db"):
+        for name in (path, other_name):
             with pytest.raises(StateInUse):
                 start(path=name)
         code = "from writeguard import *; from writeguard.state import *; WriteGuard(state=StateFile())"

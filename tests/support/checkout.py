@@ -22,6 +22,7 @@ class Checkout:
         self.table = root / ".git/writeguard/table.db"
         # With no table named, a command uses the one in this checkout, which the test has made.
         self.variables = {"WRITEGUARD_TABLE": "", "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}
+        self.variables |= {"PYTHONIOENCODING": "utf-8"} if os.name == "nt" else {}
         self.variables |= dict.fromkeys(("GIT_CONFIG_SYSTEM", "MAKEFLAGS"), "")
         self.variables |= {f"GIT_{who}_{what}": "x" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
@@ -83,7 +84,8 @@ class Checkout:
 
     def options(self, cwd=".", agent="", variables=(), **options):
         variables = self.variables | {"WRITEGUARD_AGENT": agent} | dict(variables)
-        return {"cwd": self.root / cwd, "text": True, "extra_env": variables} | options
+        text = {"encoding": "utf-8"} if options.get("text", True) else {}
+        return {"cwd": self.root / cwd, "extra_env": variables} | text | options
 
 
 def _hear_ctrl_c():

@@ -5,6 +5,7 @@ _SERVERS = ("postgres", "pgbouncer")
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also PostgreSQL, PgBouncer, the browser and the slow tests")
+    parser.addoption("--rest", action="store_true", help="only what --all adds")
 
 
 def _is_quick(item):
@@ -19,5 +20,6 @@ def _is_quick(item):
 
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=[item for item in items if not _is_quick(item)])
-        items[:] = filter(_is_quick, items)
+        is_rest = config.getoption("--rest")
+        config.hook.pytest_deselected(items=[item for item in items if _is_quick(item) == is_rest])
+        items[:] = [item for item in items if _is_quick(item) != is_rest]

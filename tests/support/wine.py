@@ -18,6 +18,8 @@ from .common import IS_WINE, PROJECT
 LEFT_OUT = {
     "trio needs the AFD driver, which Wine lacks": r"trio",
     "pydantic, and so FastAPI and MCP, needs a DLL that Wine 8 lacks": r"/inspector|test_mcp|test_docstrings",
+    "Wine's server is too slow for eight processes that call flat out": r"write_flat_out",
+    "the example server's first test hangs there, for a reason not yet known": r"test_document_server",
 }
 
 

@@ -1,6 +1,9 @@
 """Finding cycles of waiters, and telling which of them have lasted.
 
 A wait waits for the waiters ahead of it, and for every wait of an owner whose lock is in its way.
+
+An earlier waiter counts by itself, and not with its owner's other waits, so two owners that take turns in one line are
+no cycle. A search is due a quarter of `deadlock_after` after who waits for whom has changed.
 """
 
 import math

@@ -4,6 +4,16 @@ An owner *holds up* a waiter if one of its locks is in the waiter's way, or if i
 A request *passes* its owner's other requests, and the waiters that its owner holds up.
 
 A background wait stands in no line, so nobody is behind it. And it ranks as a newcomer does, after all the others.
+
+To find out who is held up, it searches forwards from the owner's locks and backwards from the waiter in turns, and
+stops when either search ends. Asking that of each waiter in a long line would be slow, so there are three shortcuts. In
+each example alice asks to write `/a`, and its line is given oldest first.
+
+- alice, alice, bob: `_own_at_head` starts reading at bob, since an owner passes its own waits.
+- bob, carol, dave, while she reads `/a/x`: `_leads_all_later_waiters` reads only bob. Her lock is in his way, and he
+  wants all of `/a`, so she holds up everyone after him.
+- bob, carol, bob, likewise: that doesn't apply, since bob doesn't block his own later wait. But he asks for `/a` alone,
+  so whatever holds him up holds up each later writer of it, and `_holds_up_the_rest` stops at him.
 """
 
 import heapq

@@ -1,4 +1,9 @@
-"""A history's records, and an index that finds the newest of those on a path without reading the rest."""
+"""A history's records, and an index that finds the newest of those on a path without reading the rest.
+
+A check for staleness has to look only at what has ended, since a live lock would have been a conflict. It reads the
+newest end of the lists on its path, above it and beneath it. A list keeps only the newest ten records of everyone but
+the asker, whoever that may be, so its length doesn't follow the history's.
+"""
 
 from collections.abc import Iterable, Iterator
 

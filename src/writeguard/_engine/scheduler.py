@@ -1,6 +1,11 @@
 """Which waiters to look at again after a change, so that a change costs what it frees and not the whole queue.
 
 Each wait is either *ready* to be looked at, or *parked* on one thing that is still in its way.
+
+No wake-up is lost, because a thing stops being in a waiter's way in only three ways, and each makes that waiter ready:
+the lock ends or changes owner, the earlier waiter leaves the queue, or the waiter's owner gains a lock that holds the
+earlier waiter up. Of the waits that may go, the oldest is served first. That is why replicas agree, however their waits
+happen to be parked.
 """
 
 import heapq

@@ -1,4 +1,9 @@
-"""An index from paths to the claims on them. It knows about overlap and owners, not about reading or writing."""
+"""An index from paths to the claims on them. It knows about overlap and owners, not about reading or writing.
+
+A claim that has a subtree to itself stands in for that subtree, so a deep, lonely path makes no nodes. Each node has a
+*label*, which is its one owner or else "mixed", and lists its children by label. So a search skips the asker's own
+subtrees without reading them. `benchmarks/indexes.py` times the simpler alternatives.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain

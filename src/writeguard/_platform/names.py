@@ -17,6 +17,8 @@ if sys.platform == "win32":
 
     def as_the_system_reads(text: str) -> str:
         """It takes `..` out before it looks at the disk, and drops the dots and spaces that end a name."""
+        if "*" in text:  # which is no name there, and is refused as a pattern
+            return text
         return "/".join(name.rstrip(". ") or name for name in posixpath.normpath(text).split("/"))
 
 else:

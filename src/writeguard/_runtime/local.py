@@ -1,4 +1,9 @@
-"""The runner of a guard in one process: the mutex, re-entry, interrupts, forks, and sleeping until a wait ends."""
+"""The runner of a guard in one process: the mutex, re-entry, interrupts, forks, and sleeping until a wait ends.
+
+There is one mutex, since a grant on several paths, the queue and the events' numbers all need one order of changes. So
+calls don't run in parallel on free-threaded Python, and a large snapshot holds everyone up. It is re-entrant only so
+that a finalizer or signal handler finds a flag instead of hanging.
+"""
 
 import math
 import os

@@ -100,9 +100,9 @@ def _wait_row(waiter: Waiter, finder: ObstacleFinder, cells: Cells) -> Row:
     def holder(lock: Lock, words: str = "") -> str:
         paths = sorted(lock.paths + lock.links + lock.reads, key=wanted.is_near, reverse=True)  # only a few are shown
         held = f"{cells.agent(lock)} {'reads' if paths[0] in lock.reads else 'holds'} {cells.paths(paths)}"
-        if also := finder.wanted_by_owner_of(lock):
-            held += f", and waits for {cells.paths(also)}"
         facts = f"{cells.note(lock)} {cells.lease(lock)} {cells.token(lock)}"
+        if also := finder.wanted_by_owner_of(lock):
+            facts += f"<br>{cells.agent(lock)} in turn waits for {cells.paths(also)}"
         return f'<div data-key="{lock.token}">{words}{held} {facts}</div>'
 
     lines = list(map(holder, obstacles.locks))

@@ -53,11 +53,11 @@ function holdingStill(change) {
   const selection = getSelection();
   const row = (selection.isCollapsed ? pressed : selection.anchorNode.parentElement)?.closest("main tr");
   const top = row?.getBoundingClientRect().top;
-  form.style.marginBottom = document.body.style.minHeight = "";
+  form.style.paddingBottom = document.body.style.minHeight = "";
   change();
   if (!row?.isConnected) return;
   const wanted = scrollY + row.getBoundingClientRect().top - top;
-  form.style.marginBottom = wanted < 0 ? `${-wanted}px` : "";
+  form.style.paddingBottom = wanted < 0 ? `${-wanted}px` : "";
   document.body.style.minHeight = `${wanted + innerHeight}px`;
   scrollBy(0, row.getBoundingClientRect().top - top);
 }

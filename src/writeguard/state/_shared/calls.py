@@ -2,6 +2,11 @@
 
 A caller never changes a call's stage. It changes its own state and submits the call again, and the member does what
 the two states call for. So submitting twice is harmless, and nothing is taken back twice.
+
+- A new call is performed, which makes it decided. If its caller has left it is dropped, unless it lets go of something.
+- A decided call is done or queued once its turn has landed. If the turn is lost, it is new again, or else has failed.
+- A queued call is done once it has an outcome, which its caller's timeout gives it too.
+- One that is queued or done, and whose caller has left, is taken back.
 """
 
 from enum import Enum, auto

@@ -1,6 +1,7 @@
 """A shared table in a SQLite file, for the processes of one machine."""
 
 import errno
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Collection
@@ -30,7 +31,9 @@ _ROW = "position, checksum, CAST(body AS BLOB)"
 _READ_LOG = """
     SELECT position, checksum, CASE WHEN position > ? THEN CAST(body AS BLOB) ELSE x'' END
     FROM log WHERE position >= ? ORDER BY position LIMIT ?"""
-_MAY_PASS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOENT)
+_MAY_PASS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EMFILE, errno.ENFILE}
+if os.name != "nt":  # where a folder in use can't be deleted, and this means that a name is too long
+    _MAY_PASS.add(errno.ENOENT)
 _BUSY_TIMEOUT = 0.1  # members take turns, so only another program can have SQLite's own lock
 
 _as_row: Callable[[object], Row] = partial(tuple.__new__, Row)  # `Row._make` is Python, at several times the cost
