@@ -21,8 +21,8 @@ def test_the_file_is_literal_and_starts_in_the_calls_folder(checkout, field):
 
 
 def test_a_stated_agent_comes_before_the_inputs(checkout):
-    checkout.hook("session", "README.md", agent="alice")
-    assert checkout.held() == [("alice", "README.md")]
+    checkout.hook("session", "readme.txt", agent="alice")
+    assert checkout.held() == [("alice", "readme.txt")]
 
 
 @pytest.mark.parametrize("tool_input", [{}, None, {"command": "ls"}, {"path": "src"}, {"file_path": "../outside.txt"}])
@@ -58,9 +58,9 @@ def test_it_takes_100_mb_and_no_more(checkout):
 def test_end_sweeps_the_agent_and_never_exits_2(checkout):
     assert checkout.hook("alice", "", "--end").returncode == 0
     assert not checkout.table.exists()
-    checkout.hook("alice", "src/db.py"), checkout.hook("bob", "README.md")
+    checkout.hook("alice", "src/db.py"), checkout.hook("bob", "readme.txt")
     assert checkout.hook("alice", "", "--end").returncode == 0
-    assert checkout.held() == [("bob", "README.md")]
+    assert checkout.held() == [("bob", "readme.txt")]
     assert checkout("hook", "--end", input="{").returncode == 1
     assert checkout("hook", "--end", "--ttl", "x", input="{}").returncode == 1
 

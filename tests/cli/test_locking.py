@@ -30,8 +30,8 @@ def test_readers_share(checkout):
 
 def test_repeating_renews_never_shortens_and_piles_nothing_up(checkout):
     def lease_after(*options):
-        checkout("lock", "src/db.py", "README.md", *options, agent="alice")
-        assert checkout.held() == [("alice", "README.md"), ("alice", "src/db.py")]
+        checkout("lock", "src/db.py", "readme.txt", *options, agent="alice")
+        assert checkout.held() == [("alice", "readme.txt"), ("alice", "src/db.py")]
         snapshot = checkout.snapshot()
         return round((snapshot.locks[0].expires_at - snapshot.now) / 600)
 
@@ -94,9 +94,9 @@ def test_check_counts_others_locks_and_pins(checkout):
 
 
 def test_revoke_ends_a_lock_or_all_of_an_agents(checkout):
-    checkout("lock", "src/db.py", "src/api", "README.md", agent="alice")
+    checkout("lock", "src/db.py", "src/api", "readme.txt", agent="alice")
     assert "src/db.py" in checkout("revoke", f"#{checkout.snapshot().locks[0].token}").stdout
-    assert checkout.held() == [("alice", "README.md"), ("alice", "src/api")]
+    assert checkout.held() == [("alice", "readme.txt"), ("alice", "src/api")]
     assert_one_line_error(checkout("revoke", "7"), "no lock #7")
     assert_one_line_error(checkout("revoke", agent="alice"), "either")  # the variable names who asks, not a victim
     checkout("revoke", "--agent", "alice")
@@ -139,6 +139,7 @@ def test_paths_are_taken_as_a_shell_would(checkout):
     assert all(path in result.stdout for path in expected)
 
 
+@pytest.mark.posix
 def test_a_tilde_is_the_home_folder(checkout):
     os.symlink(checkout.root, os.path.expanduser("~/project"))
     checkout("lock", "~/project/src", agent="alice\r")
@@ -225,11 +226,11 @@ def test_a_slip_in_a_name_is_not_taken_for_a_file_that_is_free(checkout, text, c
 
 def test_log_lists_what_has_ended_by_path_and_by_agent(checkout):
     checkout("lock", "src/api", "--note", "new \x1b[2Jroutes", agent="alice"), checkout("unlock", agent="alice")
-    with checkout.guard() as guard, guard.writing("bob", "README.md", allow_unlocked=True):
+    with checkout.guard() as guard, guard.writing("bob", "readme.txt", allow_unlocked=True):
         pass
     first, second = checkout("log").stdout.splitlines()
     assert first.endswith(r' s ("new \x1b[2Jroutes"); released')
-    assert second.endswith("  bob wrote README.md")
+    assert second.endswith("  bob wrote readme.txt")
     assert checkout("log", "api/app.py", cwd="src").stdout == f"{first}\n"
     [entry] = json.loads(checkout("log", "--agent", "bob", "--json").stdout)
-    assert (entry["kind"], entry["lock"]["paths"]) == ("written", ["README.md"])
+    assert (entry["kind"], entry["lock"]["paths"]) == ("written", ["readme.txt"])

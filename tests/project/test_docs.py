@@ -20,7 +20,7 @@ def assert_prints(output, expected):
 
 
 def headings(page):
-    return page.read_text(encoding="utf-8").lower().replace("'", "")
+    return page.read_text(encoding="utf-8").lower().replace("`", "")
 
 
 @pytest.fixture

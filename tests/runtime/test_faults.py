@@ -299,7 +299,7 @@ def test_only_an_error_that_broke_in_costs_a_repair_and_only_one(guard, monkeypa
     assert guard.stats().locks == 1
     assert repairs == []
     with pytest.raises(ZeroDivisionError):
-        guard._runner.run(Operation(lambda manager, now, number: 1 / number, True, RAISE, FAIL, DROP), 0)
+        guard._runner.run(Operation(lambda manager, now, number: 1 / number, True, True, RAISE, FAIL, DROP), 0)
     assert guard.stats().locks == 1
     assert len(repairs) == 1
 

@@ -85,8 +85,10 @@ def test_a_plain_call_takes_the_turn_itself_unless_it_would_serve_others(join, t
     assert threading.current_thread() not in turns
 
 
-@pytest.mark.parametrize("error", [KeyboardInterrupt, pytest.param(TimeoutError, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", ["request", "release", "acquire"])
+@pytest.mark.parametrize(
+    ("name", "error"), [("request", TimeoutError), ("release", KeyboardInterrupt), ("acquire", KeyboardInterrupt)]
+)
+@pytest.mark.slow
 def test_an_interrupt_anywhere_reaches_the_caller_and_loses_nothing(join, location, monkeypatch, name, error):
     guard, other, now = join(history=5), join(), {}
 

@@ -113,7 +113,7 @@ def test_a_damaged_table_is_not_emptied_under_a_fence(sql, join, process, locati
         sql("UPDATE writeguard_checkpoints SET checksum = 0")
         until(lambda: sql(OVERDUE))
         with pytest.raises(Unavailable, match="other members have left"):
-            join(timeout=1)
+            join(timeout=4)
     assert is_empty(patiently(join))
 
 

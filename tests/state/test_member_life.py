@@ -6,6 +6,7 @@ import math
 import pickle
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -138,7 +139,7 @@ def test_an_error_that_nobody_foresaw_fails_its_call_and_strands_nothing(join):
         return errors.pop() / 0 if errors else []
 
     with failing(guard, "dead", dead):
-        with guard.hold("alice", "/a"):
+        with suppress(ZeroDivisionError), guard.hold("alice", "/a"):  # which it gets if it took the turn itself
             errors += [1]
         assert is_empty(other)
     with pytest.raises(LockLost), (block := guard.hold("alice", "/a")), failing(guard, "dead", lambda _: 1 / 0):

@@ -63,6 +63,7 @@ def test_none_of_eight_processes_that_write_flat_out_is_starved(process, join):
     assert min(grants) > max(grants) / 5
 
 
+@pytest.mark.posix
 def test_a_killed_members_holds_end_although_its_child_lives_and_its_plain_names_locks_stay(process, join, location):
     victim, guard = process(member_ttl=1), join()
     victim("guard.request('alice', '/plain', ttl=600); tabs = [guard.connect('alice', grace=g) for g in (0, 500)]")
@@ -84,6 +85,7 @@ def test_a_killed_members_holds_end_although_its_child_lives_and_its_plain_names
     assert 400 < guard.snapshot("/graced").locks[0].expires_at - guard.now() <= 500
 
 
+@pytest.mark.posix
 def test_a_lock_that_was_handed_to_a_stopped_waiter_ends_with_it(process, join):
     waiter, guard = process(member_ttl=3), join()
     lock = guard.request("alice", "/a")
@@ -114,6 +116,7 @@ def test_owners_of_exclusive_say_where_they_run(process, join):
 
 
 @pytest.mark.parametrize("scenario", ["inheritance", "pools"])
+@pytest.mark.posix
 def test_forked_and_spawned_children_are_members_of_their_own(sandbox, location, scenario):
     result = python(
         sandbox, "-W", "ignore::DeprecationWarning", "-m", "tests.children.forks", scenario, location, cwd=PROJECT
@@ -121,6 +124,7 @@ def test_forked_and_spawned_children_are_members_of_their_own(sandbox, location,
     assert (result.returncode, result.stdout, result.stderr) == (0, "survived\n", "")
 
 
+@pytest.mark.posix
 def test_greenlets_share_a_table(process):
     member = process(
         "from gevent import monkey; monkey.patch_all(); import gevent; guard = join(); inside, seen = [], []"

@@ -22,7 +22,7 @@ from ..support.postgres import PASSWORD, Relay
 
 pytestmark = pytest.mark.posix
 
-APPENDING = b'INSERT INTO "public".writeguard_log'
+APPENDING = b'["granted",'  # an entry's body, since a statement that is prepared is sent only by its name
 RELATIONS = "SELECT tablename FROM pg_tables WHERE schemaname = 'public' ORDER BY 1"
 
 
@@ -198,7 +198,7 @@ def test_so_does_one_that_stalls_in_the_middle_of_a_message(join, relay):
             return b""
         if APPENDING in data:
             passed.append(data)
-            return data[:200]
+            return data[:-40]  # into the middle of its COMMIT
         return data
 
     relay.filter = pass_only_the_start
@@ -245,7 +245,12 @@ def test_a_grant_whose_reply_is_lost_is_given_back_unless_a_retry_with_its_key_h
 
 def test_a_link_that_has_gone_silent_is_replaced_within_one_call(join, relay):
     guard, lost = join(at=relay.url, timeout=4), []
-    relay.filter = lambda data, to_server: data if lost or b"writeguard_log" not in data else lost.append(data) or b""
+
+    def lose_the_first_turn(data, to_server):
+        is_the_heartbeats = b"SET beat_at" in data
+        return data if lost or is_the_heartbeats or b"writeguard_" not in data else lost.append(data) or b""
+
+    relay.filter = lose_the_first_turn
     assert guard.request("alice", "/a")
     assert lost
 

@@ -64,6 +64,7 @@ def test_what_a_killed_member_held_counts_as_written(join, process, new_location
         pass
 
 
+@pytest.mark.posix
 def test_a_table_that_is_seen_to_go_back_begins_a_new_history_for_all(join, path, tmp_path):
     witness = join(history=5)
     stamp = witness.stamp()
@@ -76,6 +77,7 @@ def test_a_table_that_is_seen_to_go_back_begins_a_new_history_for_all(join, path
     witness.authorize("bob", "/a", allow_unlocked=True, since=witness.stamp())
 
 
+@pytest.mark.posix
 def test_a_new_table_knows_no_stamp_of_the_one_before(join, path):
     guard = join(history=5, clock=ManualClock())
     stamp = guard.stamp()

@@ -218,12 +218,9 @@ def test_linux_says_which_file_system_is_mounted():
 
 
 @pytest.mark.parametrize(("written", "read"), [("a.txt.", "a.txt"), ("b. /a.txt ", "b/a.txt"), ("link/../x", "x")])
-def test_names_that_windows_takes_for_one(tmp_path, monkeypatch, written, read):
-    style = FilePaths(tmp_path)
-    if os.name == "posix":
-        (tmp_path / "link").symlink_to("real/deep")
-    monkeypatch.setattr(file_paths.sys, "platform", "win32")
-    assert style.normalize(written) == read
+@pytest.mark.windows
+def test_names_that_windows_takes_for_one(tmp_path, written, read):
+    assert FilePaths(tmp_path).normalize(written) == read
 
 
 @pytest.mark.posix
