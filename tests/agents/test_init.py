@@ -50,6 +50,7 @@ def writable(checkout):
 
 @pytest.mark.parametrize("theirs", [{}, THEIRS], ids=["bare", "with settings"])
 @pytest.mark.parametrize("options", [[], ["--user"]])
+@pytest.mark.slow
 def test_it_changes_nothing_when_repeated_and_remove_leaves_every_byte_as_it_was(checkout, home, theirs, options):
     save(checkout.root, theirs)
     before = files(checkout.root), files(home)

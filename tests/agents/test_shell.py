@@ -243,5 +243,6 @@ def test_a_stash_that_would_come_back_over_anothers_file_is_blocked(checkout, ag
 @pytest.mark.parametrize(
     "piece", ["'", '"a', '"\\', "$(", "((", "<<a\n", "[[ ", "`", "a ", "{a,", "\\", "sh -c ", "\0"]
 )
+@pytest.mark.slow
 def test_a_long_line_of_anything_is_no_error(piece, tmp_path):
     assert effects_of(piece * 30_000, str(tmp_path)).writes == {}

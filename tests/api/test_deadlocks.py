@@ -108,6 +108,7 @@ def test_a_cycle_that_ends_by_itself_in_time_fails_nobody(new_guard):
 
 @pytest.mark.parametrize("fate", ["stop", "close"])
 @pytest.mark.parametrize("task_is", ["oldest", "newest"])
+@pytest.mark.slow
 def test_a_cycle_is_broken_although_a_waiting_tasks_loop_no_longer_runs(new_guard, fate, task_is):
     with new_guard(deadlock_after=0.3) as guard:
         for agent in ("alice", "bob", "idle"):

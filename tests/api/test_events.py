@@ -261,6 +261,7 @@ def test_a_lone_caller_hears_all_of_its_own_events_before_it_returns(guard):
     assert heard == [threading.current_thread()] * 16
 
 
+@pytest.mark.slow
 def test_a_stalled_stream_lags_long_before_its_buffer_is_full_of_large_calls(guard, clock):
     async def main():
         for number in range(2000):

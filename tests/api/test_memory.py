@@ -76,6 +76,7 @@ def bytes_kept(work, *args):
     "work",
     [in_turn, all_at_once, in_a_few_wide_locks, waiting, dropped, dropped_while_holding, timing_out_beside_a_waiter],
 )
+@pytest.mark.slow
 def test_memory_goes_back_to_where_it_began(work, clock):
     guard = WriteGuard(clock=clock, deadlock_after=None)
     guard.request(guard.connect("keeper"), "/kept/a", "/kept/b")

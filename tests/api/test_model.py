@@ -9,6 +9,7 @@ from ..support.common import until
 from ..support.members import SHARED_KINDS, Members
 
 
+@pytest.mark.slow
 def test_the_guard_behaves_as_a_naive_list_of_locks():
     model.run(model.Machine)
 

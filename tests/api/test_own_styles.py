@@ -54,6 +54,7 @@ def test_what_is_no_path_never_reaches_the_table(result):
 
 @pytest.mark.parametrize("store", [StateFile, pytest.param(SharedTable, marks=pytest.mark.posix)])
 @pytest.mark.parametrize("style", [Dotted(), Lower(), Files(PROJECT)], ids=lambda style: type(style).__name__)
+@pytest.mark.slow
 def test_it_is_saved_under_its_own_name_and_the_command_line_does_not_guess(sandbox, store, style):
     path = sandbox.state_path
     with WriteGuard(style=style, state=store(path)) as guard:

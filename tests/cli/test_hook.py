@@ -26,6 +26,7 @@ def test_a_stated_agent_comes_before_the_inputs(checkout):
 
 
 @pytest.mark.parametrize("tool_input", [{}, None, {"command": "ls"}, {"path": "src"}, {"file_path": "../outside.txt"}])
+@pytest.mark.slow
 def test_no_file_a_folder_or_a_file_in_no_project_passes(checkout, tool_input):
     result = checkout("hook", input=json.dumps({"cwd": str(checkout.root), "tool_input": tool_input}))
     assert (result.returncode, result.stderr) == (0, "")
@@ -47,6 +48,7 @@ def test_an_error_blocks_the_write(checkout, text, cause):
     assert not checkout.table.exists()
 
 
+@pytest.mark.slow
 def test_it_takes_100_mb_and_no_more(checkout):
     frame = '{"session_id": "s", "tool_input": {"content": "%s", "file_path": "big.txt"}}'
     text = frame % ("x" * (100 * 2**20 - len(frame) + 2))

@@ -218,6 +218,7 @@ def test_a_missing_extra_is_named(checkout, command, module, extra):
     ],
 )
 @pytest.mark.posix
+@pytest.mark.slow
 def test_a_slip_in_a_name_is_not_taken_for_a_file_that_is_free(checkout, text, cause):
     assert_one_line_error(checkout("check", text), cause)
     checkout.write(text)

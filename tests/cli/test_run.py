@@ -52,6 +52,7 @@ def test_arguments_reach_the_command_as_they_are(checkout):
     assert checkout("run", "src", "--", "printf", "%s\n", *arguments).stdout.splitlines() == arguments
 
 
+@pytest.mark.slow
 def test_runs_of_one_agent_exclude_each_other_under_xargs(checkout):
     result = checkout.run(
         "xargs", "-P8", "-I{}", "writeguard", "run", ".", "--", "sh", "-c", ALONE, input="1\n" * 12, agent="al"

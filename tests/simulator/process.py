@@ -71,7 +71,7 @@ class SimulatedProcess(Process):
 
     def act_for(self, member, call):
         world, task = self.world, self.world.running
-        if self.is_acting:
+        if self.is_acting or not world.odds.callers_take_turns:
             return False
         self.is_acting, self.woke_at_position = True, world.server.position
         try:

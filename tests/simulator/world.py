@@ -34,19 +34,16 @@ class Failure(BaseException):
 class Odds:
     """Each seed has its own, and lacks some faults altogether, so that the others get far."""
 
-    def __init__(self, random):
+    def __init__(self, random, seed):
         def sometimes(*odds):
             return random.choice(odds) if random.random() < 0.6 else 0
 
         self.episodes = [random.choice([0.05, 1, 3, 6]) * weight for weight in (4, 3, 2, 3, 0.5, 0.2, 3)]
         self.tasks, self.threads = random.choice([4, 12, 24, 32]), sometimes(0.03, 0.1)
-        if random.random() < 0.25:  # then callers often find their member quiet, and take turns themselves
-            self.tasks, self.threads, self.episodes[5] = random.choice([2, 4, 6]), 0.8, 0
-        self.interrupt = sometimes(0.05, 0.3)
         self.key, self.interleaving = sometimes(0.3, 0.9), random.choice([0.02, 0.1, 0.3])
         self.lost_message, self.lost_wake = sometimes(0.003, 0.02), sometimes(0.3, 1)
         self.haste = random.choice([0.02, 0.02, 0.3])  # of members, beside their callers
-        self.clock = sometimes(0.01, 0.1) * (self.threads < 0.5)
+        self.clock = sometimes(0.01, 0.1)
         self.background, self.fence = sometimes(0.1, 0.5), sometimes(0.2, 0.9)
         self.histories = random.choice([[0], [0, 4], [3, 8], [0, 30, 30], [30]])
         self.faults = {
@@ -64,6 +61,12 @@ class Odds:
             "go_back": sometimes(0.2, 1) * random.randrange(2),
             "write_as_a_newer_release": 0.3 * (random.random() < 0.1),
         }
+        # By the seed's number, so that the others, some of which are known to find a fault, go as they always have.
+        self.callers_take_turns = 100 <= seed % 1000 < 400
+        if self.callers_take_turns:
+            self.interrupt = sometimes(0.05, 0.3)
+            if random.random() < 0.7:  # then they often find their member quiet
+                self.tasks, self.threads, self.episodes[5], self.clock = random.choice([2, 4, 6]), 0.8, 0, 0
 
 
 class WithLinks(SlashPaths):
@@ -91,7 +94,7 @@ class World:
     def __init__(self, seed):
         self.seed, self.random = seed, Random(seed)
         random = self.random
-        self.odds = Odds(random)
+        self.odds = Odds(random, seed)
         self.now, self.calls, self.seen = 1000.0, 0, Counter()
         self.server = Server(has_heartbeats=random.random() < 0.5)
         self.limits = random.choice([Limits(), Limits(), Limits(7), Limits(None, 5, 4)])

@@ -131,6 +131,7 @@ def test_the_turn_is_let_go_after_an_interrupt_although_the_program_makes_no_oth
     assert other.request("bob", "/a")
 
 
+@pytest.mark.slow
 def test_a_handler_anywhere_can_release_and_never_hangs(join, monkeypatch):
     guard, locks, refusals = join(), [], []
 

@@ -50,6 +50,7 @@ def test_of_eight_processes_that_create_the_table_at_once_one_is_granted(process
     assert sorted(member.result() for member in crowd) == [False] * 7 + [True]
 
 
+@pytest.mark.slow
 def test_none_of_eight_processes_that_write_flat_out_is_starved(process, join):
     crowd, guard = [process() for _ in range(8)], join()
     for number, member in enumerate(crowd):
@@ -117,6 +118,7 @@ def test_owners_of_exclusive_say_where_they_run(process, join):
 
 @pytest.mark.parametrize("scenario", ["inheritance", "pools"])
 @pytest.mark.posix
+@pytest.mark.slow
 def test_forked_and_spawned_children_are_members_of_their_own(sandbox, location, scenario):
     result = python(
         sandbox, "-W", "ignore::DeprecationWarning", "-m", "tests.children.forks", scenario, location, cwd=PROJECT
@@ -424,6 +426,7 @@ def test_no_await_blocks_the_loop(join, backend):
     assert is_empty(guard)
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_point_of_a_call_strands_nothing_but_where_python_cannot_help_it(join, monkeypatch):
     monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: None)
     guard, places, stranded = join(), [], set()

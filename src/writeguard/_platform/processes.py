@@ -16,8 +16,25 @@ def namespace() -> str:
     return os.readlink("/proc/self/ns/pid") if sys.platform == "linux" else ""
 
 
+def start_detached(command: list[str], environment: dict[str, str]) -> int:
+    """Not by `os.posix_spawn`, which can't start a session on a Python that was built for an old C library."""
+    from subprocess import DEVNULL, Popen
+
+    return Popen(
+        command,
+        stdin=DEVNULL,
+        stdout=DEVNULL,
+        stderr=DEVNULL,
+        env=environment,
+        start_new_session=True,
+        creationflags=_DETACHED,
+    ).pid
+
+
 if sys.platform == "win32":
     from . import kernel32
+
+    _DETACHED = 0x200 | 0x8000000  # CREATE_NEW_PROCESS_GROUP and CREATE_NO_WINDOW
 
     def status(pid: int) -> Status | None:
         if (found := kernel32.describe_process(pid)) is None:
@@ -34,25 +51,14 @@ if sys.platform == "win32":
     def host_name() -> str:
         return os.environ.get("COMPUTERNAME", "")
 
-    def start_detached(command: list[str], environment: dict[str, str]) -> int:
-        from subprocess import CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW, DEVNULL, Popen
-
-        flags = CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW
-        # Not in the checkout, which couldn't be deleted meanwhile.
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), DEVNULL)
-        return Popen(command, env=environment, cwd=sys.prefix, creationflags=flags, **streams).pid  # type: ignore[call-overload,no-any-return]
-
 else:
+    _DETACHED = 0
 
     def status(pid: int) -> Status | None:
         return _status_in_proc(pid) if sys.platform == "linux" else _status_by_ps(pid)
 
     def host_name() -> str:
         return os.uname().nodename
-
-    def start_detached(command: list[str], environment: dict[str, str]) -> int:
-        nowhere = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)]
-        return os.posix_spawn(command[0], command, environment, file_actions=nowhere, setsid=True)
 
 
 def _status_in_proc(pid: int) -> Status | None:
