@@ -117,7 +117,7 @@ def test_events_from_many_threads_come_in_order_one_at_a_time(guard):
 
     guard.subscribe(hear)
     for worker in [in_thread(churn, str(number)) for number in range(4)]:
-        worker.result(PATIENCE)
+        worker.result(3 * PATIENCE)  # on a shared table, each of these calls also waits for three members
     until(lambda: len(events) == 1600)
     assert replayed(start, events) == ()
 
