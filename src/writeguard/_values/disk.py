@@ -1,4 +1,4 @@
-"""What `FilePaths` asks of a disk and of the system that reads names. Nothing here writes."""
+"""What `FilePaths` asks of a disk. Nothing here writes."""
 
 import os
 import sys

@@ -122,7 +122,7 @@ class TableSource(Source):
             raise StateError(f"The checkout {self._root} is gone.")
 
     def style(self) -> PathStyle:
-        style = style_or_stand_in((self._whole or self.whole()).snapshot.style)
+        style = style_or_stand_in(self._latest().snapshot.style)
         return style._at(self._root) if isinstance(style, FilePaths) and self._root is not None else style
 
     def part(self, path: str | None, agent: str | None) -> tuple[Snapshot, Whole | None]:
@@ -130,16 +130,20 @@ class TableSource(Source):
         return self.only(path, agent).narrow(whole.snapshot), whole
 
     def ended(self, path: str | None, agent: str | None) -> tuple[HistoryEntry, ...]:
-        history, only = (self._whole or self.whole()).history, self.only(path, agent)
+        history, only = self._latest().history, self.only(path, agent)
         records = () if history is None else islice(filter(only.picks, history.newest_first()), MOST_ENDED)
         return tuple(record.to_entry() for record in records)[::-1]
 
     def counters(self) -> dict[str, float]:
-        snapshot = (self._whole or self.whole()).snapshot
+        snapshot = self._latest().snapshot
         return {"locks": len(snapshot.locks), "waiters": len(snapshot.waiters)}
 
     def options(self) -> list[str]:
         return self._options
+
+    def _latest(self) -> Whole:
+        """However old, so that the parts of one page don't each read the table."""
+        return self._whole or self.whole()
 
     def _copy(self) -> Whole:
         if self._file is not None and not (os.path.exists(self._file) and os.path.getsize(self._file)):

@@ -1,6 +1,6 @@
 """All the SQL of a shared table on PostgreSQL. `$1` is the table's name, wherever one is needed.
 
-Only `LISTEN` leaves state in the session, so it works through a pooler in transaction mode. No statement on the rows
+Behind a pooler nothing is prepared or listened for, so no state is left in its session. No statement on the rows
 goes by `search_path`, which another of the pooler's clients may have changed.
 """
 
