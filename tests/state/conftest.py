@@ -1,7 +1,7 @@
 import json
 import os
 import signal
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from subprocess import PIPE
 
 import pytest
@@ -9,7 +9,7 @@ import pytest
 from writeguard import Unavailable, WriteGuard
 from writeguard.state import SharedTable
 
-from ..support.common import PROJECT, running
+from ..support.common import PROJECT, running, until
 
 
 @pytest.fixture
@@ -81,3 +81,30 @@ def process(sandbox, location):
             return child
 
         yield start
+
+
+@contextmanager
+def impatient(guard, seconds):
+    """A short timeout for just the calls that are meant to miss it, since on a busy machine any other might too."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(guard._runner, "_timeout", seconds)
+        patch.setattr(guard._runner._member, "_timeout", seconds)
+        yield
+
+
+def assert_waits_for_the_others(location):
+    """A newcomer to a damaged table says why it isn't served, at whichever of its tries the caller gives up."""
+    guard = WriteGuard(state=SharedTable(location, lazy=True))
+    guard._runner._started()
+
+    def refusal():
+        with impatient(guard, 0.1), pytest.raises(Unavailable) as caught:
+            guard.now()
+        return str(caught.value)
+
+    try:
+        until(lambda: "corrupt" in refusal())
+        assert all("once its other members have left" in refusal() for _ in range(10))
+    finally:
+        with impatient(guard, 0.1), suppress(Unavailable):
+            guard.close()

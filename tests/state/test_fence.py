@@ -5,11 +5,12 @@ from urllib.parse import quote
 import psycopg
 import pytest
 
-from writeguard import LockLost, Unavailable
+from writeguard import LockLost
 from writeguard.state import read_state
 
 from ..support.callers import Thread, queued
 from ..support.common import held, is_empty, patiently, until
+from .conftest import assert_waits_for_the_others
 
 AWKWARD = "it's 100%s? :name $1 $$ ({}) \\ \"é\N{LOCK}"
 OVERDUE = "SELECT id FROM writeguard_members WHERE expires_at < date_part('epoch', now())"
@@ -112,8 +113,7 @@ def test_a_damaged_table_is_not_emptied_under_a_fence(sql, join, process, locati
         alice.kill()
         sql("UPDATE writeguard_checkpoints SET checksum = 0")
         until(lambda: sql(OVERDUE))
-        with pytest.raises(Unavailable, match="other members have left"):
-            join(timeout=4)
+        assert_waits_for_the_others(location)
     assert is_empty(patiently(join))
 
 

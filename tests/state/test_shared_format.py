@@ -90,6 +90,7 @@ class Rows:
     def append(self, *changes):
         [(position, last)] = self.sql("SELECT position, body FROM writeguard_log ORDER BY position DESC LIMIT 1")
         body = json.dumps([position + 1, 1, json.loads(last)[2], False, changes]).encode()
+        body = body.replace(b'"DEEP"', b"[" * 100_000 + b"]" * 100_000)
         self.sql("INSERT INTO writeguard_log VALUES ('default', %s, %s, %s)", position + 1, zlib.crc32(body), body)
         return position + 1
 
@@ -131,8 +132,8 @@ def test_a_lock_that_a_checkpoint_has_in_its_grace_ends_with_the_grace(join, tab
 
 @pytest.mark.parametrize(
     "change",
-    [["frozen", 1], ["unpinned", 12345, False, 0], ["left", "whom?"], ["closed", ["nobody", 1]]],
-    ids=["unknown kind", "unknown token", "wrong type", "unknown connection"],
+    [["frozen", 1], ["unpinned", 12345, False, 0], ["left", "whom?"], ["closed", ["nobody", 1]], ["left", 1, "DEEP"]],
+    ids=["unknown kind", "unknown token", "wrong type", "unknown connection", "nested too deeply"],
 )
 def test_a_sound_row_that_cannot_be_read_is_refused_and_the_table_is_left_as_it_is(join, table, change):
     member = join(at=table.location)

@@ -19,6 +19,7 @@ from writeguard.state import StateFile, read_state
 from ..support.callers import Thread, queued
 from ..support.common import PATIENCE, PROJECT, held, is_empty, python, running, until
 from ..support.ports import free_port
+from .conftest import assert_waits_for_the_others, impatient
 from .test_state_file import edit
 
 
@@ -47,11 +48,14 @@ def test_a_stopped_process_is_alive_and_a_killed_one_is_not_waited_for(process, 
 
 @pytest.mark.posix
 def test_a_process_that_stops_in_the_middle_of_a_call_is_named(process, join, path):
-    stopper, guard = process("guard = join(clock=clock)"), join(timeout=0.5)
+    stopper, guard = process("guard = join(clock=clock)"), join()
     stopper.start("pause.append(1); guard.now()")
     stopper.wait_until_stopped()
     for _ in range(2):
-        with pytest.raises(Unavailable, match=f"Process {stopper.pid} is in the middle of a call"):
+        with (
+            impatient(guard, 0.5),
+            pytest.raises(Unavailable, match=f"Process {stopper.pid} is in the middle of a call"),
+        ):
             guard.request("alice", "/a")
         assert read_state().locks == ()
         if os.path.exists("/proc/locks"):  # as if it had stopped just before it signed
@@ -194,8 +198,7 @@ def test_a_file_that_is_found_corrupt_under_live_members_is_moved_aside_once_the
 def test_it_is_not_moved_aside_while_a_member_that_cannot_answer_is_left(join, process, path):
     process().stop()
     edit(path, "UPDATE checkpoint SET checksum = 0")
-    with pytest.raises(Unavailable, match=r"corrupt.*other members"):
-        join(timeout=0.5)
+    assert_waits_for_the_others(path)
     assert not list(path.parent.glob("*corrupt*"))
 
 

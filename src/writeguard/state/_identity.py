@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .._values.errors import StateError
+from .._values.errors import StateError, Unavailable
 
 
 class Kind(NamedTuple):
@@ -19,6 +19,9 @@ SHARED_TABLE = Kind("shared table", "SharedTable", int.from_bytes(b"WGSH"), 1)
 class Corrupt(StateError):
     def __init__(self, place: object, cause: object, kind: Kind = STATE_FILE) -> None:
         super().__init__(f"The {kind.name} {place} is corrupt ({str(cause).rstrip('.')}).", str(place))
+
+    def while_members_remain(self) -> Unavailable:
+        return Unavailable(f"{self} It can be dealt with once its other members have left.", self.path)
 
 
 class Unreadable(StateError):

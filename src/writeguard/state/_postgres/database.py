@@ -290,7 +290,7 @@ class PostgresDatabase(Database):
             return
         overdue = [member for member, is_overdue in members if is_overdue]
         if len(link.run((self._sql.remove, self._name, sql.array(overdue)))[0]) < len(members):
-            raise Unavailable(f"{damage} It can be dealt with once its other members have left.", self.place)
+            raise damage.while_members_remain()
         if self._on_corrupt == "raise":
             raise StateError(f"{damage} Delete its rows to start empty.", self.place) from damage
         aside = next(name for n in itertools.count(1) if (name := f"{self._name}.corrupt-{n}",) not in names)

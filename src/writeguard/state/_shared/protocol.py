@@ -385,7 +385,9 @@ class MemberProtocol:
         self._database.abort()
         self._doubt_the_turn()
         is_repeated = self._failure is not None and not isinstance(self._failure, StateError | Removed)
-        self._failure, self.pause = error, min(2 * self.pause or _FIRST_PAUSE, _LONGEST_PAUSE)
+        # It finds damage anew at every other try, and a caller who gives up at either should hear the same.
+        self._failure = error.while_members_remain() if isinstance(error, Corrupt) else error
+        self.pause = min(2 * self.pause or _FIRST_PAUSE, _LONGEST_PAUSE)
         if isinstance(error, Unavailable):
             self._notices.outage(str(error))
             self._fail_the_decided(str(error))

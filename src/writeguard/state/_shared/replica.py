@@ -25,7 +25,16 @@ _LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that 
 _FORMER_MEMBERS = 256  # how many can still find out whether their last commit landed
 _STEP_BACK = 0.5  # seconds, beside a thousandth for drift. Less than this is put right only if time would go back
 # Not just any, since a signal handler can raise on a caller's thread.
-_ERRORS_OF_A_ROW = MsgspecError, LookupError, ValueError, TypeError, AttributeError, AssertionError, ArithmeticError
+_ERRORS_OF_A_ROW = (
+    MsgspecError,
+    LookupError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    AssertionError,
+    ArithmeticError,
+    RecursionError,
+)
 
 
 class Gap(NamedTuple):
