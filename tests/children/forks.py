@@ -77,7 +77,10 @@ def pools():
     guard = WriteGuard(state=TABLE)
     busy = in_thread(count, guard)
     children = [multiprocessing.get_context("fork").Process(target=count, args=(guard,)) for _ in range(4)]
-    children += [multiprocessing.get_context("spawn").Process(target=join_and_count, args=(TABLE,)) for _ in range(2)]
+    children += [
+        multiprocessing.get_context(method).Process(target=join_and_count, args=(TABLE,))
+        for method in ("spawn", "forkserver")
+    ]
     for child in children:
         child.start()
     for child in children:

@@ -4,10 +4,12 @@ import resource
 import signal
 import sqlite3
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from writeguard import StateError, WriteGuard, state
 from writeguard.testing import require_isolated
+
+from ..state.conftest import impatient
 
 path, statements = require_isolated(), []
 connect = sqlite3.connect
@@ -29,9 +31,9 @@ def full_disk():
 
 
 sqlite3.connect = counting
-guard = WriteGuard(state=state.StateFile() if sys.argv[1] == "StateFile" else state.SharedTable(path, timeout=0.5))
+guard = WriteGuard(state=state.StateFile() if sys.argv[1] == "StateFile" else state.SharedTable(path, timeout=30))
 locks = [guard.request("alice", f"/{number}", ttl=600) for number in range(int(sys.argv[2]))]
-with full_disk():
+with full_disk(), impatient(guard, 0.5) if sys.argv[1] == "SharedTable" else nullcontext():
     try:
         guard.request("bob", "/bob", ttl=600)
     except StateError as error:

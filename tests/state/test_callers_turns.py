@@ -13,6 +13,7 @@ from ..simulator.judge import everything_in
 from ..support.callers import Thread, queued
 from ..support.common import PATIENCE, held, in_thread, is_empty, until
 from ..support.members import SHARED_KINDS
+from .conftest import impatient
 
 
 @pytest.fixture(params=SHARED_KINDS)
@@ -154,13 +155,14 @@ def test_a_handler_anywhere_can_release_and_never_hangs(join, monkeypatch):
 
 
 def test_a_call_gives_up_on_a_turn_that_stays_taken(join):
-    guard, inside, leave = join(timeout=0.3), threading.Event(), threading.Event()
+    guard, inside, leave = join(), threading.Event(), threading.Event()
     stuck = join(timeout=2 * PATIENCE, clock=lambda: (inside.is_set() and leave.wait(PATIENCE)) or 1e9)
     at_rest(guard)
     inside.set()
     blocked = in_thread(stuck.now)
     until(lambda: stuck._runner._member._database._has_turn)
-    assert isinstance(in_thread(guard.request, "alice", "/a").exception(PATIENCE / 3), Unavailable)
+    with impatient(guard, 0.3):
+        assert isinstance(in_thread(guard.request, "alice", "/a").exception(PATIENCE / 3), Unavailable)
     leave.set()
     blocked.exception(PATIENCE)
     assert is_empty(join())

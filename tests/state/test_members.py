@@ -33,6 +33,7 @@ from writeguard.state import SharedTable, read_state
 from ..support.callers import Asyncio, Thread, queued
 from ..support.common import PATIENCE, PROJECT, held, in_thread, is_empty, patiently, python, until, waiting
 from ..support.members import SHARED_KINDS
+from .conftest import impatient
 
 
 @pytest.fixture(params=SHARED_KINDS)
@@ -62,6 +63,13 @@ def test_none_of_eight_processes_that_write_flat_out_is_starved(process, join):
     until(lambda: guard.snapshot().seq > start[0] + 4000)
     grants = [member("_ = guard.stats().granted") - before for member, before in zip(crowd, start[1], strict=True)]
     assert min(grants) > max(grants) / 5
+
+
+def test_a_member_with_a_waiter_looks_for_the_dead_several_times_a_second(join):
+    guard = join()
+    join().request("alice", "/a")
+    queued(Thread, guard, "bob", "/a")
+    assert guard._runner._member.longest_sleep() < 0.5
 
 
 @pytest.mark.posix
@@ -223,12 +231,12 @@ class Stall:
 
 
 def test_without_an_answer_nothing_is_granted_or_swept_and_what_is_let_go_lands_later(join):
-    guard, stall = join(timeout=0.2), Stall(join)
-    locks = [patiently(guard.request, agent, f"/{agent}") for agent in ("alice", "bob", "carol")]
+    guard, stall = join(), Stall(join)
+    locks = [guard.request(agent, f"/{agent}") for agent in ("alice", "bob", "carol")]
     tab, block = guard.connect("dave"), guard.hold("erin", "/erin")
     guard.request(tab, "/dave"), block.__enter__()
     waiter = queued(Thread, guard, "frank", "/carol")
-    with stall.during():
+    with stall.during(), impatient(guard, 0.2):
         for call in (
             lambda: guard.request("zoe", "/zoe"),
             lambda: guard.release_agent("bob"),
@@ -239,24 +247,24 @@ def test_without_an_answer_nothing_is_granted_or_swept_and_what_is_let_go_lands_
         assert tab.close() == ()
         with pytest.raises(LockLost):
             block.__exit__(None)
-    assert patiently(held, guard) == [("bob", "/bob"), ("carol", "/carol")]
+    assert held(guard) == [("bob", "/bob"), ("carol", "/carol")]
     stall.guard.revoke(locks[2])
     assert waiter.outcome().agent == "frank"
 
 
 def test_a_wait_that_runs_out_with_no_answer_is_withdrawn_later(join):
-    guard, stall = join(timeout=0.3), Stall(join)
+    guard, stall = join(), Stall(join)
     stall.guard.request("alice", "/a")
-    waiter = queued(Asyncio, guard, "bob", "/a", timeout=1)
-    with stall.during():
+    waiter = queued(Asyncio, guard, "bob", "/a", timeout=3)
+    with stall.during(), impatient(guard, 0.3):
         assert isinstance(waiter.outcome(), Unavailable)
     until(lambda: not waiting(stall.guard))
 
 
 def test_a_close_with_no_answer_says_so_and_lands_later(join):
-    guard, stall = join(timeout=0.3), Stall(join)
+    guard, stall = join(), Stall(join)
     guard.request(guard.connect("alice"), "/a")
-    with stall.during(), pytest.raises(Unavailable):
+    with stall.during(), impatient(guard, 0.3), pytest.raises(Unavailable):
         guard.close()
     until(lambda: is_empty(stall.guard))
 
@@ -272,16 +280,16 @@ def test_a_close_with_no_answer_says_so_and_lands_later(join):
 )
 @pytest.mark.parametrize("used", ["before", "since"])
 def test_a_late_release_leaves_a_lock_that_has_since_gone_to_another_call(join, ttl, use, used):
-    guard, other = join(timeout=0.3), join()
+    guard, other = join(), join()
     lock = guard.request("alice", "/a", key="k", ttl=ttl)
     if used == "before":
         use(other, lock)
     with cut_off(guard):
-        with pytest.raises(Unavailable):
+        with impatient(guard, 0.3), pytest.raises(Unavailable):
             guard.release("alice", lock)
         if used == "since":
             use(other, lock)
-    assert len(patiently(held, guard)) == (used == "since")
+    assert len(held(guard)) == (used == "since")
 
 
 def test_so_does_one_whose_caller_was_cancelled(join):
@@ -588,14 +596,14 @@ def test_a_death_an_outage_and_its_end_are_each_one_line_in_the_log(process, joi
         return sum(words in message for message in caplog.messages)
 
     caplog.set_level(logging.INFO, "writeguard")
-    victim, guard, has_the_turn, goes_on = process(member_ttl=1), join(timeout=1), threading.Event(), threading.Event()
+    victim, guard, has_the_turn, goes_on = process(member_ttl=1), join(), threading.Event(), threading.Event()
     victim.kill()
     until(lambda: patiently(guard.now) and count(f"process {victim.pid} on"))
     caplog.clear()
     stalled = in_thread(join, clock=lambda: (has_the_turn.set(), goes_on.wait(), time.time())[-1])
     assert has_the_turn.wait(PATIENCE)
     for _ in range(2):
-        with pytest.raises(Unavailable):
+        with impatient(guard, 0.3), pytest.raises(Unavailable):
             guard.now()
     goes_on.set()
     stalled.result(PATIENCE)

@@ -112,7 +112,7 @@ def test_a_file_that_another_connection_has_locked_is_called_busy(start, path):
 @pytest.mark.parametrize(("kind", "count"), [("StateFile", 400), ("SharedTable", 4)])
 def test_a_full_disk_refuses_grants_and_costs_each_release_the_same(sandbox, kind, count):
     refusal, statements, saved = python(
-        sandbox, PROJECT / "tests/children/full_disk.py", kind, str(count)
+        sandbox, "-m", "tests.children.full_disk", kind, str(count), cwd=PROJECT
     ).stdout.splitlines()
     assert "disk" in refusal
     assert int(statements) < (10 if kind == "StateFile" else 200) * count
