@@ -3,11 +3,13 @@
 import os
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
 from writeguard._hooks import activity
 from writeguard._project.sessions import SessionFolder, sessions
+from writeguard.state import read_state
 
 from ..support.checkout import is_running
 from ..support.common import until
@@ -101,6 +103,14 @@ def test_they_end_when_it_is_killed_and_so_does_the_watcher(checkout, start, kin
     agent.process.kill()
     until(lambda: not is_running(pid))
     assert (checkout.held(), sessions()) == ([], [])
+
+
+def test_the_watcher_leaves_the_checkout_and_still_finds_a_table_that_was_named_from_there(checkout, start):
+    (agent := start(variables={"WRITEGUARD_TABLE": "locks.db"})).replace("README.md")
+    assert read_state(checkout.root / "locks.db").locks
+    assert not Path(f"/proc/{watcher()}/cwd").resolve().is_relative_to(checkout.root)
+    agent.process.kill()
+    until(lambda: not read_state(checkout.root / "locks.db").locks)
 
 
 def test_any_tool_call_starts_the_ten_minutes_again_even_after_the_watcher_was_killed(checkout, start):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from shutil import which
 
 from .. import WriteGuardError
+from .._platform import IS_WINDOWS
 from .._project import settings
 from .._project.coding_agents import coding_agents
 from .._project.coding_agents.description import PROGRAM, CodingAgent, command
@@ -62,7 +63,7 @@ def _all_faults(setup: Setup, project: Project) -> list[str]:
 
 def _faults(setup: Setup, project: Project) -> Iterator[str]:
     kind, again = setup.kind, f"Run: writeguard init {setup.kind.name}"
-    if os.name == "nt" and not kind.works_on_windows:
+    if IS_WINDOWS and not kind.works_on_windows:
         yield "On Windows its hooks are run by a shell that can't run ours. Start it under WSL."
     if not all(map(is_there, setup.hooks())):
         yield f"Some of its hooks are missing from {setup.hooks()[0].file}, or have been changed. {again}"
@@ -89,7 +90,7 @@ def _try_the_hook(kind: CodingAgent, project: Project) -> str | None:
     def send(event: str) -> subprocess.CompletedProcess[str]:
         fields = {"hook_event_name": event, "session_id": holder, "cwd": str(project.root), **call}
         arguments = ["--for", kind.name]
-        line = [PROGRAM, *arguments] if os.name == "nt" else ["sh", "-c", command(arguments)]
+        line = [PROGRAM, *arguments] if IS_WINDOWS else ["sh", "-c", command(arguments)]
         return subprocess.run(
             line, input=json.dumps(fields), capture_output=True, encoding="utf-8", errors="replace", cwd=project.root
         )

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from shutil import which
 
+from .._platform import IS_WINDOWS
 from .._project import settings
 from .._project.coding_agents import coding_agent
 from .._project.coding_agents.description import PROGRAM, Setting
@@ -140,7 +141,7 @@ def _advice(setups: list[Setup], for_the_user: bool) -> list[str]:
     lines = [f"{setup.kind.title}: {setup.kind.advice}" for setup in setups if setup.kind.advice]
     if not for_the_user and (names := [setup.kind.name for setup in setups if not setup.kind.applies_in_subfolders]):
         lines.append(f"Started in a subfolder, {' or '.join(names)} isn't guarded until you run this with --user.")
-    if os.name == "nt" and (names := [setup.kind.name for setup in setups if not setup.kind.works_on_windows]):
+    if IS_WINDOWS and (names := [setup.kind.name for setup in setups if not setup.kind.works_on_windows]):
         lines.append(f"On Windows, {' or '.join(names)} is guarded only if it is started under WSL.")
     if find_spec("mcp") is None:
         lines.append(f"{needs_extra('The MCP server', 'mcp')}. The hooks work without it.")

@@ -6,6 +6,7 @@ import os
 import sys
 from importlib import import_module
 
+from .._platform import IS_WINDOWS
 from .output import describe, warn
 
 _ERROR = 2
@@ -30,7 +31,7 @@ def _perform(argv: list[str]) -> int:
 
     try:
         options = parse(argv)
-        if options.name == "run" and sys.platform == "win32":
+        if options.name == "run" and IS_WINDOWS:
             raise ValueError(
                 "run needs Linux or macOS. On Windows, put 'lock' before the command and 'unlock' after it."
             )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 
 from .. import InvalidPath, LimitExceeded
+from .._platform import IS_WINDOWS
 from .._platform.names import native
 from .._project.project import Project, find_root, folder_of, required, stated_root, work_tree_of
 from .._values.arguments import MAX_PATHS, places
@@ -38,7 +39,7 @@ class Typed:
         if not os.path.lexists(os.path.join(folder, first)):
             if first == "~":
                 folder, rest = os.path.expanduser("~"), text[2:].lstrip("/" + os.sep)
-            elif re.fullmatch(r"(?i)file:.*|[a-z]:", first) and os.name != "nt":
+            elif re.fullmatch(r"(?i)file:.*|[a-z]:", first) and not IS_WINDOWS:
                 raise InvalidPath(text, "is a URL or a Windows path. Write the file's path on this machine.")
         wild = re.match(r".*[*?][^/]*", rest, re.DOTALL)
         if wild is None or os.path.lexists(os.path.join(folder, wild[0])):

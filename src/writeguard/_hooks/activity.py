@@ -53,6 +53,10 @@ def new_work(now: float) -> Work:
     return Work(began=now, last_call=now, is_working=False, notes={}, calls={}, locks={}, lost=[])
 
 
+def held_paths(work: Work) -> list[str]:
+    return [path for held in work["locks"].values() for path in held.values()]
+
+
 def remember(notes: dict[str, T], name: str, value: T) -> None:
     notes.pop(name, None)
     notes[name] = value

@@ -14,7 +14,7 @@ from .._project.processes import Process, process, starter
 from .._project.sessions import Session, SessionFolder, digest, key_of, sessions
 from .._values.text import excerpt, listing, printable
 from . import activity
-from .activity import ABSENT, Call, Work, content_of, remember
+from .activity import ABSENT, Call, content_of, remember
 from .incoming import Options, field, folder_in
 
 if TYPE_CHECKING:
@@ -146,7 +146,7 @@ class Event:
                 work.update({"is_working": False, "calls": {}, "lost": []})
             elif was_cut_short and not self._subagent:
                 work["is_working"] = False
-                work["lost"] += _paths(work)
+                work["lost"] += activity.held_paths(work)
         if any(work["locks"] and not work["is_working"] for work in self._activity["owners"].values()):
             from .watcher import end_finished_work
 
@@ -169,14 +169,12 @@ class Event:
         return Tables(self._session, self._activity, self._owner, self._options)
 
 
-def _paths(work: Work) -> list[str]:
-    return [path for held in work["locks"].values() for path in held.values()]
-
-
 def _start_watcher(key: str, options: Options) -> int:
-    # The table may be a URL with a password, which mustn't show in a list of processes.
-    table = {} if options.table is None else {"WRITEGUARD_TABLE": options.table}
-    return start_detached([sys.executable, "-P", "-m", f"{__package__}.watcher", key], os.environ | table)
+    from .._project.project import TABLE_VARIABLE, stated_table
+
+    # In full, since it starts in another folder. And not as an argument, since a URL's password would show there.
+    environment = os.environ | {TABLE_VARIABLE: stated_table(options.table) or ""}
+    return start_detached([sys.executable, "-P", "-m", f"{__package__}.watcher", key], environment)
 
 
 def _sweep() -> None:

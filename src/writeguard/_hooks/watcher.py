@@ -14,7 +14,7 @@ from .. import Lock, LockLost, WriteGuard, WriteGuardError
 from .._project.leases import HOOK, Leases
 from .._project.project import HISTORY, Project, table_exists
 from .._project.sessions import Session, SessionFolder
-from .activity import FILE, LEASE, Activity, Work, load
+from .activity import FILE, LEASE, Activity, Work, held_paths, load
 
 _LOOK_EVERY = 2.0  # seconds
 
@@ -41,9 +41,12 @@ def _look(folder: SessionFolder, session: Session) -> bool:
         work["is_working"] &= not is_killed
         for root in list(work["locks"]):
             with suppress(WriteGuardError, ValueError, OSError):  # it tries again, until the leases have ended anyway
-                (_renew if work["is_working"] else _release)(session, owner, work, root, None)
+                if work["is_working"]:
+                    _renew(session, owner, work, root)
+                else:
+                    _release(session, owner, work, root, None)
         if time.time() > work["last_call"] + LEASE + _LOOK_EVERY:
-            work["lost"] += (path for held in work["locks"].values() for path in held.values())
+            work["lost"] += held_paths(work)
             work["locks"] = {}
     if not (goes_on := any(work["locks"] for work in activity["owners"].values())):
         activity["watcher"] = None
@@ -71,8 +74,8 @@ def note_locks(guard: WriteGuard, owner: str, work: Work, root: str, locks: list
     work["locks"][root] = now
 
 
-def _renew(session: Session, owner: str, work: Work, root: str, table: str | None) -> None:
-    with _joined(session, owner, root, table) as (guard, leases):
+def _renew(session: Session, owner: str, work: Work, root: str) -> None:
+    with _joined(session, owner, root, None) as (guard, leases):
         note_locks(guard, owner, work, root, locks := leases.taken())
         left, now = work["last_call"] + LEASE - time.time(), guard.now()
         for lock in locks:

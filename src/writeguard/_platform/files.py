@@ -1,15 +1,20 @@
 """Locks on files and folders, which end with their process, and what else differs about files."""
 
+import errno
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+
+_OF_THE_DISK = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EMFILE, errno.ENFILE}
 
 if sys.platform == "win32":
     import time
     import zlib
 
     from . import kernel32
+
+    ERRORS_THAT_MAY_PASS = _OF_THE_DISK  # a folder in use can't be deleted, so ENOENT means that a name is too long
 
     _LOCKED_BYTE = 1 << 30  # far past any contents, since nobody else may read a byte that is locked
     _PATIENCE = 2.0  # seconds
@@ -70,6 +75,8 @@ if sys.platform == "win32":
 
 else:
     import fcntl
+
+    ERRORS_THAT_MAY_PASS = {*_OF_THE_DISK, errno.ENOENT}
 
     def open_for_locking(path: str | os.PathLike[str]) -> int:
         return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)

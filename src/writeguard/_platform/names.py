@@ -21,12 +21,16 @@ if sys.platform == "win32":
             return text
         return "/".join(name.rstrip(". ") or name for name in posixpath.normpath(text).split("/"))
 
+    def without_other_aliases(name: str) -> str:
+        """Junctions and short names, which `islink` doesn't see."""
+        return os.path.realpath(name)
+
 else:
 
     def native(name: str) -> str:
         return name
 
-    as_the_system_reads = native
+    as_the_system_reads = without_other_aliases = native
 
 
 def name_in(folder: str, name: str) -> str:

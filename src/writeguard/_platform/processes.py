@@ -26,6 +26,7 @@ def start_detached(command: list[str], environment: dict[str, str]) -> int:
         stdout=DEVNULL,
         stderr=DEVNULL,
         env=environment,
+        cwd=os.path.abspath(os.sep),  # on Windows, a process's working folder can't be deleted
         start_new_session=True,
         creationflags=_DETACHED,
     ).pid
@@ -51,6 +52,11 @@ if sys.platform == "win32":
     def host_name() -> str:
         return os.environ.get("COMPUTERNAME", "")
 
+    def command_line(words: list[str]) -> str:
+        from subprocess import list2cmdline
+
+        return list2cmdline(words)
+
 else:
     _DETACHED = 0
 
@@ -59,6 +65,11 @@ else:
 
     def host_name() -> str:
         return os.uname().nodename
+
+    def command_line(words: list[str]) -> str:
+        import shlex
+
+        return shlex.join(words)
 
 
 def _status_in_proc(pid: int) -> Status | None:

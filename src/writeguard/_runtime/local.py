@@ -18,6 +18,7 @@ from weakref import WeakSet
 from .._engine.claim import Claim, ConnectionKey
 from .._engine.history import History
 from .._engine.manager import LockManager
+from .._platform import threads
 from .._values.errors import GuardClosed
 from .._values.structs import Lock
 from .._values.styles import PathStyle
@@ -271,5 +272,4 @@ def _close_inherited_guards() -> None:
         runner._after_fork()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_inherited_guards)
+threads.register_at_fork(after_in_child=_close_inherited_guards)

@@ -3,14 +3,14 @@
 import os
 import posixpath
 import re
-import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from .._platform.names import as_the_system_reads, native
+from .._platform import IS_WINDOWS
+from .._platform.names import as_the_system_reads, native, without_other_aliases
 from .disk import ignores_case, names_in
 from .errors import InvalidPath
 from .styles import PathArgument, PathStyle, Places, key_text, path_text, within_limits
@@ -26,7 +26,7 @@ _LOOK_ALIKES = {
     r"~": f"starts with '~', which only a shell expands. {_WRITE_INSTEAD}, as os.path.expanduser does.",
     r"(?i)file:.*": f"is a URL. {_WRITE_INSTEAD}, without 'file:'.",
 }
-if sys.platform != "win32":
+if not IS_WINDOWS:
     _LOOK_ALIKES[r"[A-Za-z]:"] = f"starts with a drive letter, and this system has none. {_WRITE_INSTEAD}."
 
 # For the length of one call on many paths: the folders listed so far, with their entries by folded name.
@@ -190,8 +190,7 @@ class FilePaths(PathStyle):
                 place = self._entry(place, name)
                 if os.path.islink(place):
                     place = _target(place, text)
-        # Junctions and short names are aliases too, and islink doesn't see them.
-        return os.path.realpath(place) if sys.platform == "win32" else place
+        return without_other_aliases(place)
 
     def _links_in(self, text: str) -> Iterator[str]:
         """What the file is called at each symlink on the way to it, as far as those lie in the root."""

@@ -6,7 +6,7 @@ import platform
 import sys
 import time
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache
 
 from ..._engine.changes import Joined
@@ -29,7 +29,7 @@ class MemberThread(Process):
 
     def __init__(self) -> None:
         self.callbacks = CallbackThread()
-        self._closers: list[weakref.finalize[[], MemberThread]] = []
+        self._close_the_bell: Callable[[], object] = lambda: None  # until it has one
         self._is_asleep = self._has_caller_acted = False
         self._is_acting = True
         self._busy = threads.RLock()  # the database's, once there is one
@@ -43,8 +43,8 @@ class MemberThread(Process):
 
     def start(self, member: Work, database: Database) -> None:
         self._bell = Bell()
-        self._closers = [weakref.finalize(self, self._bell.close)]
-        self._closers[0].atexit = False
+        self._close_the_bell = finalizer = weakref.finalize(self, self._bell.close)
+        finalizer.atexit = False
         self._busy = database.busy
         self.callbacks.start()
         threads.start_thread(lambda: self._run(member, database), "writeguard member")
@@ -94,8 +94,7 @@ class MemberThread(Process):
         """By the time this is collected, the child may have other files under these numbers."""
         self._is_asleep = False
         self.callbacks.pending.clear()  # under gevent, their thread lives on
-        for closer in self._closers:
-            closer()
+        self._close_the_bell()
 
     def _run(self, member: Work, database: Database) -> None:
         self._thread_id = threads.thread_id()

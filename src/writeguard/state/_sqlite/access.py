@@ -38,11 +38,10 @@ class Access(NamedTuple):
                 os.chmod(path, 0o2770 if os.path.isdir(path) else 0o660)
 
     def hand_to_the_owner(self, path: Path | str) -> None:
+        if self.owner is None:
+            return
         # Never through a link, by which the user could be given another file of root's.
         with suppress(PermissionError):
-            if (
-                self.owner
-                and not (made := os.lstat(path)).st_uid
-                and (stat.S_ISDIR(made.st_mode) or made.st_nlink == 1)
-            ):
+            made = os.lstat(path)
+            if not made.st_uid and (stat.S_ISDIR(made.st_mode) or made.st_nlink == 1):
                 os.lchown(path, *self.owner)

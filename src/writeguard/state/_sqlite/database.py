@@ -1,7 +1,5 @@
 """A shared table in a SQLite file, for the processes of one machine."""
 
-import errno
-import os
 import sqlite3
 import time
 from collections.abc import Callable, Collection
@@ -11,6 +9,7 @@ from pathlib import Path
 from weakref import WeakSet
 
 from ..._platform import threads
+from ..._platform.files import ERRORS_THAT_MAY_PASS
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
 from ..._values.text import printable
@@ -31,9 +30,6 @@ _ROW = "position, checksum, CAST(body AS BLOB)"
 _READ_LOG = """
     SELECT position, checksum, CASE WHEN position > ? THEN CAST(body AS BLOB) ELSE x'' END
     FROM log WHERE position >= ? ORDER BY position LIMIT ?"""
-_MAY_PASS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EMFILE, errno.ENFILE}
-if os.name != "nt":  # where a folder in use can't be deleted, and this means that a name is too long
-    _MAY_PASS.add(errno.ENOENT)
 _BUSY_TIMEOUT = 0.1  # members take turns, so only another program can have SQLite's own lock
 
 _as_row: Callable[[object], Row] = partial(tuple.__new__, Row)  # `Row._make` is Python, at several times the cost
@@ -95,13 +91,10 @@ class SqliteDatabase(Database):
 
     def begin(self, since: int, most: int | None, size: int) -> Opening:
         with self._explaining:
-            database = self._take_turn()
-            database.execute("BEGIN IMMEDIATE")
-            log = self._read_log(database, since, most)
+            opening = self._begin(self._take_turn(), since, most)
         if self._must_check:
-            self._must_check, log = False, []  # the member finds its place missing, and reads it all again
-        read_at = time.monotonic()
-        return Opening(log, time.time(), read_at)
+            self._must_check, opening.log = False, []  # the member finds its place missing, and reads it all again
+        return opening
 
     def try_begin(self, since: int, most: int, due_at: float) -> Opening | None:
         with self._explaining:
@@ -112,10 +105,7 @@ class SqliteDatabase(Database):
             if file.has_moved(self._folder_name, self._folder.id) or not self._folder.is_enrolled():
                 self._folder.end_turn()
                 return None
-            file.connection.execute("BEGIN IMMEDIATE")
-            log = self._read_log(file.connection, since, most)
-        read_at = time.monotonic()
-        return Opening(log, time.time(), read_at)
+            return self._begin(file.connection, since, most)
 
     def mend(self) -> None:
         with self.busy:
@@ -225,6 +215,11 @@ class SqliteDatabase(Database):
             assert self._file is not None
             return self._file.connection
 
+    def _begin(self, database: sqlite3.Connection, since: int, most: int | None) -> Opening:
+        database.execute("BEGIN IMMEDIATE")
+        log, read_at = self._read_log(database, since, most), time.monotonic()
+        return Opening(log, time.time(), read_at)
+
     def _end_turn(self) -> None:
         self._folder.end_turn()
         if self._has_turn:
@@ -256,7 +251,7 @@ class SqliteDatabase(Database):
             (damage, damaged_file), self._damage = self._damage, None
             if damaged_file == file_id(path):
                 if self._folder.living():
-                    raise Unavailable(f"{damage} It can be dealt with once its other members have left.", self.place)
+                    raise damage.while_members_remain()
                 files.set_aside(path, damage, self._on_corrupt)
         if not path.exists() or self._log_is_anothers(record):
             files.remove_log(path)
@@ -295,7 +290,7 @@ class SqliteDatabase(Database):
         if files.is_damage(error):
             return Corrupt(self._path, error, SHARED_TABLE)
         is_refused = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_READONLY", "SQLITE_ERROR"))
-        will_last = error.errno not in _MAY_PASS if isinstance(error, OSError) else is_refused
+        will_last = error.errno not in ERRORS_THAT_MAY_PASS if isinstance(error, OSError) else is_refused
         message = f"Can't use the shared table {self.place}: {files.why_it_failed(error)}."
         return (StateError if will_last and not self._member else Unavailable)(message, self.place)
 

@@ -3,12 +3,11 @@
 import errno
 import os
 import shutil
-import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from ..._platform import files, threads
+from ..._platform import IS_WINDOWS, files, threads
 from ..._platform.lives import Lives, is_of_a_life
 from ..._values.errors import StateError
 from .access import Access
@@ -42,7 +41,7 @@ class MembersFolder:
 
     def require_this_system(self) -> None:
         """Windows and WSL don't see each other's locks, so each would take the other's members for dead."""
-        if self.path.exists() and (is_windows := (self.path / _ON_WINDOWS).exists()) != (sys.platform == "win32"):
+        if self.path.exists() and (is_windows := (self.path / _ON_WINDOWS).exists()) != IS_WINDOWS:
             raise StateError(
                 f"{self.path} was made {'on' if is_windows else 'outside'} Windows, and a table in a file serves one "
                 "system. Delete that folder once nobody uses the table there, or share one on PostgreSQL.",
@@ -61,7 +60,7 @@ class MembersFolder:
     def _make(self) -> None:
         """Under another name, so that no other user finds it before they may use it."""
         draft = Path(tempfile.mkdtemp(dir=self.path.parent, prefix=f".{self.path.name[:100]}-"))
-        for name in ("turn", _ON_WINDOWS) if sys.platform == "win32" else ("turn",):
+        for name in ("turn", _ON_WINDOWS) if IS_WINDOWS else ("turn",):
             (draft / name).touch(0o600)
             self.access.grant(draft / name)
         self.access.grant(draft)
