@@ -47,7 +47,8 @@ class Writes:
             self._all += [as_item(lock) for lock in ended if lock.paths]
         if after.history is not None:
             count = min(after.history.count, len(self._all) - self._last_back_at)
-            kept = [record.token for record in after.history.newest_first()][::-1]
+            after.history.read_all()
+            kept = [record.token for record in after.history.records]
             expected = [item.token for item in self._all[-count:]]
             self._require(not count or kept[-count:] == expected, "the history isn't the last writes")
 

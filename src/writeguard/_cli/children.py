@@ -37,12 +37,10 @@ def has_children() -> bool:
 
 
 def pids() -> Iterator[int]:
-    for name in os.listdir("/proc") if sys.platform == "linux" else ():
+    for name in filter(str.isdigit, os.listdir("/proc")) if sys.platform == "linux" else ():
         with suppress(OSError, IndexError):
-            if (
-                name.isdigit()
-                and int(Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid()
-            ):
+            parent = Path("/proc", name, "stat").read_bytes().rpartition(b")")[2].split()[1]
+            if int(parent) == os.getpid():
                 yield int(name)
 
 

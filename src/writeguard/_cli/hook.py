@@ -93,7 +93,7 @@ def _end(options: Namespace, agent: str, folder: Path) -> int:
 def _agent(options: Namespace, fields: dict[str, object]) -> str:
     if (agent := stated_agent(options.agent)) is not None:
         return agent
-    field = options.agent_field
-    if type(name := fields.get(field)) not in (str, int):
-        raise ValueError(f"The input has no name in its field '{field}'. Set {AGENT_VARIABLE}, or pass --agent-field.")
-    return arguments.name(str(name).strip(), f"The input's '{field}'")
+    key = options.agent_field
+    if type(name := fields.get(key)) not in (str, int):
+        raise ValueError(f"The input has no name in its field '{key}'. Set {AGENT_VARIABLE}, or pass --agent-field.")
+    return arguments.name(str(name).strip(), f"The input's '{key}'")

@@ -2,14 +2,14 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from operator import attrgetter
 
 from msgspec import Raw, Struct, json
 from msgspec.structs import replace
 
-from .._values.structs import HistoryKind
+from .._values.structs import HistoryEntry, HistoryKind
 from .claim import Claim
 from .records import Record, RecordIndex
 
@@ -90,19 +90,19 @@ class History:
     # Asking
 
     def knows(self, stamp: int) -> bool:
-        """Ask this before using `after` or `index`."""
+        """Ask this before using `index`."""
         self.read_all()
         if self.last_stamp - self.floor == len(self.records):  # no stamp has jumped
             return self.floor <= stamp <= self.last_stamp
         count = self._count_until(stamp)
         return stamp == (self.records[count - 1].stamp if count else self.floor)
 
-    def after(self, stamp: int) -> Iterable[Record]:
-        return islice(self.records, self._count_until(stamp), None)
-
-    def newest_first(self) -> Iterable[Record]:
+    def entries(self, picks: Callable[[Record], bool], since: int | None, limit: int) -> tuple[HistoryEntry, ...]:
+        """Oldest first: the first after a stamp that it knows, or else the newest."""
         self.read_all()
-        return reversed(self.records)
+        records = reversed(self.records) if since is None else islice(self.records, self._count_until(since), None)
+        entries = tuple(record.to_entry() for record in islice(filter(picks, records), min(limit, self.size)))
+        return entries[::-1] if since is None else entries
 
     def _count_until(self, stamp: int) -> int:
         return bisect_right(self.records, stamp, key=attrgetter("stamp"))

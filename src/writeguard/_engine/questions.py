@@ -1,7 +1,6 @@
 """The calls that only look: at the table as it is, and at its history."""
 
 from collections.abc import Iterable
-from itertools import islice
 
 from .._values.errors import Lagged
 from .._values.snapshot import VERSION, Filter, Snapshot
@@ -75,6 +74,4 @@ def history(
     assert kept is not None
     if since is not None and not kept.knows(since):
         return Lagged.behind_history(kept.size)
-    records = kept.newest_first() if since is None else kept.after(since)
-    entries = tuple(record.to_entry() for record in islice(filter(only.picks, records), min(limit, kept.size)))
-    return entries[::-1] if since is None else entries
+    return kept.entries(only.picks, since, limit)

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from urllib.parse import urlencode
 
 from .. import Lock, Waiter
@@ -19,6 +19,10 @@ def text(value: str) -> str:
 
 def dim(markup: str) -> str:
     return f'<span class="dim">{markup}</span>'
+
+
+def a_few(show: Callable[[str], str], items: Sequence[str]) -> str:
+    return ", ".join(map(show, items[:3])) + (dim(f" and {len(items) - 3:,} more") if items[3:] else "")
 
 
 # By its key, the page's script finds a row again after a change.
@@ -48,7 +52,7 @@ class Cells:
         return self._link("path", path, f"<code>{'/'.join(segments)}</code>")
 
     def paths(self, paths: Sequence[str]) -> str:
-        return ", ".join(map(self.path, paths[:3])) + (dim(f" and {len(paths) - 3:,} more") if paths[3:] else "")
+        return a_few(self.path, paths)
 
     def name(self, agent: str) -> str:
         return self._link("agent", agent, f"<b>{text(agent)}</b>")

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from abc import ABC, abstractmethod
-from itertools import islice
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec.structs import asdict
@@ -115,6 +115,7 @@ class TableSource(Source):
     def __init__(self, table: str, root: Path | None, options: list[str]) -> None:
         super().__init__(table)
         self._table, self._root, self._options = table, root, options
+        self._style_named = cache(partial(_style_at, root))  # making one reads the disk
 
     def require_the_table(self) -> None:
         super().require_the_table()
@@ -122,17 +123,15 @@ class TableSource(Source):
             raise StateError(f"The checkout {self._root} is gone.")
 
     def style(self) -> PathStyle:
-        style = style_or_stand_in(self._latest().snapshot.style)
-        return style._at(self._root) if isinstance(style, FilePaths) and self._root is not None else style
+        return self._style_named(self._latest().snapshot.style)
 
     def part(self, path: str | None, agent: str | None) -> tuple[Snapshot, Whole | None]:
         whole = self.whole()
         return self.only(path, agent).narrow(whole.snapshot), whole
 
     def ended(self, path: str | None, agent: str | None) -> tuple[HistoryEntry, ...]:
-        history, only = self._latest().history, self.only(path, agent)
-        records = () if history is None else islice(filter(only.picks, history.newest_first()), MOST_ENDED)
-        return tuple(record.to_entry() for record in records)[::-1]
+        history = self._latest().history
+        return () if history is None else history.entries(self.only(path, agent).picks, None, MOST_ENDED)
 
     def counters(self) -> dict[str, float]:
         snapshot = self._latest().snapshot
@@ -153,3 +152,8 @@ class TableSource(Source):
         if history is not None:
             history.read_all()  # now, while no other thread has it
         return Whole(snapshot, history)
+
+
+def _style_at(root: Path | None, name: str) -> PathStyle:
+    style = style_or_stand_in(name)
+    return style._at(root) if isinstance(style, FilePaths) and root is not None else style

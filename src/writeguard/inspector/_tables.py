@@ -1,18 +1,16 @@
 """A view as HTML tables, cut to what a browser shows smoothly."""
 
-import os
-import shlex
 from collections import Counter
 from collections.abc import Iterator
-from subprocess import list2cmdline
 
 from msgspec.structs import replace
 
 from .. import HistoryEntry, Lock, Snapshot, Waiter
 from .._engine.obstacles import ObstacleFinder
+from .._platform.processes import command_line
 from .._values.snapshot import Doings, Filter, Place, doings, places, totals, without_idle_members
 from .._values.text import counted, duration
-from ._markup import Cells, Row, dim, table, text
+from ._markup import Cells, Row, a_few, dim, table, text
 from ._view import View
 
 _MOST_OF_EACH = 300
@@ -59,7 +57,7 @@ def _how_to_end(view: View, options: list[str] | None) -> str:
         how, command = "have the host call", f"guard.revoke({found[0].token})"
     else:
         words = ["writeguard", "revoke", str(found[0].token), *options]
-        how, command = "run", list2cmdline(words) if os.name == "nt" else shlex.join(words)
+        how, command = "run", command_line(words)
     return f'<p id="ending">To end this lock, whatever its owner is doing, {how} <code>{text(command)}</code></p>'
 
 
@@ -155,8 +153,7 @@ def _ended_row(entry: HistoryEntry, only: Filter, cells: Cells) -> Row:
 
 def _member_row(each: Doings, cells: Cells) -> Row:
     member, agents, holds, wants = each
-    names = ", ".join(map(cells.name, agents[:3])) + (dim(f" and {len(agents) - 3:,} more") if agents[3:] else "")
-    who = text(member.program) if member.program else "", text(member.host), str(member.pid), names
+    who = text(member.program) if member.program else "", text(member.host), str(member.pid), a_few(cells.name, agents)
     return member.id, *who, cells.paths(holds) or dim("nothing"), cells.paths(wants)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .. import HistoryEntry, Lock, Snapshot, Waiter
 from .._engine.obstacles import ObstacleFinder
 from .._values.snapshot import Filter, narrowed
-from ._sources import Source
+from ._sources import Source, Whole
 
 
 class Query(NamedTuple):
@@ -53,10 +53,7 @@ def view_of(source: Source, query: Query) -> View:
 
 def _exactly(source: Source, query: Query) -> View:
     path, agent, find = query
-    picked, whole = source.part(path, agent) if path or agent else ((copy := source.whole()).snapshot, copy)
-    only = source.only(path, agent)
-    if picked.waiters and whole is None and not all(map((whole := source.whole()).finder.knows, picked.waiters)):
-        picked = only.narrow((whole := source.whole(anew=True)).snapshot)
+    (picked, whole), only = _part_and_whole(source, path, agent), source.only(path, agent)
     if find:
         exact = [lock for lock in picked.locks + picked.pins if str(lock.token) == find.strip().lstrip("#")]
         picked = narrowed(picked, exact.__contains__ if exact else query.finds)
@@ -64,3 +61,18 @@ def _exactly(source: Source, query: Query) -> View:
     if whole is None:
         return View(picked, only, find or "", ObstacleFinder(picked), ended)
     return View(picked, only, find or "", whole.finder, ended, time.monotonic() - whole.taken_at)
+
+
+def _part_and_whole(source: Source, path: str | None, agent: str | None) -> tuple[Snapshot, Whole | None]:
+    """A part needs the whole only for its waiters, since those whom they wait for may lie outside it."""
+    if not (path or agent):
+        copy = source.whole()
+        return copy.snapshot, copy
+    part, whole = source.part(path, agent)
+    if whole is not None or not part.waiters:
+        return part, whole
+    whole = source.whole()
+    if all(map(whole.finder.knows, part.waiters)):
+        return part, whole
+    whole = source.whole(anew=True)
+    return source.only(path, agent).narrow(whole.snapshot), whole

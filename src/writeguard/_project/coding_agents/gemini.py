@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
+from ..effects import Effects
 from .description import SERVER, CodingAgent, Load, Moment, Setting, command_hooks
-from .tools import locate, overwrites, reads, replaces, runs
+from .tools import Fields, locate, overwrites, reads, replaces, runs
 
 _EVENTS: dict[str, Moment] = {
     "SessionStart": "start",
@@ -36,15 +37,25 @@ def _search(name: str, folder: str) -> list[str]:
     [file] = _locate(name, folder)
     if os.path.isabs(name) or os.path.lexists(file):
         return [file]
-    ending, found, folders = os.path.relpath(file, folder), [], deque([folder])
+    ending, last_name = os.path.relpath(file, folder), os.path.basename(file)
+    named = (os.path.join(inner, last_name) for inner, files in _nearest_folders(folder) if last_name in files)
+    return [match for match in named if match.endswith(ending)] or [file]
+
+
+def _nearest_folders(top: str) -> Iterator[tuple[str, list[str]]]:
+    """Breadth first, each with its files."""
+    todo = deque([top])
     for _ in range(_MOST_SEARCHED):
-        for inner, names, files in [next(os.walk(folders.popleft()), ("", [], []))] if folders else ():
-            folders += (os.path.join(inner, name) for name in names if name not in (".git", "node_modules"))
-            if os.path.basename(file) in files and (match := os.path.join(inner, os.path.basename(file))).endswith(
-                ending
-            ):
-                found.append(match)
-    return found or [file]
+        if not todo:
+            return
+        folder, folders, files = next(os.walk(todo.popleft()), ("", [], []))
+        todo += (os.path.join(folder, name) for name in folders if name not in (".git", "node_modules"))
+        yield folder, files
+
+
+def _replace(fields: Fields, folder: str) -> Effects:
+    makes_the_file = fields.get("old_string") == ""
+    return replaces("file_path", locate=_locate if makes_the_file else _search)(fields, folder)
 
 
 def _has_failed(response: Any) -> bool:
@@ -73,9 +84,7 @@ AGENT = CodingAgent(
     tools={
         "read_file": reads("file_path", _locate),
         "write_file": overwrites("file_path", _locate),
-        "replace": lambda fields, folder: replaces(
-            "file_path", locate=_search if fields.get("old_string") != "" else _locate
-        )(fields, folder),
+        "replace": _replace,
         "run_shell_command": runs("command", "dir_path"),
     },
     shell="run_shell_command",

@@ -82,9 +82,8 @@ def _clean(repository: Repository, arguments: Arguments) -> list[str]:
 
 
 def _stash(repository: Repository, arguments: Arguments) -> list[str]:
-    action, *rest = (
-        arguments.operands if arguments.operands and arguments.dashes != 0 else ["push", *arguments.operands]
-    )
+    names_an_action = arguments.operands and arguments.dashes != 0
+    action, *rest = arguments.operands if names_an_action else ["push", *arguments.operands]
     if action in ("pop", "apply") and UNKNOWN not in rest:
         return repository.names("stash", "show", "--include-untracked", "--name-only", "-z", "--no-renames", *rest[:1])
     if action not in ("push", "save"):
