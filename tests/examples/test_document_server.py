@@ -51,7 +51,8 @@ def serve(sandbox, *options, workers=1):
     port = free_port()
     command = [PROJECT / "docs/examples/document_server.py", f"--port={port}", f"--workers={workers}", *options]
     with running(sandbox, *command, stdout=DEVNULL, stderr=PIPE, text=True) as child:
-        assert any(f"running on http://127.0.0.1:{port}" in line for line in child.stderr)
+        # In two parts, since Windows takes DEVNULL for a terminal, and uvicorn then colours the address.
+        assert any("running on" in line and f"http://127.0.0.1:{port}" in line for line in child.stderr)
         try:
             for _ in range(workers if workers > 1 else 0):
                 assert any("Application startup complete" in line for line in child.stderr)

@@ -58,6 +58,15 @@ def test_processes_that_count_under_one_lock_lose_nothing(process, tmp_path):
     assert counter.read_text() == "120"
 
 
+def test_members_that_come_and_go_leave_no_files_to_pile_up(tmp_path):
+    table = SharedTable(tmp_path / "t.db", timeout=20)
+    with WriteGuard(state=table) as lasting:
+        for _ in range(10):
+            with WriteGuard(state=table):
+                lasting.now()
+        assert sum(file.name.isdigit() for file in (tmp_path / "t.db-members").iterdir()) <= 3
+
+
 def test_a_table_in_a_file_serves_one_system(tmp_path):
     WriteGuard(state=SharedTable(table := tmp_path / "t.db")).close()
     mark = tmp_path / "t.db-members/windows"

@@ -60,7 +60,8 @@ def test_none_of_eight_processes_that_write_flat_out_is_starved(process, join):
         )
         member("in_background(work)")
     start = guard.snapshot().seq, [member("_ = guard.stats().granted") for member in crowd]
-    until(lambda: guard.snapshot().seq > start[0] + 4000)
+    for events in range(500, 4001, 500):  # in steps, since Wine makes only some hundred a second
+        until(lambda events=events: guard.snapshot().seq > start[0] + events)
     grants = [member("_ = guard.stats().granted") - before for member, before in zip(crowd, start[1], strict=True)]
     assert min(grants) > max(grants) / 5
 

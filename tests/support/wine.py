@@ -12,14 +12,12 @@ from subprocess import PIPE, STDOUT
 
 from writeguard.testing import Sandbox
 
-from .common import IS_WINE, PROJECT
+from .common import IS_WINE, PROJECT, in_thread
 
 # By why Wine can't run them, a pattern for the tests' ids.
 LEFT_OUT = {
     "trio needs the AFD driver, which Wine lacks": r"trio",
     "pydantic, and so FastAPI and MCP, needs a DLL that Wine 8 lacks": r"/inspector|test_mcp|test_docstrings",
-    "Wine's server is too slow for eight processes that call flat out": r"write_flat_out",
-    "the example server's first test hangs there, for a reason not yet known": r"test_document_server",
 }
 
 
@@ -44,6 +42,11 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if not is_left_out(item)]
 
 
+def copy_output(pipe):
+    while output := pipe.read1():
+        os.write(1, output)
+
+
 def main(arguments):
     from .postgres import Server
 
@@ -64,17 +67,18 @@ def main(arguments):
         def python(*words):
             """Wine needs pipes for all three streams."""
             command = ["/usr/lib/wine/wine64", windows / "python.exe", *words]
-            with sandbox.popen(
-                command, extra_env=variables, cwd=PROJECT, stdin=PIPE, stdout=PIPE, stderr=STDOUT
-            ) as run:
-                while output := run.stdout.read1():
-                    os.write(1, output)
+            options = {"extra_env": variables, "cwd": PROJECT, "stdin": PIPE, "stdout": PIPE, "stderr": STDOUT}
+            with sandbox.popen(command, **options) as run:
+                copying = in_thread(copy_output, run.stdout)
+                run.wait()
+                # A child that a test has left would keep the pipe open. This ends only those of our own prefix.
+                sandbox.run(["/usr/lib/wine/wineserver", "--kill"], extra_env=variables)
+                copying.result()
             return run.returncode
 
         if not (windows / "Scripts/writeguard.exe").exists():
-            assert (
-                python("-m", "pip", "install", "--quiet", "--no-index", "--no-deps", "--no-build-isolation", "-e.") == 0
-            )
+            offline = "--no-index", "--no-deps", "--no-build-isolation"
+            assert python("-m", "pip", "install", "--quiet", *offline, "-e.") == 0
         return python("-m", "pytest", "--capture=sys", "-p", "no:cacheprovider", *arguments)
 
 

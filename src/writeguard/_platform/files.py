@@ -30,8 +30,8 @@ if sys.platform == "win32":
 
     def is_locked(descriptor: int) -> bool:
         """By a shared lock, so that two who look at once don't see each other."""
-        is_free = kernel32.lock_byte(descriptor, _LOCKED_BYTE, is_exclusive=False, waits=False)
-        unlock(descriptor)
+        if is_free := kernel32.lock_byte(descriptor, _LOCKED_BYTE, is_exclusive=False, waits=False):
+            unlock(descriptor)
         return not is_free
 
     def write_at_the_start(descriptor: int, data: bytes) -> None:

@@ -25,6 +25,7 @@ if sys.platform == "win32":
             self._folder = folder
             self._own: int | None = None
             self._bell: waiting.Bell | None = None
+            self._others: dict[int, int] = {}  # by number, its file. That can't be deleted meanwhile, but is later
 
         def show(self, name: str) -> None:
             self._bell, self._own = waiting.Bell(), files.open_for_locking(name)
@@ -43,15 +44,21 @@ if sys.platform == "win32":
                 bell.close()
 
         def dead(self, numbers: Collection[int]) -> list[int]:
-            return sorted(number for number in numbers if not self._is_alive(number))
+            for number, descriptor in list(self._others.items()):
+                if number not in numbers or not files.is_locked(descriptor):
+                    os.close(self._others.pop(number))
+            return sorted(number for number in numbers if number not in self._others and not self._reach(number))
 
         def forget(self) -> None:
-            """It keeps nothing open, or the others couldn't delete their files."""
+            while self._others:
+                os.close(self._others.popitem()[1])
 
         def wake(self, number: int, message: bytes) -> None:
-            if self._is_alive(number):  # or else its port may be a stranger's by now
-                with suppress(FileNotFoundError, ValueError), closing(socket.SocketType(type=socket.SOCK_DGRAM)) as own:
-                    own.sendto(message, ("127.0.0.1", int((self._folder / str(number)).read_bytes())))
+            descriptor = self._others.get(number)
+            if descriptor is not None and files.is_locked(descriptor):  # or else its port may be a stranger's by now
+                os.lseek(descriptor, 0, os.SEEK_SET)
+                with suppress(ValueError), closing(socket.SocketType(type=socket.SOCK_DGRAM)) as own:
+                    own.sendto(message, ("127.0.0.1", int(os.read(descriptor, 16))))
 
         def wake_up_descriptor(self) -> int | None:
             return None if self._bell is None else self._bell.descriptor
@@ -59,15 +66,14 @@ if sys.platform == "win32":
         def take_messages(self) -> bytes:
             return b"" if self._bell is None else self._bell.take()
 
-        def _is_alive(self, number: int) -> bool:
+        def _reach(self, number: int) -> bool:
             try:
-                descriptor = os.open(self._folder / str(number), os.O_RDONLY)
+                self._others[number] = os.open(self._folder / str(number), os.O_RDONLY)
             except (FileNotFoundError, NotADirectoryError):
                 return False
-            try:
-                return files.is_locked(descriptor)
-            finally:
-                threads.close(descriptor)
+            if not (is_alive := files.is_locked(self._others[number])):
+                os.close(self._others.pop(number))
+            return is_alive
 
     def is_of_a_life(entry: Path) -> bool:
         return entry.name.isdigit()
