@@ -10,7 +10,6 @@ from typing import Annotated
 import anyio
 import httpx
 import pytest
-from fastapi import Depends, FastAPI
 
 from writeguard import Lock, LockTimeout
 
@@ -105,6 +104,8 @@ def test_a_task_is_not_kept_alive_by_the_tasks_that_it_started(guard):
 
 
 def test_two_requests_are_never_inside_a_fastapi_dependency_at_once(new_guard):
+    from fastapi import Depends, FastAPI  # here, since Wine can't load it
+
     guard, app, inside, most = new_guard(), FastAPI(), [], []
 
     def locked():

@@ -41,7 +41,7 @@ CALLS = {
         lambda: g.aio.authorize("bob", *paths, allow_unlocked=True, **options)
     ),
     "async writing": lambda g, *p, **o: anyio.run(enter_async, g.writing("bob", *p, allow_unlocked=True, **o)),
-    "async hold": lambda g, *p, **o: anyio.run(enter_async, g.hold("bob", *p, **o), backend="trio"),
+    "hold under trio": lambda g, *p, **o: anyio.run(enter_async, g.hold("bob", *p, **o), backend="trio"),
 }
 
 

@@ -1,6 +1,7 @@
 """What is particular to Windows: its names for a file, and its coding agents."""
 
 import json
+import os
 import re
 import sys
 from subprocess import PIPE
@@ -34,6 +35,14 @@ def test_each_name_of_a_file_is_one_path(checkout):
         assert {style.normalize(name) for name in names} == {"src/cart.py"}
         with pytest.raises(InvalidPath, match="outside"):
             style.normalize(names_of(checkout.root.parent / "other")[-3])
+
+
+def test_a_name_stays_itself_if_its_folder_is_renamed_while_the_system_is_asked(checkout, monkeypatch):
+    style, realpath = FilePaths(checkout.root), os.path.realpath
+    for answer in (checkout.root / "moved/Cart.py", rf"\\?\{checkout.root}\src\Cart.py"):
+        answers = iter([str(answer)])
+        monkeypatch.setattr(os.path, "realpath", lambda name, answers=answers: next(answers, None) or realpath(name))
+        assert style.normalize("src/Cart.py") == "src/cart.py"
 
 
 @pytest.mark.parametrize("form", [0, 3, 4, 6])

@@ -54,9 +54,9 @@ def test_the_examples_on_a_page_run_in_order(page, checkout, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_commands_name_what_exists(page):
-    for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in headings(page.parent / target)
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        assert (file := page.parent / (target or page.name)).exists()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in headings(file)
     assert all((PROJECT / script).exists() for script in re.findall(r"\S+\.py", "".join(blocks(page, "sh"))))
 
 

@@ -89,7 +89,7 @@ def test_an_edit_works_under_an_older_lock_on_the_page_and_a_newer_one_on_its_fo
 def test_a_member_with_a_password_file_outlives_a_rotation(server, sandbox):
     def rotate(password):
         server.sql(f"ALTER ROLE rotating PASSWORD '{password}'")
-        [script] = blocks(PROJECT / "docs/hosts.md", "sh")
+        [script] = blocks(PROJECT / "docs/shared-table.md", "sh")
         script = script.replace("@db/app", f"@{place}").replace("app:", "rotating:").replace("app@", "rotating@")
         command = "sh", "-c", f'{script}printf %s "$DATABASE_URL"'
         return sandbox.run(command, extra_env={"PASSWORD": password}, capture_output=True, text=True, check=True).stdout
@@ -112,9 +112,9 @@ def test_a_thousand_tenants_need_sixteen_connections_and_every_process_agrees_on
     server, sandbox, monkeypatch
 ):
     monkeypatch.setenv("DATABASE_URL", server.url(database := server.new_database()))
-    Path("tenants.py").write_text(recipe("hosts.md", "# tenants.py"))
+    Path("tenants.py").write_text(recipe("shared-table.md", "# tenants.py"))
     code = "from tenants import *; print(any(guard_for(t).request('bob', t) for t in map(str, range(0, 1000, 10))))"
-    tenants = load("hosts.md", "# tenants.py")
+    tenants = load("shared-table.md", "# tenants.py")
     try:
         assert all(tenants.guard_for(tenant).request("alice", tenant, ttl=600) for tenant in map(str, range(1000)))
         assert server.sql("SELECT count(*) FROM pg_stat_activity WHERE datname = %s", database)[0][0] <= 16

@@ -17,7 +17,7 @@ from .common import IS_WINE, PROJECT, in_thread
 # By why Wine can't run them, a pattern for the tests' ids.
 LEFT_OUT = {
     "trio needs the AFD driver, which Wine lacks": r"trio",
-    "pydantic, and so FastAPI and MCP, needs a DLL that Wine 8 lacks": r"/inspector|test_mcp|test_docstrings",
+    "pydantic, and so FastAPI and MCP, needs a DLL that Wine 8 lacks": r"/inspector|test_mcp|test_docstrings|fastapi",
 }
 
 

@@ -23,7 +23,11 @@ if sys.platform == "win32":
 
     def without_other_aliases(name: str) -> str:
         """Junctions and short names, which `islink` doesn't see."""
-        return os.path.realpath(name)
+        last, real = name, native(os.path.realpath(name))
+        # It opens the file and then asks its name, which is another if a folder above it is renamed in between.
+        while os.path.normcase(real) != os.path.normcase(last):
+            last, real = real, native(os.path.realpath(name))
+        return real
 
 else:
 
