@@ -19,8 +19,8 @@ def assert_prints(output, expected):
     assert doctest.OutputChecker().check_output(expected, output, doctest.ELLIPSIS), output
 
 
-def headings(page):
-    return page.read_text(encoding="utf-8").lower().replace("`", "")
+def headings(doc):
+    return doc.read_text(encoding="utf-8").lower().replace("`", "")
 
 
 @pytest.fixture
@@ -30,11 +30,11 @@ def checkout(sandbox, tmp_path):
     return checkout
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "(?:python|console)")], ids=lambda page: page.name)
+@pytest.mark.parametrize("doc", [p for p in PAGES if blocks(p, "(?:python|console)")], ids=lambda doc: doc.name)
 @pytest.mark.posix
-def test_the_examples_on_a_page_run_in_order(page, checkout, tmp_path):
+def test_the_examples_on_a_page_run_in_order(doc, checkout, tmp_path):
     code = ""
-    for block in blocks(page, "python"):
+    for block in blocks(doc, "python"):
         if file := re.match(r"# (\w+\.py)\n", block):  # which `tests/recipes` runs, if nothing here imports it
             (checkout.root / file[1]).write_text(block, encoding="utf-8")
         else:
@@ -47,17 +47,17 @@ def test_the_examples_on_a_page_run_in_order(page, checkout, tmp_path):
         return
     result = checkout.run(sys.executable, "-W", "error", "page.py")
     assert result.stderr == ""
-    assert_prints(result.stdout, "".join(blocks(page, "text")))
-    for command, output in re.findall(r"^\$ (.*)\n([^$]*)", "".join(blocks(page, "console")), re.MULTILINE):
+    assert_prints(result.stdout, "".join(blocks(doc, "text")))
+    for command, output in re.findall(r"^\$ (.*)\n([^$]*)", "".join(blocks(doc, "console")), re.MULTILINE):
         assert_prints(checkout.run("sh", "-c", f"exec 2>&1; {command}").stdout, output)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_and_commands_name_what_exists(page):
-    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        assert (file := page.parent / (target or page.name)).exists()
+@pytest.mark.parametrize("doc", PAGES, ids=lambda doc: doc.name)
+def test_links_and_commands_name_what_exists(doc):
+    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", doc.read_text(encoding="utf-8")):
+        assert (file := doc.parent / (target or doc.name)).exists()
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in headings(file)
-    assert all((PROJECT / script).exists() for script in re.findall(r"\S+\.py", "".join(blocks(page, "sh"))))
+    assert all((PROJECT / script).exists() for script in re.findall(r"\S+\.py", "".join(blocks(doc, "sh"))))
 
 
 def test_the_reference_has_every_public_name_and_its_real_arguments():
