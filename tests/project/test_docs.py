@@ -60,6 +60,10 @@ def test_links_and_commands_name_what_exists(doc):
     assert all((PROJECT / script).exists() for script in re.findall(r"\S+\.py", "".join(blocks(doc, "sh"))))
 
 
+def test_no_table_of_figures_is_empty():
+    assert [doc.name for doc in PAGES if re.search(r"-->\s*<!-- /", doc.read_text(encoding="utf-8"))] == []
+
+
 def test_the_reference_has_every_public_name_and_its_real_arguments():
     reference = (PROJECT / "docs/api.md").read_text(encoding="utf-8")
     for module in ("", ".patches", ".state", ".inspector", ".testing", ".otel"):
