@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 import tempfile
 import uuid
 from functools import partial
@@ -31,6 +32,10 @@ def pytest_configure(config):
         patch.setenv(name, value)
     patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each child would compile the package anew
     set_hypothesis_home_dir(os.path.join(root.name, "hypothesis"))
+    for number in (signal.SIGINT, signal.SIGHUP) if os.name == "posix" else ():
+        # Under nohup, or in the background. Children inherit an ignored signal, but not a handler.
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
@@ -71,8 +76,9 @@ def require_programs(*names):
 
 
 @pytest.fixture(scope="session")
-def server():
+def server(pytestconfig):
     """One PostgreSQL for the whole run. A test that harms it starts it again."""
+    assert pytestconfig.getoption("--all") or pytestconfig.getoption("--rest"), "a quick test needs no server"
     if IS_WINE:
         yield Client(int(os.environ["WINE_POSTGRES_PORT"]))
         return

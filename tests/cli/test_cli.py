@@ -100,10 +100,7 @@ def test_why_does_not_guess_about_a_snapshot_that_it_cannot_judge(cli, guard, ol
 
 @pytest.mark.posix
 def test_watch_follows_changes_until_interrupted(sandbox, live):
-    code = (
-        "import signal, runpy; signal.signal(signal.SIGINT, signal.default_int_handler); runpy.run_module('writeguard')"
-    )
-    with running(sandbox, "-c", code, "watch", stdout=PIPE, stderr=PIPE, text=True) as child:
+    with running(sandbox, "-m", "writeguard", "watch", stdout=PIPE, stderr=PIPE, text=True) as child:
         assert child.stdout.readline().endswith("2 locks, 0 pins, 1 waiter\n")
         live.request("erin", "/new")
         assert next(line for line in child.stdout if "erin writes" in line)

@@ -111,6 +111,7 @@ def test_revoke_works_on_a_table_of_any_style(checkout, tmp_path):
 
 
 @pytest.mark.posix
+@pytest.mark.slow
 def test_the_commands_work_on_postgresql(checkout, new_location):
     checkout.variables["WRITEGUARD_TABLE"] = url = new_location("postgres")
     assert checkout("lock", "src", agent="alice").returncode == 0

@@ -4,6 +4,7 @@ import shutil
 import signal
 import termios
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -140,6 +141,7 @@ def test_a_command_that_tidies_up_on_sigterm_keeps_the_lock_meanwhile(checkout):
     ],
     ids=["term", "kill", "kill-group", "interrupt-group"],
 )
+@pytest.mark.slow
 def test_no_descendant_outlives_the_lock(checkout, end):
     with family(checkout) as (run, pids), checkout.guard() as guard:
         end(run)
@@ -178,7 +180,6 @@ with open("/dev/tty") as terminal:
 """
 
     def take_the_terminal():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
     ours, theirs = os.openpty()
@@ -268,6 +269,16 @@ def test_a_signal_to_the_process_that_the_table_names_ends_the_run(checkout, num
             os.kill(member.pid, number)
             assert ended.wait(30) == 128 + number
     assert checkout.held() == []
+
+
+def test_under_nohup_a_hang_up_ends_neither_the_wait_nor_the_command(checkout):
+    nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_IGN)
+    command = ("sh", "-c", "kill -HUP $$; echo ran")
+    with holding(checkout, "src") as first, checkout.start("run", "src", "--", *command, preexec_fn=nohup) as run:
+        checkout.until_queued()
+        run.send_signal(signal.SIGHUP)
+        first.stdin.close()
+        assert (run.stdout.read(), run.wait()) == ("ran\n", 0)
 
 
 def test_a_checkout_can_be_copied_during_a_run_as_the_manual_says(checkout, tmp_path):

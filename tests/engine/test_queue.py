@@ -68,6 +68,7 @@ def test_who_is_ahead_is_what_a_scan_finds():
     assert passed > 500
 
 
+@pytest.mark.slow
 def test_every_cycle_found_is_real_and_breaking_them_leaves_none():
     kinds = Counter()
     for locks, waiters, state in situations():

@@ -12,6 +12,7 @@ from writeguard._engine.claim import Claim
 
 from ..support import naive
 from ..support.engines import Engine, Replicas
+from ..support.quick import slow_except
 
 PATHS = ["/", "/a", "/b", *(f"/{folder}/{number}" for folder in "ab" for number in range(3))]
 
@@ -44,7 +45,7 @@ def random_calls(chance, engine):
             yield "revoke", chance.choice(tokens)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", slow_except(range(4), 0))
 def test_the_oldest_wait_that_may_go_is_served_and_none_is_left(seed):
     seen = Counter()
     for number in range(25):

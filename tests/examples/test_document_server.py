@@ -266,6 +266,7 @@ def test_bad_options_end_it_before_any_worker_starts(sandbox, tmp_path, options,
 
 
 @pytest.mark.posix
+@pytest.mark.slow
 def test_a_graceful_restart_of_the_workers_loses_no_lock(sandbox, tmp_path):
     def workers():
         return {member.pid for member in read_state(table).members}

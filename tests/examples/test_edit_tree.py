@@ -23,6 +23,7 @@ def test_it_runs_outside_the_checkout_and_only_the_unguarded_crowd_loses_updates
     assert re.search(r"then taking a lock: [1-9]\d* of (\d+) updates lost\n.* the read: 0 of \1 ", result.stdout)
 
 
+@pytest.mark.slow
 def test_it_fails_if_the_crowd_with_stamps_loses_updates(sandbox, tmp_path):
     (tmp_path / "broken.py").write_text(EXAMPLE.read_text().replace(", since=stamp", ""))
     result = python(sandbox, tmp_path / "broken.py")
@@ -30,6 +31,7 @@ def test_it_fails_if_the_crowd_with_stamps_loses_updates(sandbox, tmp_path):
     assert re.search(r"the read: [1-9]", result.stdout)
 
 
+@pytest.mark.slow
 def test_it_fails_if_the_guarded_crowd_loses_updates(sandbox, tmp_path):
     (tmp_path / "broken.py").write_text(
         EXAMPLE.read_text()
@@ -42,6 +44,7 @@ def test_it_fails_if_the_guarded_crowd_loses_updates(sandbox, tmp_path):
 
 
 @pytest.mark.posix
+@pytest.mark.slow
 def test_it_takes_odd_files_and_leaves_the_original_alone(sandbox, tmp_path):
     source = tmp_path / "source"
     (source / "a*b").mkdir(parents=True)

@@ -18,6 +18,7 @@ from writeguard.testing import ManualClock
 from ..support.callers import SteppedLoop
 from ..support.common import PATIENCE, PROJECT, held, in_thread, is_empty, python, replayed
 from ..support.consistency import check_guard
+from ..support.quick import slow_except
 
 
 @contextmanager
@@ -146,7 +147,7 @@ def check_it_goes_on(s):
     check_guard(s.guard)
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize("name", slow_except(OPERATIONS, "request", "release", "writing", "acquire"))
 def test_an_interrupt_at_any_call_leaves_a_whole_guard(name, monkeypatch):
     for s in at_each_point(OPERATIONS[name], interrupt, monkeypatch):
         check_whole(s)
@@ -304,6 +305,7 @@ def test_only_an_error_that_broke_in_costs_a_repair_and_only_one(guard, monkeypa
     assert len(repairs) == 1
 
 
+@pytest.mark.slow
 def test_an_interrupted_adoption_moves_all_of_its_locks_or_none(monkeypatch):
     def adopt_two_that_overlap(s):
         s.new_tab.adopt([s.lock, s.guard.request(s.tab, "/x/1")])

@@ -58,7 +58,7 @@ class Checkout:
         """The command, in a process group of its own, which is killed when the block ends."""
         defaults = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE}
         if os.name != "nt":
-            defaults |= {"start_new_session": True, "preexec_fn": _hear_ctrl_c}
+            defaults["start_new_session"] = True
         with self.sandbox.popen([PROGRAMS / "writeguard", *args], **defaults | self.options(**options)) as child:
             try:
                 yield child
@@ -86,11 +86,6 @@ class Checkout:
         variables = self.variables | {"WRITEGUARD_AGENT": agent} | dict(variables)
         text = {"encoding": "utf-8"} if options.get("text", True) else {}
         return {"cwd": self.root / cwd, "extra_env": variables} | text | options
-
-
-def _hear_ctrl_c():
-    """A shell's background jobs ignore it, and would pass that on."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def is_running(pid):

@@ -1,6 +1,12 @@
 """A pytest plugin: without `--all`, leave out what needs a server or a browser, or takes long."""
 
+import pytest
+
 _SERVERS = ("postgres", "pgbouncer")
+
+
+def slow_except(values, *quick):
+    return [pytest.param(value, marks=() if value in quick else pytest.mark.slow) for value in values]
 
 
 def pytest_addoption(parser):
