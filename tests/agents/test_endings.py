@@ -1,7 +1,6 @@
 """A hook's locks last as long as the work."""
 
 import os
-import shutil
 import signal
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from writeguard._project.sessions import SessionFolder, sessions
 from writeguard.state import read_state
 
 from ..support.checkout import is_running
-from ..support.common import until
+from ..support.common import delete_at_once, until
 
 pytestmark = [pytest.mark.posix, pytest.mark.slow]
 
@@ -139,7 +138,7 @@ def test_after_ten_idle_minutes_nothing_renews_them_and_the_agent_is_told(checko
 def test_the_watcher_makes_no_table_in_a_checkout_that_was_deleted(checkout, start):
     (agent := start()).replace("README.md")
     pid = watcher()
-    shutil.rmtree(checkout.root)
+    delete_at_once(checkout.root)
     agent.process.kill()
     until(lambda: not is_running(pid))
     assert not checkout.root.exists()

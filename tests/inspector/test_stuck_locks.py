@@ -1,7 +1,6 @@
 """What people do with the inspector when something is stuck, in real Chromium."""
 
 import re
-import shutil
 import signal
 from contextlib import ExitStack
 from subprocess import DEVNULL
@@ -14,7 +13,7 @@ from writeguard.state import SharedTable
 from ..state.conftest import process  # noqa: F401
 from ..support.callers import Thread, queued
 from ..support.checkout import Checkout
-from ..support.common import until
+from ..support.common import delete_at_once, until
 from ..support.ports import free_port, obstacle
 from ..support.postgres import program
 from .serving import inspecting, served
@@ -239,7 +238,7 @@ def test_when_the_checkout_is_deleted_it_says_so_and_writes_nothing(page, checko
             stack.enter_context(served(stack.enter_context(checkout.guard())) if is_mounted else inspecting(checkout))
         )
         page.evaluate("refreshIn(600_000)")
-        shutil.rmtree(checkout.root)
+        delete_at_once(checkout.root)
         page.evaluate("refreshIn(0)")
         page.get_by_role("alert").get_by_text("is gone").wait_for()
         assert not checkout.root.exists()

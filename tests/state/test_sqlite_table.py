@@ -17,7 +17,7 @@ from writeguard import Disconnected, LockLost, StateError, Unavailable, WriteGua
 from writeguard.state import StateFile, read_state
 
 from ..support.callers import Thread, queued
-from ..support.common import PATIENCE, PROJECT, held, is_empty, python, running, until
+from ..support.common import PATIENCE, PROJECT, delete_at_once, held, is_empty, python, running, until
 from ..support.ports import free_port
 from .conftest import assert_waits_for_the_others, impatient
 from .test_state_file import edit
@@ -97,7 +97,7 @@ def test_a_release_wakes_the_waiters_member_and_an_idle_one_takes_no_turn(join, 
 
 
 def delete_the_folder(path, backup):
-    shutil.rmtree(path.parent)
+    delete_at_once(path.parent)
 
 
 def delete_the_file(path, backup):
@@ -138,7 +138,7 @@ def test_a_table_that_went_back_is_noticed_and_joined_anew(join, process, path, 
 @pytest.mark.posix
 def test_closing_does_not_make_a_deleted_table_anew(join, path):
     guard = join()
-    shutil.rmtree(path.parent)
+    delete_at_once(path.parent)
     guard.close()
     assert not path.parent.exists()
 
@@ -147,7 +147,7 @@ def test_closing_does_not_make_a_deleted_table_anew(join, path):
 def test_a_member_whose_fifo_is_deleted_makes_it_again(join, path):
     guard = join()
     with guard.hold("alice", "/a"):
-        shutil.rmtree(f"{path}-members")
+        delete_at_once(f"{path}-members")
         guard.now()
         assert not join().request("bob", "/a")
 

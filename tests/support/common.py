@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 import threading
 import time
@@ -52,6 +53,11 @@ def running(sandbox, *args, **options):
             yield child
         finally:
             child.kill()
+
+
+def delete_at_once(folder):
+    """A live member makes its files again, which would stop `rmtree` halfway."""
+    shutil.rmtree(Path(folder).rename(f"{folder}-deleted"))
 
 
 def held(guard):
