@@ -116,7 +116,7 @@ def test_no_lease_begins_before_its_call(join):
 @pytest.mark.parametrize(("pairs", "paths"), [(150, 1), (2, 9000)], ids=["many rows", "large rows"])
 def test_a_member_that_is_behind_catches_up_outside_the_turn(join, monkeypatch, pairs, paths):
     monkeypatch.setattr("writeguard.state._shared.protocol._IDLE_POLL", 600)
-    idle, busy, turns = join(), join(timeout=3), []
+    idle, busy, turns = join(timeout=4 * PATIENCE), join(), []
     for _ in range(pairs):
         busy.release("alice", busy.request("alice", *(f"/{number}" for number in range(paths))))
     replica = idle._runner._member.replica
