@@ -1,6 +1,7 @@
 """Each recipe does its job in a crowd, and fails to once the part that guards is taken out."""
 
 import json
+import shutil
 import sqlite3
 import threading
 from contextlib import closing, nullcontext, suppress
@@ -122,6 +123,7 @@ def test_nobody_gets_a_file_while_its_folder_is_renamed_back_and_forth():
                             Path(name).write_text("bob's")
                         recipe.guard.release("bob", lock)
 
+        shutil.rmtree("reports", ignore_errors=True)  # the example makes it again, and Windows replaces no folder
         Path("here").mkdir(exist_ok=True)
         Path("here/page").write_text("alice's")
         recipe.guard.release_agent("alice")
