@@ -38,6 +38,12 @@ def pytest_configure(config):
             signal.signal(number, lambda *_: None)
 
 
+def pytest_itemcollected(item):
+    """A test's own limit would outrank `--timeout=0`, and cut a long search short."""
+    if item.config.getoption("--timeout") == 0:
+        item.add_marker(pytest.mark.timeout(0), append=False)
+
+
 @pytest.fixture(autouse=True)
 def sandbox(writeguard_sandbox):
     """The one factory for child processes, on a fresh root."""
