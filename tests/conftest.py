@@ -36,6 +36,8 @@ def pytest_configure(config):
         # Under nohup, or in the background. Children inherit an ignored signal, but not a handler.
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+    if os.name == "posix" and hasattr(config, "workerinput"):
+        os.setpgid(0, 0)  # the kernel may hang up an orphaned group, such as CI's, while a test has stopped a child
 
 
 def pytest_itemcollected(item):

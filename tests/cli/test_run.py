@@ -281,6 +281,13 @@ def test_under_nohup_a_hang_up_ends_neither_the_wait_nor_the_command(checkout):
         assert (run.stdout.read(), run.wait()) == ("ran\n", 0)
 
 
+def test_a_services_stopped_process_is_not_hung_up_when_the_command_ends(checkout):
+    command = """sh -c 'trap "exit 0" USR1; kill -USR1 $PPID; while :; do sleep 0.01; done'"""  # until it is watched
+    service = f"sleep 100 & kill -STOP $!; writeguard run src -- {command}; echo $?; kill -KILL $!"
+    result = checkout.run("sh", "-c", service, start_new_session=True)
+    assert (result.returncode, result.stdout) == (0, "0\n")
+
+
 def test_a_checkout_can_be_copied_during_a_run_as_the_manual_says(checkout, tmp_path):
     with holding(checkout, "src"):
         shutil.copytree(checkout.root, tmp_path / "copy", ignore=shutil.ignore_patterns("table.db*"))

@@ -83,6 +83,10 @@ class Supervisor:
         pid, ending = self._start(command, environment), None
         if sign_of_life is None:
             _kill_on_hang_up(inherited, pid)
+        if self._group:
+            # With a parent in the same session, the command's end would orphan a service's group anew. The kernel
+            # then sends SIGHUP there, if one of its processes is stopped.
+            os.setsid()
 
         while (status := dict(children.reap()).get(pid)) is None:
             ready = self._ready(_CHECK_EVERY, child_has_ended)
