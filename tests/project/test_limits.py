@@ -18,5 +18,6 @@ def test_it():
 @pytest.mark.parametrize(("seconds", "is_limited"), [(0, False), (60, True)])
 def test_a_run_with_no_limit_lifts_a_tests_own_too(sandbox, tmp_path, seconds, is_limited):
     (file := tmp_path / "test_it.py").write_text(ASKS_FOR_ITS_LIMIT)
-    result = python(sandbox, "-m", "pytest", "-s", "-p", "tests.conftest", f"--timeout={seconds}", file, cwd=PROJECT)
+    arguments = "-s", "-p", "tests.conftest", f"--timeout={seconds}", file.name
+    result = python(sandbox, "-m", "pytest", *arguments, cwd=tmp_path, extra_env={"PYTHONPATH": str(PROJECT)})
     assert f"limited: {is_limited}" in result.stdout, result
