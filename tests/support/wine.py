@@ -27,8 +27,10 @@ def _cannot_run(name):
 
 def pytest_ignore_collect(collection_path):
     """These may not even import."""
-    is_a_file = sys.platform == "win32" and collection_path.suffix == ".py"
-    is_posix = is_a_file and re.search(r"(?m)^pytestmark = .*posix", collection_path.read_text(encoding="utf-8"))
+    if sys.platform != "win32" or not collection_path.is_relative_to(PROJECT):
+        return None
+    source = collection_path.read_text(encoding="utf-8") if collection_path.suffix == ".py" else ""
+    is_posix = re.search(r"(?m)^pytestmark = .*posix", source)
     return bool(is_posix or _cannot_run(collection_path.relative_to(PROJECT).as_posix())) or None
 
 
@@ -45,6 +47,15 @@ def pytest_collection_modifyitems(config, items):
 def copy_output(pipe):
     while output := pipe.read1():
         os.write(1, output)
+
+
+def wine_command(sandbox):
+    """Debian's Wine reserves no addresses, so a heap at a random one keeps one process in thousands from starting.
+
+    A container may forbid `setarch`, which then says so.
+    """
+    fixed = ["setarch", "--addr-no-randomize"]
+    return [*(fixed if sandbox.run([*fixed, "true"]).returncode == 0 else []), "/usr/lib/wine/wine64"]
 
 
 def main(arguments):
@@ -66,7 +77,7 @@ def main(arguments):
 
         def python(*words):
             """Wine needs pipes for all three streams."""
-            command = ["/usr/lib/wine/wine64", windows / "python.exe", *words]
+            command = [*wine_command(sandbox), windows / "python.exe", *words]
             options = {"extra_env": variables, "cwd": PROJECT, "stdin": PIPE, "stdout": PIPE, "stderr": STDOUT}
             with sandbox.popen(command, **options) as run:
                 copying = in_thread(copy_output, run.stdout)
