@@ -1,10 +1,10 @@
 """Each recipe does its job in a crowd, and fails to once the part that guards is taken out."""
 
 import json
-import shutil
 import sqlite3
+import tempfile
 import threading
-from contextlib import closing, nullcontext, suppress
+from contextlib import chdir, closing, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,9 +23,11 @@ from ..support.manual import load
 
 def assert_needs(part, losses, page, marker):
     """`losses(recipe)` is none, unless this part of the recipe is replaced."""
-    assert losses(load(page, marker)) == 0
-    broken = load(page, marker, part)
-    until(lambda: losses(broken))
+    with chdir(tempfile.mkdtemp(dir=Path.cwd())):  # each copy makes the example's files anew
+        assert losses(load(page, marker)) == 0
+    with chdir(tempfile.mkdtemp(dir=Path.cwd())):
+        broken = load(page, marker, part)
+        until(lambda: losses(broken))
 
 
 def appended(text):
@@ -123,7 +125,6 @@ def test_nobody_gets_a_file_while_its_folder_is_renamed_back_and_forth():
                             Path(name).write_text("bob's")
                         recipe.guard.release("bob", lock)
 
-        shutil.rmtree("reports", ignore_errors=True)  # the example makes it again, and Windows replaces no folder
         Path("here").mkdir(exist_ok=True)
         Path("here/page").write_text("alice's")
         recipe.guard.release_agent("alice")
