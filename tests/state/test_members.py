@@ -286,25 +286,43 @@ def test_a_late_release_leaves_a_lock_that_has_since_gone_to_another_call(join, 
     if used == "before":
         use(other, lock)
     with cut_off(guard):
-        with impatient(guard, 0.3), pytest.raises(Unavailable):
-            guard.release("alice", lock)
+        release_until_timed_out(guard, lock)
         if used == "since":
             use(other, lock)
     assert len(held(guard)) == (used == "since")
 
 
-def test_so_does_one_whose_caller_was_cancelled(join):
-    guard, other = join(), join()
-    lock = guard.request("alice", "/a")
-
+def release_until_cancelled(guard, lock):
     async def release():
         with anyio.move_on_after(0.01):
             await guard.aio.release("alice", lock)
 
+    anyio.run(release)
+
+
+def release_until_timed_out(guard, lock):
+    with impatient(guard, 0.3), pytest.raises(Unavailable):
+        guard.release("alice", lock)
+
+
+def test_so_does_one_whose_caller_was_cancelled(join):
+    guard, other = join(), join()
+    lock = guard.request("alice", "/a")
     with cut_off(guard):
-        anyio.run(release)
+        release_until_cancelled(guard, lock)
         other.renew("alice", lock)
     assert held(guard) == [("alice", "/a")]
+
+
+@pytest.mark.parametrize("release", [release_until_cancelled, release_until_timed_out])
+def test_a_coarse_clock_does_not_make_a_renewal_seem_later_than_the_release(join, release):
+    guard, other = join(), join()
+    lock = guard.request("alice", "/a")
+    other.renew("alice", lock)
+    with cut_off(guard), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(guard._runner._process, "monotonic", lambda: time.monotonic() - 0.016)  # a tick of Windows'
+        release(guard, lock)
+    assert held(guard) == []
 
 
 def test_a_subscription_that_got_no_answer_hears_nothing(join):

@@ -59,6 +59,7 @@ class Call:
         self.args = args
         self.made_at = made_at  # this and `is_due_at` are monotonic times
         self.is_due_at = made_at + timeout
+        self.waited = 0.0  # how long its caller stayed, if it then gave up
         self.stage = NEW
         self.caller = WAITING
         self.waker: Waker | None = None

@@ -7,6 +7,8 @@ from ..._engine.changes import Kept, Shared, Updated
 from .calls import Call
 from .replica import Gap, News
 
+_CLOCK_ERROR = 0.1  # in comparing two clocks, which on Windows may tick only every 16 ms
+
 
 def note_uses(inbox: deque[Call], news: News, member: int, real_ahead: float) -> None:
     """Mark the calls whose locks other members have used. The database's clock is `real_ahead` of the monotonic one."""
@@ -28,8 +30,8 @@ def note_uses(inbox: deque[Call], news: News, member: int, real_ahead: float) ->
     for call in calls:
         if call.request is not None:  # an undo gives back only its own share, so a key does no harm
             call.is_used = call.is_used or call.token in renewed_at
-        elif (
-            max(renewed_at.get(call.token, -math.inf), shared_at.get(call.token, -math.inf))
-            >= call.made_at + real_ahead
-        ):
-            call.is_used = True
+        else:
+            # A use while the caller still waited may count as earlier. That leaves room for error on both sides.
+            released_at = call.made_at + min(call.waited / 2, _CLOCK_ERROR) + real_ahead
+            used_at = max(renewed_at.get(call.token, -math.inf), shared_at.get(call.token, -math.inf))
+            call.is_used = call.is_used or used_at >= released_at

@@ -202,6 +202,7 @@ class SharedRunner:
             elif member.replica.is_applying:
                 call.is_due_at = now + self._timeout  # the table has answered, and is large
             elif now >= call.is_due_at:
+                call.waited = now - call.made_at
                 member.inbox.abandon(call, GONE)
                 return
             due = min(call.is_due_at, gives_up_at)
@@ -231,6 +232,7 @@ class SharedRunner:
                 waker.reset()
         finally:
             call.caller = GONE
+            call.waited = self._process.monotonic() - call.made_at
 
     # Its member, of which each process has its own
 
