@@ -152,13 +152,12 @@ def test_nobody_gets_a_file_while_its_folder_is_renamed_back_and_forth():
 
 
 @pytest.mark.parametrize("counted", ["document", "files"])
-def test_the_document_and_the_files_keep_every_line(counted, folder):
+def test_the_document_and_the_files_keep_every_line(counted):
     def losses(recipe):
         def add_one(agent):
             number = int(agent[-1])
-            recipe.add_line(
-                agent, [f"{number % 2}.txt", f"./{number % 2}.txt", folder / f"{number % 2}.txt"][number % 3], "x"
-            )
+            name = f"{number % 2}.txt"
+            recipe.add_line(agent, [name, f"./{name}", Path.cwd() / name][number % 3], "x")
 
         def lines_in_files():
             return sum(Path(f"{number}.txt").read_text().count("\n") for number in range(2))
