@@ -91,7 +91,7 @@ def test_a_cycle_has_to_last_itself_however_long_its_members_have_waited(new_gua
         else:
             alice.adopt([first])
         assert isinstance(callers[-1].outcome(), Deadlock)
-        assert time.monotonic() - closed_at >= 0.3
+        assert time.monotonic() >= closed_at + 0.3
 
 
 def test_a_cycle_that_ends_by_itself_in_time_fails_nobody(new_guard):

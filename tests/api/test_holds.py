@@ -276,9 +276,9 @@ async def outlast_a_lease(guard):
 
 
 async def hear_an_expiry(guard):
-    guard.request("alice", "/a", ttl=0.2)
     async with guard.events() as stream:
-        assert (await anext(stream)).kind == "expired"
+        guard.request("alice", "/a", ttl=0.2)
+        assert [(await anext(stream)).kind for _ in range(2)] == ["granted", "expired"]
 
 
 async def deadlock(guard):
