@@ -1,15 +1,17 @@
-"""What is particular to Windows: its names for a file, and its coding agents."""
+"""What is particular to Windows: its names for a file, its coding agents and its clock."""
 
 import json
 import os
 import re
 import sys
+import time
 from subprocess import PIPE
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from writeguard import FilePaths, InvalidPath
+from writeguard import FilePaths, InvalidPath, Stale, WriteGuard
+from writeguard.state import SharedTable
 
 from ..support.checkout import PROGRAMS, Checkout, assert_one_line_error
 from ..support.common import PROJECT, running, until
@@ -123,3 +125,15 @@ def test_the_other_commands_work(checkout):
             assert b"alice" in page.read()
     assert checkout("revoke", "--agent", "alice").returncode == 0
     assert "revoked" in checkout("log").stdout
+
+
+def test_two_tables_give_different_stamps_within_one_tick_of_the_clock(tmp_path, monkeypatch):
+    tick = time.time()
+    monkeypatch.setattr(time, "time", lambda: tick)  # Wine's own is precise
+    with (
+        WriteGuard(state=SharedTable(tmp_path / "one.db"), history=5) as one,
+        WriteGuard(state=SharedTable(tmp_path / "other.db"), history=5) as other,
+    ):
+        assert tick - 1 < one.now() < tick + 600
+        with pytest.raises(Stale):
+            one.authorize("alice", "/a", allow_unlocked=True, since=other.stamp())

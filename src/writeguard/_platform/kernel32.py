@@ -12,6 +12,7 @@ from ctypes.wintypes import DWORD, HANDLE
 _FAIL_IMMEDIATELY, _EXCLUSIVE = 1, 2
 _LOCK_VIOLATION = 33
 _QUERY_LIMITED_INFORMATION, _STILL_ACTIVE = 0x1000, 259
+_UNIX_EPOCH = 11_644_473_600 * 10**7  # in Windows' units of 100 ns since 1601
 
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 _kernel.OpenProcess.restype = HANDLE
@@ -34,6 +35,12 @@ def lock_byte(descriptor: int, offset: int, *, is_exclusive: bool, waits: bool) 
 def unlock_byte(descriptor: int, offset: int) -> None:
     """If it is locked."""
     _kernel.UnlockFileEx(HANDLE(msvcrt.get_osfhandle(descriptor)), 0, 1, 0, byref(_Overlapped(offset=offset)))
+
+
+def precise_time() -> float:
+    """Before Python 3.13, `time.time` moves only every 16 ms, and two tables would give the same stamps."""
+    _kernel.GetSystemTimePreciseAsFileTime(byref(units := ctypes.c_uint64()))
+    return (units.value - _UNIX_EPOCH) / 10**7
 
 
 def describe_process(pid: int) -> tuple[int, int, str] | None:

@@ -21,7 +21,6 @@ if sys.platform == "win32":
     import socket
 
     _select = threads.unpatched(select, "select")
-    steady_time = time.monotonic
 
     def _wait(readers: list[int], writers: Sequence[int], seconds: float | None) -> list[int]:
         if not readers:
@@ -61,10 +60,6 @@ if sys.platform == "win32":
 
 else:
     new_poll = threads.unpatched(select, "poll")
-
-    def steady_time() -> float:
-        """Unlike `time.monotonic` on Linux, it goes on while the machine is suspended, as a server's time does."""
-        return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
     def _wait(readers: list[int], writers: Sequence[int], seconds: float | None) -> list[int]:
         poll = new_poll()

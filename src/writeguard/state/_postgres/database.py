@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from typing import cast
 
 from ..._platform import threads
-from ..._platform.waiting import steady_time
+from ..._platform.clocks import steady_time
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
 from ..._values.text import printable

@@ -4,7 +4,7 @@ import math
 from _thread import LockType
 
 from ..._platform import threads
-from ..._platform.waiting import steady_time
+from ..._platform.clocks import steady_time
 from ..._runtime.callbacks import logger
 from ..._values.text import printable
 from .._url import Url

@@ -9,6 +9,7 @@ from pathlib import Path
 from weakref import WeakSet
 
 from ..._platform import threads
+from ..._platform.clocks import precise_time
 from ..._platform.files import ERRORS_THAT_MAY_PASS
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
@@ -218,7 +219,7 @@ class SqliteDatabase(Database):
     def _begin(self, database: sqlite3.Connection, since: int, most: int | None) -> Opening:
         database.execute("BEGIN IMMEDIATE")
         log, read_at = self._read_log(database, since, most), time.monotonic()
-        return Opening(log, time.time(), read_at)
+        return Opening(log, precise_time(), read_at)
 
     def _end_turn(self) -> None:
         self._folder.end_turn()
