@@ -1,8 +1,10 @@
 """Fixed seeds find nothing, and each fault that the engine or the protocol has had is found if it is put back."""
 
+import gc
 import inspect
 import sys
 import textwrap
+import weakref
 from collections import Counter
 
 import pytest
@@ -30,6 +32,13 @@ FAULTS = "cancel close_a_loop collect_a_task force_a_checkpoint cut stall kill j
 @pytest.mark.parametrize("seed", [1, 100])
 def test_a_seed_finds_no_fault(seed):
     assert World(seed).run(CALLS_A_SEED)
+
+
+def test_a_long_search_does_not_keep_its_worlds():
+    (world := World(1)).run(200)
+    world = weakref.ref(world)
+    gc.collect()
+    assert world() is None
 
 
 @pytest.mark.slow

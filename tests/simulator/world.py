@@ -10,6 +10,7 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from random import Random
 from unittest.mock import patch
+from weakref import WeakSet
 
 from writeguard import Limits, SlashPaths, Unavailable, WriteGuard
 from writeguard._engine import manager
@@ -87,7 +88,9 @@ class Table(StateSource):
         return Link.place
 
     def _start(self, settings):
-        return SharedRunner(lambda: Link(self._world, self._process), lambda: self._process, TIMEOUT, settings)
+        runner = SharedRunner(lambda: Link(self._world, self._process), lambda: self._process, TIMEOUT, settings)
+        self._world.runners.add(runner)
+        return runner
 
 
 class World:
@@ -111,6 +114,7 @@ class World:
         self._numbers, self._depth, self._is_calm, self._unreadable_until = 0, 0, False, None
         self._to_cancel, self._last_call_at = [], self.now
         self._frozen = []  # the tasks of killed processes, whose `finally` mustn't run
+        self.runners = WeakSet()
         self.judge = Judge(self)
 
     def run(self, calls):
@@ -394,3 +398,6 @@ class World:
             self.running = task
             with suppress(Exception, CancelledError, Failure, Killed):
                 task.coroutine.close()
+        for runner in self.runners:
+            if runner._member is not None:
+                runner._finalizer.detach()  # through its member's link, it would keep this world for ever
