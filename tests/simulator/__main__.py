@@ -1,6 +1,7 @@
 """`python -m tests.simulator` runs fresh seeds, and `--seed N` replays one."""
 
 import argparse
+import gc
 import random
 import signal
 import time
@@ -25,6 +26,7 @@ while calls < options.calls and len(failed) < 5 and not (seeds and options.seed 
         failed.append(world.seed)
         print(traceback.format_exc() if options.seed is not None else error, flush=True)
     calls, seeds, seen = calls + world.calls, seeds + 1, seen + world.seen
+    gc.collect()  # it is off while a world runs
 print(", ".join(f"{what} {count:,}" for what, count in sorted(seen.items())))
 print(f"{calls:,} calls from {seeds:,} seeds in {time.monotonic() - started:.0f} s. Failed: {failed or 'none'}")
 raise SystemExit(bool(failed))
