@@ -22,7 +22,7 @@ from writeguard.state._shared.turn import Turn
 from ..support.common import PROJECT, python
 from .world import CALLS_A_SEED, World
 
-HAVE_FAILED = [3346748985, 35508438, 3055515501, 1433192065, 2114499671]
+HAVE_FAILED = [3346748985, 35508438, 3055515501, 1433192065, 2114499671, 3284491579]
 
 CALLS = """request acquire release release_under release_agent revoke renew renew_all expire conflicts authorize writing
 hold exclusive connect adopt close closed snapshot stats now subscribe events get stamp history fence_sql"""

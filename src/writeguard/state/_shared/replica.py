@@ -120,7 +120,7 @@ class Replica:
                 if saved.log:
                     raise Damage("it has no checkpoint")
                 self.state.clear()
-                self.state.seq = self.position = 0
+                self.state.seq = self.state.last_arrival = self.position = 0
                 self.last_checksums, self._segments = {}, []
             else:
                 self._load(saved.checkpoint, saved.log)
