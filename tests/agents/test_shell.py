@@ -4,6 +4,8 @@ import pytest
 
 from writeguard._project.shell.programs import effects_of
 
+from ..support.checkout import Checkout
+
 pytestmark = pytest.mark.posix
 
 COMMIT = 'git commit -m "$(cat <<\'EOF\'\nDon\'t "rm src/cart.py"; echo > src/cart.py\nEOF\n)"'
@@ -238,6 +240,16 @@ def test_a_commit_is_checked_for_what_is_staged_unless_the_line_unstages_first(c
 def test_a_stash_that_would_come_back_over_anothers_file_is_blocked(checkout, agent):
     checkout.git("stash")
     assert "alice has held" in agent.shell("git stash pop")
+
+
+@pytest.mark.slow
+def test_git_is_checked_whatever_the_names_and_in_each_checkout_of_the_line(checkout, sandbox, tmp_path, agent):
+    other = Checkout.create(sandbox, tmp_path / "other", "cafe\u0301.md", "README.md")
+    other.commit()
+    other("lock", "cafe\u0301.md", agent="bob")
+    assert "bob has held" in agent.shell("git restore docs; git -C ../other restore .", runs=False)
+    assert "alice has held" in agent.shell("cd docs && git mv -f guide.md ../src/cart.py", runs=False)
+    assert agent.shell("git -C ../other restore README.md; git mv README.md ../elsewhere", runs=False) is None
 
 
 @pytest.mark.parametrize(

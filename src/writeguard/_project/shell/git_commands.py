@@ -11,12 +11,15 @@ from ..git import Repository
 from .words import UNKNOWN, Arguments
 
 _VALUED = {
-    "checkout": ("-b", "-B", "--orphan"),
+    "checkout": ("-b", "-B", "--orphan", "--conflict"),
     "switch": ("-c", "-C", "--create", "--force-create", "--orphan"),
     "restore": ("-s", "--source"),
     "clean": ("-e", "--exclude"),
     "stash": ("-m", "--message"),
-    "commit": ("-m", "--message", "-F", "--file", "-c", "-C", "-t", "--author", "--date", "--fixup", "--trailer"),
+    "commit": (
+        *("-m", "--message", "-F", "--file", "-t", "--template", "-c", "--reedit-message", "-C", "--reuse-message"),
+        *("--author", "--date", "--fixup", "--squash", "--trailer", "--cleanup"),
+    ),
 }
 _ALL = [":/"]
 
@@ -46,17 +49,20 @@ def _listed(repository: Repository, pathspecs: list[str], *options: str) -> list
 
 
 def _checkout(repository: Repository, arguments: Arguments) -> list[str]:
-    operands = arguments.operands
-    commit = None if not operands or arguments.dashes == 0 else _commit_named(repository, operands[0])
-    if pathspecs := operands[commit is not None :]:
+    commit, pathspecs = _commit_and_pathspecs(repository, arguments)
+    if pathspecs:
         return _listed(repository, pathspecs)
     if arguments.has("-f", "--force", "--discard-changes"):
         return _listed(repository, _ALL)
     return [] if commit is None else repository.differences("HEAD", commit)
 
 
-def _commit_named(repository: Repository, word: str) -> str | None:
-    return None if word == UNKNOWN else repository.commit("@{-1}" if word == "-" else word)
+def _commit_and_pathspecs(repository: Repository, arguments: Arguments) -> tuple[str | None, list[str]]:
+    operands = arguments.operands
+    if not operands or arguments.dashes == 0 or operands[0] == UNKNOWN:
+        return None, operands
+    commit = repository.commit("@{-1}" if operands[0] == "-" else operands[0])
+    return commit, operands[commit is not None :]
 
 
 def _restore(repository: Repository, arguments: Arguments) -> list[str]:
@@ -72,8 +78,7 @@ def _clean(repository: Repository, arguments: Arguments) -> list[str]:
     if arguments.has("-n"):
         return []
     which = [] if arguments.has("-x") else ["--exclude-standard", *["--ignored"] * arguments.has("-X")]
-    if (pattern := arguments.value("-e", "--exclude")) and pattern != UNKNOWN and not arguments.has("-X"):
-        which.append(f"--exclude={pattern}")
+    which += (f"--exclude={pattern}" for pattern in arguments.values("-e", "--exclude") if pattern != UNKNOWN)
     pathspecs = arguments.operands or ["."]
     if arguments.has("-d") or arguments.operands:
         return _listed(repository, pathspecs, "--others", *which)
@@ -88,6 +93,8 @@ def _stash(repository: Repository, arguments: Arguments) -> list[str]:
         return repository.names("stash", "show", "--include-untracked", "--name-only", "-z", "--no-renames", *rest[:1])
     if action not in ("push", "save"):
         return []
+    if arguments.has("-S", "--staged"):
+        return repository.staged()
     pathspecs = rest if rest and action == "push" else _ALL
     if arguments.has("-a", "--all"):
         return _listed(repository, pathspecs, "--cached", "--others")
@@ -100,33 +107,50 @@ def _rm(repository: Repository, arguments: Arguments) -> list[str]:
 
 
 def _mv(repository: Repository, arguments: Arguments) -> list[str]:
-    sources, target = arguments.operands[:-1], "".join(arguments.operands[-1:])
-    if arguments.has("-n") or UNKNOWN in arguments.operands:
+    if arguments.has("-n"):
         return []
-    into = repository.folder / target
-    targets = [into / Path(source).name for source in sources] if into.is_dir() else [into]
-    return [*_listed(repository, sources), *map(str, targets)]
+    sources, into = arguments.operands[:-1], repository.folder / "".join(arguments.operands[-1:])
+    targets = [str(into / Path(source).name) for source in sources] if os.path.isdir(into) else [str(into)]
+    moved = _listed(repository, sources, "--cached", "--others")  # a folder takes its untracked files along
+    return moved + [target for target in targets if UNKNOWN not in target]
 
 
 def _commit(repository: Repository, arguments: Arguments, earlier: list[GitCommand]) -> list[str]:
-    """What the line's earlier commands do to the index hasn't happened yet."""
+    staged = {*repository.staged()}
+    for command in earlier:  # they haven't run yet
+        staged = _staged_after(command, staged)
     if arguments.operands and not arguments.has("-i", "--include"):
-        named = _listed(repository, arguments.operands)
-        return sorted({*named} & {*repository.staged(), *_listed(repository, arguments.operands, "--modified")})
-    names = repository.staged()
-    for command in earlier:
-        if command.name == "add":
-            names += _added(Repository.around(Path(command.folder)), _arguments(command))
-        elif command.name in ("reset", "restore", "stash"):
-            names = []  # it may well take the others' files out again
-    return names + _listed(repository, _ALL if arguments.has("-a", "--all") else arguments.operands, "--modified")
+        staged &= _matching(repository, arguments.operands)
+    pathspecs = _ALL if arguments.has("-a", "--all") else arguments.operands
+    return sorted(staged) + _listed(repository, pathspecs, "--modified")
+
+
+def _staged_after(command: GitCommand, staged: set[str]) -> set[str]:
+    name, arguments = command.name, _arguments(command)
+    unstages = name == "reset" or (name == "restore" and arguments.has("-S", "--staged"))
+    if not (unstages or name in ("add", "stage", "rm")) or arguments.has("-n", "--dry-run", "--soft"):
+        return staged
+    repository = Repository.around(Path(command.folder))
+    if unstages:
+        _, pathspecs = _commit_and_pathspecs(repository, arguments)
+        return staged - _matching(repository, pathspecs) if pathspecs and UNKNOWN not in pathspecs else set()
+    if name == "rm":  # of a new file, that leaves nothing to commit
+        deleted = {*_listed(repository, arguments.operands)} - {*repository.differences("--cached", "--diff-filter=A")}
+        return (staged - _matching(repository, arguments.operands)) | deleted
+    return staged | {*_added(repository, arguments)}
 
 
 def _added(repository: Repository, arguments: Arguments) -> list[str]:
     is_update = arguments.has("-u", "--update")
     pathspecs = arguments.operands or (_ALL if is_update or arguments.has("-A", "--all") else [])
-    new = () if is_update else ("--others", "--exclude-standard")
-    return [] if arguments.has("-n", "--dry-run") else _listed(repository, pathspecs, "--modified", *new)
+    new = [] if is_update else ["--others", *["--exclude-standard"] * (not arguments.has("-f", "--force"))]
+    return _listed(repository, pathspecs, "--modified", *new)
+
+
+def _matching(repository: Repository, pathspecs: list[str]) -> set[str]:
+    """With the files that are about to be added, and those whose deletion is staged."""
+    deleted = ["--with-tree=HEAD"] if repository.commit("HEAD") else []
+    return {*_listed(repository, pathspecs, "--cached", "--others", "--exclude-standard", *deleted)}
 
 
 _WRITERS: dict[str, Callable[[Repository, Arguments], list[str]]] = {

@@ -20,7 +20,7 @@ _PRINTERS = {
     "nl": ("-b", "-n", "-s", "-v", "-w", "-i"),
     "sed": _SED_SCRIPTS,
 }
-_GIT_COMMANDS = ("add", "checkout", "clean", "commit", "mv", "reset", "restore", "rm", "stash", "switch")
+_GIT_COMMANDS = ("add", "checkout", "clean", "commit", "mv", "reset", "restore", "rm", "stage", "stash", "switch")
 
 
 def effects_of(line: str, folder: str) -> Effects:
@@ -43,8 +43,8 @@ def _add(effects: Effects, line: str, folder: str) -> None:
             piped = []
         if program == "git":
             effects.git += _git(words, command.folder)
-        elif program in ("sh", "bash", "zsh") and words[1:] and re.fullmatch(r"-[a-z]*c", words[0]):
-            _add(effects, words[1], command.folder)
+        elif program in ("sh", "bash", "zsh") and (shell := Arguments(words, ("-o",))).has("-c"):
+            _add(effects, "".join(shell.operands[:1]), command.folder)
 
 
 def _printed(program: str, command: Command, piped: list[str]) -> list[str]:
@@ -117,9 +117,8 @@ def _cp(words: list[str], folder: str) -> _Writes:
 def _transfers(words: list[str], folder: str) -> Iterator[tuple[str | None, str | None]]:
     """Each source of `cp` or `mv`, and where it ends up."""
     arguments = Arguments(words, ("-t", "--target-directory", "-S", "--suffix"))
-    sources, into = arguments.operands, arguments.value("-t", "--target-directory")
-    if into is None:
-        sources, into = sources[:-1], "".join(sources[-1:])
+    names = arguments.operands + arguments.values("-t", "--target-directory")
+    sources, into = names[:-1], "".join(names[-1:])
     for source in sources:
         target = place(folder, into)
         if target and (os.path.isdir(target) or into.endswith("/")) and not arguments.has("-T"):

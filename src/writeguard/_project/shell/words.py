@@ -25,7 +25,8 @@ _HIDDEN_IN_DOUBLE_QUOTES = {char: hidden for char, hidden in _HIDDEN.items() if 
 _SHOWN = {hidden: char for char, hidden in _HIDDEN.items()}
 
 _KEYWORDS = ("if", "then", "elif", "else", "while", "until", "do", "!", "{")
-_PREFIXES = (*_KEYWORDS, "time", "command", "exec", "env", "nohup", "sudo")
+_PREFIXES = (*_KEYWORDS, "time", "command", "exec", "env", "nohup", "sudo", "nice", "timeout")
+_ASSIGNMENT_OPTION_OR_SPAN = r"\w+=|-|[\d.]+[smhd]?$"  # as may follow one of those
 
 
 class Command(NamedTuple):
@@ -61,7 +62,7 @@ class Arguments:
     """Options and operands, as most programs take them. `valued` are the options that take a value."""
 
     def __init__(self, words: list[str], valued: Collection[str] = ()) -> None:
-        self.options: dict[str, str] = {}
+        self._options: list[tuple[str, str]] = []
         self.operands: list[str] = []
         self.dashes: int | None = None  # how many operands came before `--`
         rest = iter(words)
@@ -71,24 +72,24 @@ class Arguments:
                 self.operands += rest
             elif word.startswith("--"):
                 name, equals, value = word.partition("=")
-                self.options[name] = next(rest, "") if name in valued and not equals else value
+                self._options.append((name, next(rest, "") if name in valued and not equals else value))
             elif word.startswith("-") and word != "-":
                 self._add_letters(word, rest, valued)
             else:
                 self.operands.append(word)
 
     def has(self, *options: str) -> bool:
-        return any(option in self.options for option in options)
+        return bool(self.values(*options))
 
-    def value(self, *options: str) -> str | None:
-        return next((self.options[option] for option in options if option in self.options), None)
+    def values(self, *options: str) -> list[str]:
+        return [value for option, value in self._options if option in options]
 
     def _add_letters(self, word: str, rest: Iterator[str], valued: Collection[str]) -> None:
         for end, letter in enumerate(word[1:], 2):
             if f"-{letter}" in valued:
-                self.options[f"-{letter}"] = word[end:] or next(rest, "")
+                self._options.append((f"-{letter}", word[end:] or next(rest, "")))
                 return
-            self.options[f"-{letter}"] = ""
+            self._options.append((f"-{letter}", ""))
 
 
 def _split(line: str) -> Iterator[tuple[list[str], str]]:
@@ -148,7 +149,7 @@ def _command(tokens: list[str], folder: str, before: str, after: str) -> Command
     is_redirected, rest = False, iter(tokens)
     for token in rest:
         if not token or token[0] not in _PUNCTUATION:
-            if words or not (token in _PREFIXES or re.match(r"\w+=", token)):
+            if words or not (token in _PREFIXES or re.match(_ASSIGNMENT_OPTION_OR_SPAN, token)):
                 words += _expanded(token, folder)
             continue
         target = _expanded(next(rest, ""), folder)[0]
