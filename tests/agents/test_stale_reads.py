@@ -1,4 +1,9 @@
+import os
+
 import pytest
+
+from writeguard._hooks import activity
+from writeguard._project.sessions import SessionFolder, sessions
 
 pytestmark = pytest.mark.posix
 
@@ -140,3 +145,79 @@ def test_the_notes_go_when_the_agent_exits_and_after_it_is_killed(sandbox, start
     killed.process.wait()
     start()
     assert notes() == []
+
+
+@pytest.mark.slow
+def test_a_command_that_reads_a_file_and_adds_to_it_knows_the_result(checkout, start):
+    (agent := start()).read(CART)
+    change_by_hand(checkout)
+    agent.shell(f"cat {CART}; echo more >> {CART}")
+    assert agent.write(CART) is None
+
+
+@pytest.mark.slow
+def test_nor_is_it_its_own_change_if_the_other_still_holds_the_file(checkout, start):
+    (agent := start()).read(CART)
+    assert (
+        agent.shell(f"sed -i s/text/word/ {CART}; writeguard lock {CART} --agent alice; echo theirs >> {CART}") is None
+    )
+    checkout("unlock", agent="alice")
+    assert "Read it again" in agent.write(CART)
+
+
+@pytest.mark.slow
+def test_it_names_whoever_changed_the_file_and_not_one_who_only_had_it(checkout, start):
+    (agent := start()).read(CART), agent.read("README.md")
+    checkout("run", CART, "--", "true", agent="alice")
+    change_by_hand(checkout)
+    assert "changed since you read it. " in agent.write(CART)
+    checkout("run", "README.md", "--", "rm", "README.md", agent="bob")
+    assert "deleted since you read it, by bob/run-" in agent.write("README.md")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "who", ["nobody", "another before it began", "a subagent before it began", "itself", "its run"]
+)
+def test_a_file_that_it_never_saw_is_not_blocked_for_a_change_by_no_other_agent(checkout, start, who):
+    parent = start()
+    if who.endswith("before it began"):
+        edit_and_finish(parent.child("earlier") if "subagent" in who else start("gemini"))
+    agent = parent.child("later") if who.endswith("before it began") else parent
+    agent.read("README.md")
+    if who == "itself":
+        edit_and_finish(agent)
+    elif who == "its run":
+        assert agent.run(f"writeguard run {CART} -- true").returncode == 0
+    change_by_hand(checkout)
+    assert agent.shell(f"echo mine > {CART}") is None
+
+
+@pytest.mark.slow
+def test_a_full_history_that_goes_back_to_its_start_has_forgotten_nothing(checkout, start):
+    with checkout.guard() as guard:
+        for _ in range(1000):
+            guard.release("busy", guard.request("busy", "docs"))
+    agent = start()
+    change_by_hand(checkout)
+    assert agent.write(CART) is None
+
+
+@pytest.mark.slow
+def test_a_huge_file_is_noted_without_being_read_and_a_fifo_is_never_opened(checkout, start):
+    os.truncate(checkout.root / CART, 1 << 40)
+    os.mkfifo(checkout.root / "pipe")
+    (agent := start()).read(CART), agent.read("pipe")
+    os.truncate(checkout.root / CART, 1 << 39)
+    assert "Read it again" in agent.write(CART)
+
+
+@pytest.mark.slow
+def test_it_keeps_notes_of_the_2000_files_that_it_saw_last(checkout, start):
+    checkout.write(*(f"many/{number:04}" for number in range(2000)))
+    (agent := start()).shell("cat many/*")
+    agent.read("many/0000"), agent.read(CART)
+    [session] = sessions()
+    notes = activity.load(SessionFolder(session.key))["owners"][session.name]["notes"]
+    assert [str(checkout.root / name) in notes for name in ("many/0000", "many/0001", CART)] == [True, False, True]
+    assert len(notes) == 2000

@@ -68,7 +68,8 @@ class Tables:
         for project, names in self._by_project(files):
             with project.guard() as guard:
                 for name in names:
-                    if leases.in_the_way(guard, self._owner, [name], self._own) or self._others(guard, name, began):
+                    is_held = leases.in_the_way(guard, self._owner, [name], self._own) is not None
+                    if is_held or self._others(guard, name, began):
                         shared.add(name)
                     with suppress(LockConflict), guard.writing(self._owner, name, allow_unlocked=True):
                         pass
