@@ -53,6 +53,7 @@ def test_an_editing_call_that_names_no_file_is_blocked_by_either_hook(checkout, 
         ("edit", {"filePath": "src/cart.py"}),
         ("edit", {"path": "src/cart.py"}),
         ("replace", {"file_path": "cart.py", "old_string": "a"}),
+        ("write_file", {"file_path": "@src/c%61rt.py"}),
         ("Write", {"file_path": "~/shop/src/cart.py"}),
         ("another_tool", {"path": "~/shop/src/cart.py"}),
     ],
@@ -63,6 +64,38 @@ def test_a_plain_hook_finds_each_agents_files(checkout, sandbox, tool, arguments
     result = checkout("hook", input=json.dumps({"session_id": "bob", "tool_name": tool, "tool_input": arguments}))
     assert (result.returncode, checkout.held()) == (2, [("alice", "src/cart.py")])
     assert "alice has held src/cart.py" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "old", "locked"),
+    [
+        ("src/cart.py", "a", "src/cart.py"),
+        ("api/app.py", "a", "src/api/app.py"),
+        ("cart.py", "", "cart.py"),
+        ("@types/index.ts", "a", "@types/index.ts"),
+        ("~/notes.md", "a", "~/notes.md"),
+    ],
+)
+def test_only_the_file_that_gemini_will_take_is_locked(checkout, start, name, old, locked):
+    checkout.write("docs/src/cart.py", "src/api/app.py", "docs/app.py", "@types/index.ts", "~/notes.md")
+    (agent := start("gemini")).send(agent.before("replace", file_path=name, old_string=old))
+    assert [path for _, path in checkout.held()] == [locked]
+
+
+def test_a_call_that_edits_nothing_passes_whatever_it_names(checkout, start):
+    checkout("lock", "src", agent="alice")
+    agent = start()
+    assert agent.send(agent.before("write", "src/cart.py") | {"tool_name": "Grep"}) is None
+    assert [agent.send(agent.before("read", file_path=name)) for name in (3, "")] == [None, None]
+    assert "no text in 'file_path'" in agent.send(agent.before("write", file_path=""))
+    assert (
+        checkout(
+            "hook", input=json.dumps(agent.before("shell", command="rm README.md") | {"session_id": "s"})
+        ).returncode
+        == 0
+    )
+    assert checkout.held() == [("alice", "src")]
 
 
 def test_an_error_blocks_a_write_and_nothing_else(checkout, start):

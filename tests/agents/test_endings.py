@@ -2,6 +2,7 @@
 
 import os
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,27 @@ def idle_for(seconds):
         record = activity.load(folder)
         record["owners"][session.name]["last_call"] -= seconds
         folder.write(activity.FILE, record)
+
+
+@contextmanager
+def table_away(checkout):
+    """The watcher joins only with the session's folder locked, so it never sees the table half moved."""
+    [session], aside = sessions(), checkout.table.with_name("aside")
+    with SessionFolder(session.key).locked():
+        checkout.table.rename(aside)
+        checkout.table.mkdir()
+    yield
+    with SessionFolder(session.key).locked():
+        checkout.table.rmdir()
+        aside.rename(checkout.table)
+
+
+def until_the_watcher_has_looked():
+    [session] = sessions()
+    record = Path(SessionFolder(session.key).path, activity.FILE)
+    with SessionFolder(session.key).locked():
+        before = record.stat().st_mtime_ns
+    until(lambda: record.stat().st_mtime_ns != before)
 
 
 @pytest.mark.parametrize("ending", ["finish", "prompt", "exit"])
@@ -82,13 +104,14 @@ def test_its_run_borrows_what_its_hook_locked(checkout, start):
     assert (agent.told, checkout.held()) == ([], [])
 
 
-def test_a_run_that_outlasts_the_answer_gives_nothing_back(checkout, start):
+@pytest.mark.parametrize("ending", ["finish", "exit"])
+def test_a_run_that_outlasts_the_answer_gives_nothing_back(checkout, start, ending):
     (agent := start(agent="alice")).replace("src/cart.py")
     with checkout.start("run", "src", "--", "sh", "-c", "echo inside; read line", agent="alice") as run:
         run.stdout.readline()
-        agent.finish()
+        getattr(agent, ending)()
         run.communicate("\n")
-    assert checkout.held() == []
+    assert (run.returncode, checkout.held()) == (0, [])
 
 
 def test_an_agent_within_a_run_writes_what_the_run_holds(checkout, start):
@@ -152,3 +175,61 @@ def test_on_postgresql_they_are_taken_and_ended_too(checkout, start, new_locatio
     first.process.kill()
     until(lambda: "Read it again" in second.write("README.md"))
     assert not checkout.table.exists()
+
+
+@pytest.mark.parametrize("kind", ["claude", "codex", "opencode"])
+def test_a_subagents_end_is_nobody_elses(checkout, start, kind):
+    parent = start(kind)
+    first, second = parent.child("first"), parent.child("second")
+    parent.read("docs/guide.md"), first.read("README.md")
+    first.finish()
+    (checkout.root / "docs/guide.md").write_text("by hand\n")
+    assert "Read it again" in parent.write("docs/guide.md")
+    first.replace("src/cart.py"), second.replace("src/db.py")
+    first.finish()
+    assert paths(checkout) == ["docs/guide.md", "src/db.py"]
+
+
+@pytest.mark.parametrize("ending", ["exit", "kill"])
+def test_they_end_once_the_table_is_back_if_it_was_away_at_the_end(checkout, start, ending):
+    (agent := start()).replace("README.md")
+    with table_away(checkout):
+        if ending == "exit":
+            assert agent.hook({"hook_event_name": "SessionEnd", "session_id": agent.session}).returncode == 1
+        else:
+            agent.process.kill(), agent.process.wait()
+        until_the_watcher_has_looked()
+    until(lambda: not checkout.held())
+
+
+def test_the_watcher_gives_up_on_a_table_that_stays_away_and_the_agent_is_told(checkout, start):
+    (agent := start()).replace("README.md")
+    pid = watcher()
+    with table_away(checkout):
+        idle_for(610)
+        until(lambda: not is_running(pid))
+    agent.read("README.md")
+    assert "You lost your lock on README.md" in agent.told[0]
+
+
+def test_an_agent_has_one_watcher_and_only_while_it_holds_something(checkout, start):
+    checkout("lock", "src", agent="alice")
+    agent = start()
+    assert "alice has held" in agent.replace("src/cart.py")
+    assert activity.load(SessionFolder(sessions()[0].key))["watcher"] is None
+    agent.replace("README.md")
+    first = watcher()
+    agent.replace("docs/guide.md")
+    assert watcher() == first
+    agent.exit(), agent.replace("README.md")
+    until(lambda: not is_running(first))
+    assert is_running(watcher())
+
+
+def test_the_record_of_an_agent_that_was_killed_with_its_watcher_goes_when_another_starts(start):
+    (agent := start()).replace("README.md")
+    os.kill(pid := watcher(), signal.SIGKILL)
+    agent.process.kill(), agent.process.wait()
+    until(lambda: not is_running(pid))
+    start("gemini")
+    assert [session.kind for session in sessions()] == ["gemini"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import tomllib
@@ -86,15 +87,26 @@ def test_the_hooks_do_nothing_beside_a_release_that_lacks_them(checkout, tmp_pat
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "text", ['{\n  // mine\n  "a": 1\n}', '{"a": 1,}', '{"a": 1, "a": 2}', "[]", '{"hooks": []}', '{"a": "\\ud83d"}']
+    ("text", "cause"),
+    [
+        ('{\n  // mine\n  "a": 1\n}', "its comments would be lost"),
+        ('{"a": 1,}', "line 1"),
+        ('{"a": 1, "a": 2}', "a key twice"),
+        ("[]", "no object of settings"),
+        ('{"hooks": []}', "its 'hooks' has no settings"),
+        ('{"hooks": {"BeforeTool": {}}}', "its 'BeforeTool' isn't a list"),
+        ('{"a": "\\ud83d"}', "surrogate"),
+    ],
 )
-def test_a_file_that_it_cannot_keep_whole_is_left_alone_with_the_lines_to_add(checkout, text):
+def test_a_file_that_it_cannot_keep_whole_is_left_alone_with_the_lines_to_add(checkout, text, cause):
     save(checkout.root, {".gemini/settings.json": text})
     result = checkout("init", "gemini")
     assert (result.returncode, (checkout.root / ".gemini/settings.json").read_text()) == (1, text)
+    assert cause in result.stdout
     lines = result.stdout[result.stdout.index("\n{") : result.stdout.index("\n}") + 2]
     save(checkout.root, {".gemini/settings.json": f"// pasted{lines}"})
     assert checkout("init", "gemini").returncode == 0
+    assert "Take this out of it" in checkout("init", "gemini", "--remove").stdout
 
 
 def test_a_link_and_a_mode_are_kept_and_so_is_a_server_that_the_user_has_changed(checkout, home):
@@ -117,11 +129,63 @@ def test_codexs_list_keeps_the_users_folders_which_it_replaces(checkout, home):
     assert not (checkout.root / ".codex").exists()
 
 
-def test_a_tracked_file_gets_no_path_and_the_line_is_printed(checkout):
+def test_a_tracked_file_gets_no_path_and_the_line_is_printed(checkout, home):
     save(checkout.root, {".codex/config.toml": 'model = "o9"\n'})
     checkout.commit()
     assert f'writable_roots = ["{checkout.table.parent}"]' in checkout("init", "codex").stdout
     assert "writable_roots" not in (checkout.root / ".codex/config.toml").read_text()
+    assert checkout("init", "codex", "--remove").returncode == 0
+    save(home, {".codex/config.toml": f'[sandbox_workspace_write]\nwritable_roots = ["{checkout.table.parent}"]\n'})
+    assert checkout("init", "codex").returncode == 0
+
+
+@pytest.mark.slow
+def test_removing_keeps_what_the_user_has_put_in_place_of_a_hook(checkout):
+    checkout("init", "claude")
+    settings = json.loads((file := checkout.root / ".claude/settings.json").read_text())
+    theirs = {"PreToolUse": [{"hooks": []}], "Stop": "later"}
+    file.write_text(json.dumps({"hooks": settings["hooks"] | theirs}))
+    assert "have been changed" in checkout("doctor").stdout
+    assert checkout("init", "claude", "--remove").returncode == 0
+    assert json.loads(file.read_text()) == {"hooks": theirs}
+
+
+@pytest.mark.slow
+def test_removing_what_is_not_there_changes_nothing(checkout):
+    save(checkout.root, THEIRS | {".gemini/settings.json": '{"a":1}'})
+    before = files(checkout.root)
+    assert checkout("init", *ALL, "--remove").stdout == "Nothing had to change.\n"
+    assert files(checkout.root) == before
+
+
+@pytest.mark.slow
+def test_a_linked_file_that_is_left_empty_stays(checkout, home):
+    save(home, {"dotfiles/mcp.json": "{}\n"})
+    (checkout.root / ".mcp.json").symlink_to(home / "dotfiles/mcp.json")
+    checkout("init", "claude"), checkout("init", "claude", "--remove")
+    assert (checkout.root / ".mcp.json").read_text() == "{}\n"
+
+
+@pytest.mark.slow
+def test_codex_is_set_up_with_no_git_and_for_a_table_that_is_no_file(checkout, tmp_path):
+    (tmp_path / "plain").mkdir()
+    assert checkout("init", "codex", "--root", tmp_path / "plain").returncode == 0
+    assert str(tmp_path / "plain/.writeguard") in (tmp_path / "plain/.codex/config.toml").read_text()
+    url = f"postgresql:///shop?host={tmp_path}/no-server"
+    assert checkout("init", "codex", variables={"WRITEGUARD_TABLE": url}).returncode == 0
+    assert "writable_roots" not in (checkout.root / ".codex/config.toml").read_text()
+
+
+@pytest.mark.slow
+def test_it_says_what_is_left_to_do(checkout, home, tmp_path):
+    save(home, {".codex/config.toml": "model ="})
+    result = checkout("init", "codex", variables={"PATH": os.path.dirname(shutil.which("git"))})
+    assert result.returncode == 1
+    for step in ("Mend it, and run this again", "Then type /hooks", "writeguard-hook isn't on your PATH"):
+        assert step in result.stdout
+    save(tmp_path, {"missing/sitecustomize.py": "import sys; sys.modules['mcp'] = None"})
+    assert "'mcp'" in checkout("init", "claude", variables={"PYTHONPATH": f"{tmp_path}/missing"}).stdout
+    assert not (checkout.root / ".mcp.json").exists()
 
 
 def test_an_error_leaves_nothing_half_done(checkout, tmp_path):
@@ -130,6 +194,7 @@ def test_an_error_leaves_nothing_half_done(checkout, tmp_path):
     before = files(checkout.root)
     assert_one_line_error(checkout("init", "claude", "cursor"), "claude, codex, gemini, opencode")
     assert_one_line_error(checkout("init", "claude", "gemini"), ".gemini is no folder")
+    assert_one_line_error(checkout("init", "claude", "--table", "locks.db"), "WRITEGUARD_TABLE")
     assert_one_line_error(
         checkout("init", "claude", "codex", variables={"PYTHONPATH": f"{tmp_path}/missing"}), "'codex'"
     )
@@ -155,11 +220,16 @@ def test_doctor_tries_the_hook_and_leaves_nothing(checkout):
     [
         ("claude", {".claude/settings.json": "{}"}, "Run: writeguard init claude"),
         ("claude", {".claude/settings.json": "{"}, "can't be parsed"),
+        ("claude", {".claude/settings.json": "[]"}, "no object of settings"),
+        ("claude", {"../programs/writeguard-hook": "#!/bin/sh\nexit 2\n"}, "didn't block"),
         ("claude", {".claude/settings.local.json": '{"disableAllHooks": true}'}, "turned off"),
         ("claude", {"../programs/writeguard-hook": "#!/bin/sh\n"}, "didn't block"),
         ("codex", {}, "/hooks"),
         ("codex", {".codex/config.toml": ""}, "sandbox can't write"),
+        ("codex", {".codex/config.toml": "features.hooks = false"}, "turned off"),
+        ("codex", {".codex/config.toml": 'sandbox_workspace_write.writable_roots = ["/gone"]'}, "/gone is missing"),
         ("gemini", {}, "trust the folder"),
+        ("gemini", {".gemini/settings.json": '{"hooksConfig": {"enabled": false}}'}, "turned off"),
         ("opencode", {".opencode/plugins/writeguard.js": "// gone"}, "have been changed"),
     ],
 )
@@ -176,3 +246,47 @@ def test_doctor_says_how_to_mend_an_agent_that_is_not_guarded(checkout, tmp_path
 def test_doctor_misses_a_hook_that_is_not_on_the_path(checkout):
     checkout("init", "opencode")
     assert "isn't on the PATH" in checkout("doctor", variables={"PATH": os.path.dirname(shutil.which("git"))}).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rules", "settings", "status"),
+    [
+        ({"shop": "TRUST_FOLDER"}, {"hooksConfig": {"enabled": True}}, 0),
+        ({"other": "TRUST_PARENT"}, {}, 0),
+        ({"sho": "TRUST_FOLDER"}, {}, 1),
+        ({"": "TRUST_FOLDER", "shop": "DO_NOT_TRUST"}, {}, 1),
+        ({}, {"security": {"folderTrust": {"enabled": False}}}, 0),
+    ],
+)
+def test_doctor_goes_by_the_nearest_folder_that_gemini_has_a_rule_for(
+    checkout, home, tmp_path, rules, settings, status
+):
+    checkout("init", "gemini")
+    trusted = {str(tmp_path / name): rule for name, rule in rules.items()}
+    save(home, {".gemini/trustedFolders.json": json.dumps(trusted), ".gemini/settings.json": json.dumps(settings)})
+    assert checkout("doctor").returncode == status
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("state", "status"), [('{trusted_hash = "x"}', 0), ('{trusted_hash = "x", enabled = false}', 1), ("{}", 1)]
+)
+def test_doctor_asks_only_that_codex_trusts_and_runs_our_hooks(checkout, home, state, status):
+    save(checkout.root, {".codex/hooks.json": '{"hooks": {"Stop": [{"hooks": []}]}}'})
+    checkout("init", "codex")
+    hooks = json.loads((file := checkout.root / ".codex/hooks.json").read_text())["hooks"]
+    keys = [f"{file}:{re.sub('(?<=.)(?=[A-Z])', '_', name).lower()}:{len(hooks[name]) - 1}:0" for name in hooks]
+    lines = ["features.hooks = true", *(f'hooks.state."{key}" = {state}' for key in keys)]
+    save(home, {".codex/config.toml": "\n".join(lines)})
+    assert checkout("doctor").returncode == status
+
+
+@pytest.mark.slow
+def test_doctor_knows_when_the_users_hooks_cover_subfolders(checkout):
+    checkout("init", "claude", "--user")
+    save(checkout.root, {".claude/settings.local.json": '{"disableAllHooks": false}'})
+    assert "claude: guarded.\n" in checkout("doctor").stdout
+    shutil.rmtree(checkout.table.parent / "init")  # as in a new clone
+    assert "claude: guarded if started at the root" in checkout("doctor").stdout
+    assert "Nothing had to change" not in checkout("init", "claude").stdout

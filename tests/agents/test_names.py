@@ -9,6 +9,7 @@ import pytest
 
 from writeguard._platform import processes
 
+from ..support.checkout import assert_one_line_error
 from ..support.common import PROJECT
 from ..support.mcp_client import connected
 
@@ -71,10 +72,35 @@ def test_a_command_without_the_agents_variable_or_with_a_name_is_not_the_agent(c
 
 
 def test_a_command_that_cannot_see_its_ancestors_goes_by_the_session(checkout, start):
+    def status(path, **variables):
+        return checkout("check", path, variables={"CLAUDECODE": "1", **variables}).returncode
+
+    (first := start()).replace("src/cart.py"), (second := start()).replace("README.md")
+    for agent, statuses in ((first, [0, 1]), (second, [1, 0])):
+        assert [status(path, CLAUDE_CODE_SESSION_ID=agent.session) for path in ("src", "README.md")] == statuses
+    assert "Say who you are" in checkout("lock", "docs", variables={"GEMINI_CLI": "1"}).stderr
+
+
+def test_a_command_with_another_kind_of_agents_variable_is_not_the_agent(start):
     (agent := start()).replace("src/cart.py")
-    assert (
-        checkout("check", "src", variables={"CLAUDECODE": "1", "CLAUDE_CODE_SESSION_ID": agent.session}).returncode == 0
-    )
+    assert agent.run("writeguard check src", {"GEMINI_CLI": "1"}).returncode == 1
+
+
+def test_agents_that_were_given_one_name_side_by_side_are_one_owner(checkout, start):
+    start(agent="alice").replace("src/cart.py"), start("gemini", agent="alice").replace("README.md")
+    assert {*owners(checkout).values()} == {"alice"}
+
+
+def test_an_option_that_is_an_unexpanded_variable_names_nobody(checkout, start):
+    (agent := start()).replace("src/cart.py")
+    agent.shell("writeguard lock src --agent '${NAME}'")
+    assert owners(checkout)["src"] == owners(checkout)["src/cart.py"]
+
+
+@pytest.mark.parametrize("value", ["alice", '"alice"', "[1]"])
+def test_the_variable_that_run_sets_is_refused_if_it_was_set_by_hand(checkout, value):
+    checkout("lock", "src", agent="alice")
+    assert_one_line_error(checkout("check", "src", agent="bob", variables={"WRITEGUARD_WITHIN": value}), "Unset it")
 
 
 def test_the_sandbox_drops_the_variables_of_an_agent_that_runs_the_tests(sandbox, monkeypatch):

@@ -65,3 +65,10 @@ def test_what_a_release_noted_is_still_understood(checkout):
     assert is_shared(checkout)
     (checkout.table.parent / "init/share-worktrees").unlink()
     assert not is_shared(checkout)
+
+
+def test_a_table_that_was_named_or_a_work_tree_that_is_gone_does_not_stop_init(checkout, tmp_path, second):
+    checkout("lock", "src", agent="alice", cwd=SECOND)
+    assert checkout("init", "claude", variables={"WRITEGUARD_TABLE": str(tmp_path / "locks.db")}).returncode == 0
+    shutil.rmtree(second)
+    assert checkout("init", "claude", "--share-worktrees").returncode == 0

@@ -48,6 +48,10 @@ def test_an_error_blocks_the_write(checkout, text, cause):
     assert not checkout.table.exists()
 
 
+def test_user_is_only_for_a_known_agent(checkout):
+    assert_one_line_error(checkout.hook("alice", "src/db.py", "--user"), "--for")
+
+
 @pytest.mark.slow
 def test_it_takes_100_mb_and_no_more(checkout):
     frame = '{"session_id": "s", "tool_input": {"content": "%s", "file_path": "big.txt"}}'
@@ -63,6 +67,7 @@ def test_end_sweeps_the_agent_and_never_exits_2(checkout):
     checkout.hook("alice", "src/db.py"), checkout.hook("bob", "readme.txt")
     assert checkout.hook("alice", "", "--end").returncode == 0
     assert checkout.held() == [("bob", "readme.txt")]
+    assert checkout("hook", "--end", input="{}", agent="bob", cwd="..").returncode == 0
     assert checkout("hook", "--end", input="{").returncode == 1
     assert checkout("hook", "--end", "--ttl", "x", input="{}").returncode == 1
 

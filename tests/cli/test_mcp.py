@@ -127,6 +127,9 @@ def test_each_answer_is_bounded_and_a_lock_that_is_cancelled_is_given_back(model
     answers = [model(tool, "many/*") for tool in ("check", "lock", "list_locks", "unlock")]
     assert max(map(len, answers)) < 17_000
     assert answers[0].endswith("are free for alice.")
+    model("lock", "many/*-1??.txt", note="a long note " * 50)
+    assert len(answer := model("list_locks")) < 17_000
+    assert answer.endswith("more lines. Ask about fewer paths.")
 
 
 @pytest.mark.slow
