@@ -166,6 +166,15 @@ def test_nor_is_it_its_own_change_if_the_other_still_holds_the_file(checkout, st
 
 
 @pytest.mark.slow
+def test_nor_if_its_subagent_wrote_the_file_during_the_call(start):
+    (parent := start()).read(CART)
+    call = parent.before("replace", CART)
+    assert [parent.send(call), parent.child("helper").replace(CART)] == [None, None]
+    parent.send(call | {"hook_event_name": "PostToolUse"})
+    assert "Read it again" in parent.write(CART)
+
+
+@pytest.mark.slow
 def test_it_names_whoever_changed_the_file_and_not_one_who_only_had_it(checkout, start):
     (agent := start()).read(CART), agent.read("README.md")
     checkout("run", CART, "--", "true", agent="alice")

@@ -57,6 +57,12 @@ def held_paths(work: Work) -> list[str]:
     return [path for held in work["locks"].values() for path in held.values()]
 
 
+def other_writer(activity: Activity, name: str, owner: str, since: float) -> tuple[str, float] | None:
+    """Another owner of this session that has written the file since then, and when."""
+    writer, at = activity["writers"].get(name, (owner, 0))
+    return (writer, at) if writer != owner and at >= since else None
+
+
 def remember(notes: dict[str, T], name: str, value: T) -> None:
     notes.pop(name, None)
     notes[name] = value

@@ -130,8 +130,9 @@ class Event:
         unlocked = [name for name in changed if not self._holds(name)]
         shared = self._tables().record_writes(unlocked, call["at"]) if unlocked else set()
         for name, content in changed.items():
+            is_shared = name in shared or activity.other_writer(self._activity, name, self._owner, call["at"])
             remember(self._activity["writers"], name, (self._owner, self._now))
-            if name in call["known"] and name not in shared:
+            if name in call["known"] and not is_shared:
                 remember(notes, name, content)
 
     def _holds(self, name: str) -> bool:

@@ -18,7 +18,7 @@ from .._values.arguments import places
 from .._values.file_paths import LiteralName
 from .._values.paths import lies_within
 from .._values.text import duration
-from .activity import ABSENT, LEASE, Activity, content_of
+from .activity import ABSENT, LEASE, Activity, content_of, other_writer
 from .incoming import Options
 from .watcher import note_locks
 
@@ -143,8 +143,9 @@ class Tables:
         entries = [] if guard is None else self._others(guard, name, began)
         # A write that took no lock is recorded after it has happened.
         writes = [(e.lock.agent, 0 if e.kind == "written" else e.lock.acquired_at - _CLOCK_TICK, e.at) for e in entries]
-        writer, at = self._activity["writers"].get(real, (self._owner, 0))
-        return sorted(writes + [(writer, 0, at)] * (writer != self._owner and at >= began), key=lambda write: write[2])
+        if (other := other_writer(self._activity, real, self._owner, began)) is not None:
+            writes.append((other[0], 0, other[1]))
+        return sorted(writes, key=lambda write: write[2])
 
     def _others(self, guard: WriteGuard, name: LiteralName, since: float) -> list[HistoryEntry]:
         return [e for e in guard.history(name, limit=HISTORY) if e.at >= since and not self._is_its_own(e.lock)]
