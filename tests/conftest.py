@@ -83,15 +83,19 @@ def require_programs(*names):
         pytest.skip(f"these programs of PostgreSQL aren't installed: {', '.join(missing)}")
 
 
+def new_server():
+    require_programs("initdb", "postgres", "pg_dump", "pg_restore", "pg_basebackup")
+    return Server()
+
+
 @pytest.fixture(scope="session")
 def server(pytestconfig):
-    """One PostgreSQL for the whole run. A test that harms it starts it again."""
+    """One PostgreSQL for the whole run."""
     assert pytestconfig.getoption("--all") or pytestconfig.getoption("--rest"), "a quick test needs no server"
     if IS_WINE:
         yield Client(int(os.environ["WINE_POSTGRES_PORT"]))
         return
-    require_programs("initdb", "postgres", "pg_dump", "pg_restore", "pg_basebackup")
-    with Server() as server:
+    with new_server() as server:
         yield server
 
 

@@ -10,6 +10,7 @@ from writeguard import Unavailable, WriteGuard
 from writeguard.state import SharedTable
 
 from ..support.common import PROJECT, running, until
+from ..support.postgres import Relay
 
 
 @pytest.fixture
@@ -36,6 +37,23 @@ def join(location):
     for guard in guards:
         with suppress(Unavailable):
             guard.close()
+
+
+@pytest.fixture
+def database(server):
+    return server.new_database()
+
+
+@pytest.fixture
+def sql(server, database):
+    return lambda statement, *values: server.sql(statement, *values, database=database)
+
+
+@pytest.fixture
+def relay(server, database):
+    with Relay(server.port) as relay:
+        relay.url = server.url(database, relay.port)
+        yield relay
 
 
 class Process:

@@ -17,18 +17,8 @@ SETS = "SELECT schemaname FROM pg_tables WHERE tablename = 'writeguard_log' ORDE
 
 
 @pytest.fixture
-def database(server):
-    return server.new_database()
-
-
-@pytest.fixture
 def location(server, database):
     return server.url(database)
-
-
-@pytest.fixture
-def sql(server, database):
-    return lambda statement: server.sql(statement, database=database)
 
 
 @pytest.fixture

@@ -128,7 +128,7 @@ class Server(Client):
         """A streaming replica, with a `port` and a way to `promote` it."""
         data, port = f"standby{next(self._numbers)}", free_port()
         self.client_tool("pg_basebackup", f"--pgdata={data}", "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
-        process = self._postgres(data, port, "fsync=off")  # or it first syncs every database of the run
+        process = self._postgres(data, port, "fsync=off")  # or it first syncs the whole copy
         try:
             yield SimpleNamespace(port=port, promote=lambda: self.tool("pg_ctl", "promote", f"--pgdata={data}"))
         finally:
