@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from writeguard.state import read_state
+
 from ..support.checkout import Checkout
 
 pytestmark = pytest.mark.posix
@@ -73,7 +75,7 @@ def test_a_plain_hook_finds_each_agents_files(checkout, sandbox, tool, arguments
         ("src/cart.py", "a", "src/cart.py"),
         ("api/app.py", "a", "src/api/app.py"),
         ("cart.py", "", "cart.py"),
-        ("@types/index.ts", "a", "@types/index.ts"),
+        ("@types/index.ts", "", "@types/index.ts"),
         ("~/notes.md", "a", "~/notes.md"),
     ],
 )
@@ -88,7 +90,8 @@ def test_a_call_that_edits_nothing_passes_whatever_it_names(checkout, start):
     agent = start()
     assert agent.send(agent.before("write", "src/cart.py") | {"tool_name": "Grep"}) is None
     assert [agent.send(agent.before("read", file_path=name)) for name in (3, "")] == [None, None]
-    assert "no text in 'file_path'" in agent.send(agent.before("write", file_path=""))
+    for name in (3, ""):
+        assert "no text in 'file_path'" in agent.send(agent.before("write", file_path=name))
     assert (
         checkout(
             "hook", input=json.dumps(agent.before("shell", command="rm README.md") | {"session_id": "s"})
@@ -125,6 +128,14 @@ def test_what_it_cannot_understand_exits_2_only_before_a_tool(checkout, argument
     result = checkout("hook", *arguments.split(), input=text)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (status, "", 1)
     assert "foreseen" not in result.stderr
+
+
+@pytest.mark.slow
+def test_the_hook_takes_a_name_and_a_table_but_no_option_of_the_plain_one(checkout, start):
+    (agent := start("claude", "--agent alice --table locks.db")).replace("README.md")
+    assert [lock.agent for lock in read_state(checkout.root / "locks.db").locks] == ["alice"]
+    agent.arguments = "--ttl 5"
+    assert "--ttl is for a hook without --for" in agent.write("README.md")
 
 
 def test_the_users_hook_guards_only_checkouts_where_init_was_run(checkout, start):

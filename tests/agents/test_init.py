@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from writeguard._project.sessions import sessions
+
 from ..support.checkout import assert_one_line_error
 from ..support.common import PROJECT
 
@@ -132,11 +134,13 @@ def test_codexs_list_keeps_the_users_folders_which_it_replaces(checkout, home):
 def test_a_tracked_file_gets_no_path_and_the_line_is_printed(checkout, home):
     save(checkout.root, {".codex/config.toml": 'model = "o9"\n'})
     checkout.commit()
-    assert f'writable_roots = ["{checkout.table.parent}"]' in checkout("init", "codex").stdout
+    advice = checkout("init", "codex").stdout.partition("is tracked by git")[2]
+    assert f'writable_roots = ["{checkout.table.parent}"]' in advice
     assert "writable_roots" not in (checkout.root / ".codex/config.toml").read_text()
     assert checkout("init", "codex", "--remove").returncode == 0
     save(home, {".codex/config.toml": f'[sandbox_workspace_write]\nwritable_roots = ["{checkout.table.parent}"]\n'})
     assert checkout("init", "codex").returncode == 0
+    assert "sandbox" not in checkout("doctor").stdout
 
 
 @pytest.mark.slow
@@ -167,10 +171,11 @@ def test_a_linked_file_that_is_left_empty_stays(checkout, home):
 
 
 @pytest.mark.slow
-def test_codex_is_set_up_with_no_git_and_for_a_table_that_is_no_file(checkout, tmp_path):
+def test_codex_is_set_up_with_no_git_and_for_a_table_that_is_no_file(checkout, home, tmp_path):
     (tmp_path / "plain").mkdir()
     assert checkout("init", "codex", "--root", tmp_path / "plain").returncode == 0
     assert str(tmp_path / "plain/.writeguard") in (tmp_path / "plain/.codex/config.toml").read_text()
+    save(home, {".codex/config.toml": 'sandbox_workspace_write.writable_roots = ["/var/cache"]'})
     url = f"postgresql:///shop?host={tmp_path}/no-server"
     assert checkout("init", "codex", variables={"WRITEGUARD_TABLE": url}).returncode == 0
     assert "writable_roots" not in (checkout.root / ".codex/config.toml").read_text()
@@ -211,7 +216,7 @@ def test_doctor_tries_the_hook_and_leaves_nothing(checkout):
         "gemini: not set up",
         "opencode: guarded",
     ]
-    assert (checkout.held(), checkout("log").stdout) == ([], "")
+    assert (checkout.held(), checkout("log").stdout, sessions()) == ([], "", [])
 
 
 @pytest.mark.slow
@@ -222,6 +227,7 @@ def test_doctor_tries_the_hook_and_leaves_nothing(checkout):
         ("claude", {".claude/settings.json": "{"}, "can't be parsed"),
         ("claude", {".claude/settings.json": "[]"}, "no object of settings"),
         ("claude", {"../programs/writeguard-hook": "#!/bin/sh\nexit 2\n"}, "didn't block"),
+        ("claude", {"../programs/writeguard-hook": '#!/bin/sh\nwriteguard hook "$@" || exit 1\n'}, "didn't block"),
         ("claude", {".claude/settings.local.json": '{"disableAllHooks": true}'}, "turned off"),
         ("claude", {"../programs/writeguard-hook": "#!/bin/sh\n"}, "didn't block"),
         ("codex", {}, "/hooks"),

@@ -16,8 +16,18 @@ from ..support.mcp_client import connected
 pytestmark = [pytest.mark.posix, pytest.mark.slow]
 
 
+STAND_IN = shlex.join([sys.executable, str(PROJECT / "tests/children/stand_in_agent.py")])
+
+
 def owners(checkout):
     return {path: owner for owner, path in checkout.held()}
+
+
+def holders(checkout):
+    """Present or past, since a hook's lock ends with its agent's process."""
+    with checkout.guard() as guard:
+        locks = [*guard.snapshot().locks, *(entry.lock for entry in guard.history())]
+    return {lock.paths[0]: lock.agent for lock in locks}
 
 
 def through_its_shell(outer, inner):
@@ -25,9 +35,8 @@ def through_its_shell(outer, inner):
     own = {"claude": {"CLAUDECODE": "1"}, "gemini": {"GEMINI_CLI": "1"}, "codex": {"CODEX_SESSION_ID": inner.session}}
     hook = [f"writeguard-hook --for {inner.kind}", {}, {"input": json.dumps(inner.before("replace", "src/db.py"))}]
     shell = ["writeguard lock docs", {"CLAUDECODE": "1"} | own[inner.kind], {}]
-    program = shlex.join([sys.executable, str(PROJECT / "tests/children/stand_in_agent.py")])
     inner.exit()
-    outer.run(program, input=f"{json.dumps(hook)}\n{json.dumps(shell)}\n")
+    outer.run(STAND_IN, input=f"{json.dumps(hook)}\n{json.dumps(shell)}\n")
 
 
 @pytest.mark.parametrize("stated", ["", "alice", "${WRITEGUARD_AGENT}"])
@@ -45,9 +54,7 @@ def test_an_agent_that_another_started_is_an_owner_of_its_own(checkout, start, i
     outer = start(agent=stated)
     outer.replace("src/cart.py")
     through_its_shell(outer, start(inner))
-    with checkout.guard() as guard:  # its hook's lock may have ended with its process by now
-        locks = [*guard.snapshot().locks, *(entry.lock for entry in guard.history())]
-    held = {lock.paths[0]: lock.agent for lock in locks}
+    held = holders(checkout)
     assert held["docs"] == held["src/db.py"] != held["src/cart.py"]
 
 
@@ -89,6 +96,24 @@ def test_a_command_with_another_kind_of_agents_variable_is_not_the_agent(start):
 def test_agents_that_were_given_one_name_side_by_side_are_one_owner(checkout, start):
     start(agent="alice").replace("src/cart.py"), start("gemini", agent="alice").replace("README.md")
     assert {*owners(checkout).values()} == {"alice"}
+
+
+def test_an_agent_that_another_started_keeps_a_name_of_its_own(checkout, start):
+    outer, inner = start(agent="alice"), start("gemini")
+    hook = ["writeguard-hook --for gemini", {}, {"input": json.dumps(inner.before("replace", "src/db.py"))}]
+    outer.run(f"WRITEGUARD_AGENT=bob {STAND_IN}", input=f"{json.dumps(hook)}\n")
+    assert holders(checkout) == {"src/db.py": "bob"}
+
+
+def test_a_plain_hook_of_another_session_is_not_the_recorded_agent(checkout, start):
+    (agent := start()).replace("src/cart.py")
+    event = agent.before("write", "src/cart.py") | {"session_id": "another"}
+    assert "another can't write" in agent.run("writeguard hook", input=json.dumps(event)).stderr
+
+
+def test_a_subagents_command_may_write_what_its_parent_locked_on_purpose(start):
+    (parent := start()).shell("writeguard lock src")
+    assert parent.child("helper").shell("rm src/cart.py") is None
 
 
 def test_an_option_that_is_an_unexpanded_variable_names_nobody(checkout, start):

@@ -9,6 +9,7 @@ import pytest
 
 from writeguard._project.shell.git_commands import files_of
 from writeguard._project.shell.programs import effects_of
+from writeguard._project.shell.words import UNKNOWN
 
 pytestmark = [pytest.mark.posix, pytest.mark.slow]
 
@@ -112,6 +113,7 @@ bash 'rm src/cart.py'
 env -i /bin/rm src/cart.py
 nice -n 5 timeout 1.5m rm src/cart.py
 """.strip().split("\n")
+LINES += ["cd src && \\\n  rm cart.py", "echo $((1 << shift))\nrm src/cart.py", "cat < src/cart.py"]
 
 
 @pytest.fixture
@@ -126,6 +128,7 @@ def bash(checkout):
 def foreseen(checkout, line):
     effects = effects_of(line, str(checkout.root))
     names = [os.path.normpath(name) for name in (*effects.writes, *files_of(effects.git))]
+    assert UNKNOWN not in "".join(names + [command.folder for command in effects.git])
     return {path for path in WATCHED if any((checkout.root / path).is_relative_to(name) for name in names)}
 
 
@@ -152,6 +155,7 @@ def test_it_foresees_just_what_the_command_writes_or_commits(checkout, bash, lin
         ("git rm -f src/cart.py", "git commit -m work src"),
         ("git rm -f src/cart.py", "git reset src && git commit -m work"),
         ("git stash -u", "git stash apply"),
+        ("git branch src", "git checkout -- src"),
     ],
 )
 def test_it_goes_by_what_earlier_commands_have_left(checkout, bash, earlier, line):
@@ -162,3 +166,21 @@ def test_it_goes_by_what_earlier_commands_have_left(checkout, bash, earlier, lin
 def test_a_first_commit_is_foreseen_too(checkout, bash):
     bash("git checkout --orphan first; git rm -rf --cached .")
     assert foreseen(checkout, "git add . && git commit -m work plans") == {"plans/today.md"}
+
+
+@pytest.mark.parametrize(
+    ("line", "reads"),
+    [
+        ("cat 'app/[id]'/*", ["app/[id]/page.tsx"]),
+        ("cat README.md 2>/dev/null", ["README.md"]),
+        ("cat README.md 1>/dev/null", []),
+        ("true ||\n  cat README.md", []),
+        ("cat - README.md", ["README.md"]),
+        ("sed -n 1,9p README.md", ["README.md"]),
+        (f"cat README.md;{' :;' * 50_000}", []),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_what_it_prints_for_the_agent_is_read(checkout, line, reads):
+    checkout.write("app/[id]/page.tsx", "app/i/page.tsx")
+    assert effects_of(line, str(checkout.root)).reads == [str(checkout.root / name) for name in reads]

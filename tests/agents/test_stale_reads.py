@@ -38,6 +38,12 @@ def test_its_own_change_makes_no_stale_note_fresh(checkout, start):
     assert "since you read it. " in agent.write(CART)
 
 
+def test_having_written_all_of_a_file_counts_as_having_read_it(checkout, start):
+    (agent := start()).write(CART)
+    change_by_hand(checkout)
+    assert "Read it again" in agent.write(CART)
+
+
 def test_the_note_is_of_the_content_before_the_read(checkout, start):
     agent = start()
     agent.shell(f"cat {CART}; python -c \"open('{CART}', 'a').write('meanwhile')\"")
@@ -182,6 +188,14 @@ def test_it_names_whoever_changed_the_file_and_not_one_who_only_had_it(checkout,
     assert "changed since you read it. " in agent.write(CART)
     checkout("run", "README.md", "--", "rm", "README.md", agent="bob")
     assert "deleted since you read it, by bob/run-" in agent.write("README.md")
+
+
+@pytest.mark.slow
+def test_anothers_command_is_named_for_what_it_changed_and_for_nothing_else(checkout, start):
+    (agent := start()).read(CART)
+    start("gemini", agent="alice").shell(f"echo >> {CART}; true || echo >> README.md")
+    assert "changed since you read it, by alice. " in agent.write(CART)
+    assert "README.md" not in checkout("log").stdout
 
 
 @pytest.mark.slow

@@ -1,4 +1,6 @@
 import shutil
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -72,3 +74,12 @@ def test_a_table_that_was_named_or_a_work_tree_that_is_gone_does_not_stop_init(c
     assert checkout("init", "claude", variables={"WRITEGUARD_TABLE": str(tmp_path / "locks.db")}).returncode == 0
     shutil.rmtree(second)
     assert checkout("init", "claude", "--share-worktrees").returncode == 0
+
+
+def test_codex_gets_a_folder_that_exists_for_its_own_work_trees_table(checkout, second):
+    checkout("init", "codex", cwd=SECOND)
+    settings = tomllib.loads((second / ".codex/config.toml").read_text())
+    [folder] = map(Path, settings["sandbox_workspace_write"]["writable_roots"])
+    assert folder.is_dir()
+    checkout("lock", "src", agent="alice", cwd=SECOND)
+    assert (folder / "table.db").exists()

@@ -21,7 +21,7 @@ def test_the_file_is_literal_and_starts_in_the_calls_folder(checkout, field):
 
 
 def test_a_stated_agent_comes_before_the_inputs(checkout):
-    checkout.hook("session", "readme.txt", agent="alice")
+    assert "alice holds readme.txt for " in checkout.hook("session", "readme.txt", agent="alice").stderr
     assert checkout.held() == [("alice", "readme.txt")]
 
 
@@ -68,6 +68,7 @@ def test_end_sweeps_the_agent_and_never_exits_2(checkout):
     assert checkout.hook("alice", "", "--end").returncode == 0
     assert checkout.held() == [("bob", "readme.txt")]
     assert checkout("hook", "--end", input="{}", agent="bob", cwd="..").returncode == 0
+    assert (checkout("hook", "--end", input="", agent="bob").returncode, checkout.held()) == (0, [])
     assert checkout("hook", "--end", input="{").returncode == 1
     assert checkout("hook", "--end", "--ttl", "x", input="{}").returncode == 1
 

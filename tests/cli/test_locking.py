@@ -72,6 +72,18 @@ def test_unlock_ends_only_what_is_named_and_only_the_agents(checkout):
     assert checkout.held() == [("bob", "src/api/auth.py")]
 
 
+def test_unlock_leaves_a_programs_blocks_and_connections_of_that_name(checkout):
+    with checkout.guard() as guard, guard.hold("alice", "src"), guard.connect("alice") as tab:
+        guard.request(tab, "README.md")
+        assert checkout("unlock", agent="alice").stdout == "alice holds nothing.\n"
+        assert len(guard.snapshot().locks) == 2
+
+
+def test_a_path_that_is_both_written_and_read_gets_one_lock(checkout):
+    checkout("lock", "src", "--read", "src", agent="alice")
+    assert [(lock.paths, lock.reads) for lock in checkout.snapshot().locks] == [(("src",), ())]
+
+
 def test_unlock_says_when_a_wider_lock_still_covers_the_path(checkout):
     checkout("lock", "src", agent="alice")
     result = checkout("unlock", "src/db.py", agent="alice")

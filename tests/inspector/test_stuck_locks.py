@@ -66,6 +66,38 @@ def test_it_finds_a_token_a_note_and_a_name_with_a_space_after_it(page):
             assert page.inner_text("#tree code") == path
 
 
+def test_it_finds_by_a_tokens_last_digits_and_among_waiters_and_what_has_ended(page):
+    with WriteGuard(history=9) as guard, served(guard) as url:
+        for note in ("ticket 4711", "other"):
+            guard.release("erin", guard.request("erin", "/done", note=note))
+        lock, _ = guard.request("alice", "/a"), guard.request("bob", "/b")
+        queued(Thread, guard, "carol", "/b", note="ticket 4711")
+        page.goto(f"{url}?find={str(lock.token)[-8:]}")
+        assert [row.split()[:2] for row in rows(page, "tree")] == [["/a", "alice"]]
+        page.goto(f"{url}?find=ticket+4711")
+        assert [len(rows(page, table)) for table in ("waiting", "ended")] == [1, 1]
+        assert page.locator("#ending, #ended .end").count() == 0
+
+
+def test_a_waiter_that_came_after_a_large_tables_last_copy_is_explained(page, guard, url, monkeypatch):
+    monkeypatch.setattr("writeguard.inspector._sources._QUICK", 0)
+    monkeypatch.setattr("writeguard.inspector._sources._KEPT_FOR", 1e9)
+    page.goto(url)
+    guard.request("alice", "/a"), queued(Thread, guard, "bob", "/a")
+    page.goto(f"{url}?agent=bob")
+    assert "alice holds /a" in rows(page, "waiting")[0]
+
+
+def test_it_tells_a_background_wait_a_hold_and_an_adoption_by_name(page):
+    with WriteGuard(history=9) as guard, served(guard) as url, guard.hold("alice", "/a"):
+        guard.connect("dave").adopt([guard.request("dave", "/d")])
+        queued(Thread, guard, "bob", "/a", "/b"), queued(Thread, guard, "carol", "/b", background=True)
+        page.goto(url)
+        assert "in the background bob, who will go first" in rows(page, "waiting")[1]
+        assert "until its block ends" in rows(page, "tree")[0]
+        assert "adopted" in rows(page, "ended")[0]
+
+
 def test_typing_a_path_copies_a_large_table_no_more_often_than_pasting_it(page, guard, url, monkeypatch):
     hold_many(guard, 100_000), queued(Thread, guard, "bob", "/")
     monkeypatch.setattr("writeguard.inspector._sources._KEPT_FOR", 1000)  # however slowly this machine types
@@ -212,6 +244,27 @@ def test_it_starts_before_the_first_lock_follows_and_gives_the_command_that_ends
         assert checkout.run("sh", "-c", command, cwd=tmp_path).returncode == 0
         assert checkout.held() == []
         page.locator("#ended").get_by_text("revoked").wait_for()
+
+
+def test_mounted_on_a_shared_table_it_gives_the_command_and_no_counter_of_one_member(page, checkout, tmp_path):
+    checkout("lock", "src", agent="alice")
+    with checkout.guard() as guard, served(guard) as url:
+        page.goto(url)
+        page.get_by_role("link", name="end").click()
+        command = page.inner_text("#ending code")
+        assert page.locator("#counters dt").all_inner_texts() == ["locks", "waiters"]
+    assert (checkout.run("sh", "-c", command, cwd=tmp_path).returncode, checkout.held()) == (0, [])
+
+
+def test_outside_any_checkout_it_follows_a_named_table_from_an_empty_file_until_that_is_gone(page, checkout, tmp_path):
+    (table := tmp_path / "locks.db").touch()
+    with inspecting(checkout, "--table", table, cwd=tmp_path) as url:
+        page.goto(url)
+        assert "Nothing is held" in page.inner_text("main")
+        checkout("lock", "src", "--table", table, agent="alice")
+        page.locator("#tree").get_by_text("alice").wait_for()
+        table.unlink()
+        page.get_by_role("alert").get_by_text("is gone").wait_for()
 
 
 def test_in_one_process_it_gives_the_call_that_ends_a_lock(page, guard, url):

@@ -12,6 +12,7 @@ from .common import PROJECT
 
 RECORDED = PROJECT / "tests/agents/recorded"
 BEFORE = ("PreToolUse", "BeforeTool", "tool.execute.before")
+HEARD = ("PreToolUse", "PostToolUse", "PostToolUseFailure", "AfterTool", "tool.execute.after")  # by the model
 Result = namedtuple("Result", "returncode stdout stderr")
 
 
@@ -78,7 +79,7 @@ class StandIn:
         if result.returncode == 2 and event["hook_event_name"] in BEFORE:
             return result.stderr
         assert (result.returncode, result.stderr) == (0, "")
-        if result.stdout:
+        if result.stdout and event["hook_event_name"] in HEARD:
             self.told.append(json.loads(result.stdout)["hookSpecificOutput"]["additionalContext"])
         return None
 

@@ -28,7 +28,7 @@ def files_of(commands: list[GitCommand]) -> Iterator[str]:
     """For the commands of one line, in one repository."""
     for number, command in enumerate(commands):
         arguments = _arguments(command)
-        if arguments.has("--dry-run", "--help", "-h", "--pathspec-from-file") or not os.path.isdir(command.folder):
+        if arguments.has("--dry-run", "--help", "-h", "--pathspec-from-file"):
             continue
         with suppress(StateError):  # the command will fail in the same way
             repository = Repository.around(Path(command.folder))
@@ -127,11 +127,10 @@ def _commit(repository: Repository, arguments: Arguments, earlier: list[GitComma
 
 def _staged_after(command: GitCommand, staged: set[str]) -> set[str]:
     name, arguments = command.name, _arguments(command)
-    unstages = name == "reset" or (name == "restore" and arguments.has("-S", "--staged"))
-    if not (unstages or name in ("add", "stage", "rm")) or arguments.has("-n", "--dry-run", "--soft"):
+    if name not in ("add", "stage", "rm", "reset", "restore") or arguments.has("-n", "--dry-run", "--soft"):
         return staged
     repository = Repository.around(Path(command.folder))
-    if unstages:
+    if name in ("reset", "restore"):  # without --staged, `restore` has been checked as a write of those files
         _, pathspecs = _commit_and_pathspecs(repository, arguments)
         return staged - _matching(repository, pathspecs) if pathspecs and UNKNOWN not in pathspecs else set()
     if name == "rm":  # of a new file, that leaves nothing to commit
