@@ -195,6 +195,8 @@ def test_users_text_never_controls_the_terminal(checkout):
         pytest.param(["run", "src"], "after '--'", marks=pytest.mark.posix),
         pytest.param(["run", "src", "--", "no-such-program"], "no such command", marks=pytest.mark.posix),
         (["revoke", "1"], "no table"),
+        (["revoke", "first"], "isn't a lock's number"),
+        (["inspect", "--port", "70000"], "port"),
     ],
 )
 def test_bad_input_is_one_line_and_makes_no_table(checkout, args, cause):
@@ -236,6 +238,13 @@ def test_a_slip_in_a_name_is_not_taken_for_a_file_that_is_free(checkout, text, c
     assert_one_line_error(checkout("check", text), cause)
     checkout.write(text)
     assert checkout("check", text).returncode == 0
+
+
+@pytest.mark.slow
+def test_a_new_name_may_have_a_space_but_a_pattern_may_not_match_too_much(checkout):
+    assert checkout("check", "src notes.txt").returncode == 0
+    checkout.write(*(f"many/{number}" for number in range(10_001)))
+    assert_one_line_error(checkout("check", "many/*"), "10,000")
 
 
 def test_log_lists_what_has_ended_by_path_and_by_agent(checkout):

@@ -50,9 +50,9 @@ class Typed:
         matches = sorted(islice(glob.iglob(pattern, root_dir=folder, recursive=True), MAX_PATHS + 1))
         if not matches:
             raise InvalidPath(text, "is a pattern, and no file matches it. Name the file, or its folder.")
-        self._remark(
-            f"{excerpt(text)} is a pattern. It stands for what it matches now: {counted(len(matches), 'path')}."
-        )
+        if len(matches) <= MAX_PATHS:  # or it hasn't counted them all, and the call is refused
+            count = counted(len(matches), "path")
+            self._remark(f"{excerpt(text)} is a pattern. It stands for what it matches now: {count}.")
         return [os.path.join(folder, match) for match in matches]
 
 
