@@ -41,6 +41,16 @@ def test_a_patch_gets_all_of_its_files_or_none_in_every_checkout(checkout, sandb
     assert (checkout.held(), other.held(), agent.told) == ([], [], [])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("target", "command"), [("src/cart.py", "tee ../a ../link"), ("src", "rm -r ../link/")])
+def test_a_link_from_outside_any_checkout_is_followed_whatever_lies_beside_it(
+    checkout, tmp_path, start, target, command
+):
+    (tmp_path / "link").symlink_to(checkout.root / target)
+    checkout("lock", "src/cart.py", agent="alice")
+    assert "alice has held" in start().shell(command)
+
+
 def test_an_editing_call_that_names_no_file_is_blocked_by_either_hook(checkout, start, kind):
     event = (agent := start(kind)).before("write") | {"tool_input": {"command": "no patch", "target": "src/cart.py"}}
     assert "no " in agent.send(event)

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from writeguard._platform import processes
+from writeguard._project.processes import process
 
 from ..support.checkout import assert_one_line_error
 from ..support.common import PROJECT
@@ -169,6 +170,11 @@ def test_revoke_and_the_filters_take_an_agents_children_too(checkout, start):
     checkout("revoke", "--agent", "alice")
     assert checkout.held() == [("alice2", "src")]
     assert "alice/helper held README.md" in checkout("log", "--agent", "alice").stdout
+
+
+def test_a_process_of_another_namespace_is_never_taken_for_dead():
+    gone = process(os.getpid())._replace(start="earlier")
+    assert [gone.has_ended(), gone._replace(namespace="a container's").has_ended()] == [True, False]
 
 
 def test_ps_tells_what_proc_does():

@@ -141,6 +141,8 @@ def test_a_work_tree_that_is_cut_off_from_its_git_folder_makes_no_second_table(c
         assert (result.returncode, "git folder" in result.stderr) == (2, True)
     assert not (second / ".writeguard").exists()
     assert checkout("check", "src", "--table", second / "named.db", cwd=second).returncode == 0
+    assert checkout("show", second / "named.db", cwd=second).returncode == 0
+    assert "git folder" in checkout("show", second / "named.db", "--root", second).stderr
 
 
 def test_an_error_that_nobody_foresaw_is_exit_2_and_no_answer(checkout):

@@ -88,6 +88,25 @@ def test_behind_another_run_it_keeps_its_place(checkout):
         assert second.wait() == 0
 
 
+@pytest.mark.slow
+def test_once_only_runs_are_in_its_way_it_takes_a_place_in_the_queue(checkout):
+    checkout("lock", "src/api", agent="alice")
+    with holding(checkout, "src/db.py"), checkout.start("run", "src", "--", "true"):
+        until(lambda: [waiter.background for waiter in checkout.snapshot().waiters] == [True])
+        checkout("unlock", agent="alice")
+        until(lambda: [waiter.background for waiter in checkout.snapshot().waiters] == [False])
+
+
+@pytest.mark.slow
+def test_it_waits_while_its_agent_holds_other_paths_and_stops_if_that_takes_one_of_its_own(checkout):
+    checkout("lock", "src/api", agent="bob"), checkout("lock", "README.md", agent="alice")
+    with checkout.start("run", "src", "--", "true", agent="alice") as run:
+        checkout.until_queued()
+        checkout("lock", "src/db.py", agent="alice")
+        assert "which it belongs to" in run.communicate()[1]
+        assert run.returncode == 2
+
+
 def test_it_gives_up_with_75_and_runs_nothing(checkout):
     with holding(checkout, "src"):
         result = checkout("run", "src", "--wait", "0.3", "--", "echo", "ran")

@@ -33,7 +33,7 @@ def test_a_lock_that_has_ended_by_now_does_not_count():
     assert LockRegistry.decide([ALICE], "bob", "/site", token=2).retry_after is None
     assert LockRegistry.decide([ALICE], "bob", "/site", token=2, now=10)
     assert [len(LockRegistry.conflicts([ALICE], "bob", "/site", now=now)) for now in (9, 10)] == [1, 0]
-    assert LockRegistry.uncovered([ALICE], "alice", *ALICE.paths, now=10) == ALICE.paths
+    assert [LockRegistry.uncovered([ALICE], "alice", *ALICE.paths, now=now) for now in (9, 10)] == [(), ALICE.paths]
 
 
 def test_limit_cuts_the_list():
@@ -75,6 +75,7 @@ def test_a_table_is_a_small_collection():
         (Lock(2, "bob", ("/ok", "a//b")), InvalidPath, "Write '/a/b'"),
         (Lock(2, "bob", (), ("/a/",)), InvalidPath, "canonically"),
         (Lock(2, "bob", ("/a", "/a")), ValueError, "repeats"),
+        (Lock(2, "bob", ("/a",), links=("/a",)), ValueError, "repeats"),
         (Lock(2, "bob", ()), ValueError, "at least one"),
         (Lock(2, "bob", "/a"), TypeError, "lock.paths must be a tuple of str, not str"),
         (Lock(2, "bob", (), ["/a"]), TypeError, "lock.reads"),

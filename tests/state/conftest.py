@@ -56,6 +56,13 @@ def relay(server, database):
         yield relay
 
 
+def at_rest(guard):
+    """So that the next plain call is its caller's own."""
+    guard.stats()  # which the member's thread answers, after it has cleared up
+    until(lambda: not guard._runner._process._is_acting)
+    return guard
+
+
 class Process:
     """Another process, which has `join()` to make a member. Calling it runs a line, and returns that line's `_`."""
 

@@ -13,7 +13,7 @@ from ..simulator.judge import everything_in
 from ..support.callers import Thread, queued
 from ..support.common import PATIENCE, held, in_thread, is_empty, until
 from ..support.members import SHARED_KINDS
-from .conftest import impatient
+from .conftest import at_rest, impatient
 
 
 @pytest.fixture(params=SHARED_KINDS)
@@ -33,13 +33,6 @@ def turns(monkeypatch):
     monkeypatch.setattr(MemberProtocol, "_take_turn", spy)
     monkeypatch.setattr("writeguard.state._shared.protocol._IDLE_POLL", 600)
     return threads
-
-
-def at_rest(guard):
-    """So that the next plain call is its caller's own."""
-    guard.stats()  # which the member's thread answers, after it has cleared up
-    until(lambda: not guard._runner._process._is_acting)
-    return guard
 
 
 def at_each_point(prepare, action, monkeypatch, stride=1):

@@ -175,6 +175,22 @@ def members_threads():
     return sum(thread.name.startswith("writeguard") for thread in threading.enumerate())
 
 
+def test_a_newcomer_learns_of_an_endless_grace_and_a_dropped_connection_from_a_checkpoint(join):
+    guard, early = join(), join()
+    tab = guard.connect("alice", grace=math.inf)
+    lock, kept = guard.request(tab, "/a", ttl=math.inf), guard.request(guard.connect("bob"), "/b")
+    gc.collect()
+    for _ in range(200):
+        guard.release("carol", guard.request("carol", "/other"))
+    late = join()
+    guard.revoke(kept)
+    early.now(), late.now()
+    for member in (guard, early, late):
+        assert [known.grace for known in member._runner.manager.state.connections.values()] == [math.inf]
+    guard.close()
+    assert late.snapshot().locks == (lock,)
+
+
 def test_a_guard_that_is_closed_or_dropped_leaves_no_thread(location):
     gc.collect()
     before = members_threads()

@@ -74,9 +74,11 @@ def test_an_answered_grant_survives_a_crash_whatever_the_servers_default(server,
 def test_a_replica_is_refused_but_can_be_read(server, join, database):
     lock = join().request("alice", "/a")
     with server.standby() as standby:
-        with pytest.raises(StateError, match="read-only, as a replica is") as caught:
-            join(at=(url := server.url(database, standby.port)))
-        assert not isinstance(caught.value, Unavailable)
+        url = server.url(database, standby.port)
+        for setting in ("", "?target_session_attrs=any"):
+            with pytest.raises(StateError, match="read-only, as a replica is") as caught:
+                join(at=url + setting)
+            assert not isinstance(caught.value, Unavailable)
         assert read_state(url).locks == (lock,)
 
 

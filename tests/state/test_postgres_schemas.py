@@ -126,3 +126,11 @@ def test_a_name_that_is_nearly_another_is_refused_unless_that_very_table_exists(
         sql(f"UPDATE writeguard_{relation} SET name = '{unquote(name)}'")
     assert held(join(at=f"{location}?table={name}")) == [("alice", "/a")]
     assert ["just that name" in message for message in caplog.messages] == [True]
+
+
+def test_a_role_with_no_schema_on_its_path_is_told_which_has_the_tables(join, sql, roles, location):
+    (web, web_url), _ = roles.items()
+    join(at=web_url)
+    sql("DROP SCHEMA public")
+    with pytest.raises(StateError, match=f"no schema that it may use.*{web}.* has writeguard's tables"):
+        join(at=location)

@@ -43,6 +43,19 @@ def test_they_outlive_every_member_and_a_member_with_none_keeps_them(join, new_l
     assert len(last.history(limit=1000)) == 201
 
 
+@pytest.mark.slow
+def test_a_long_history_is_whole_after_a_checkpoint(join, path):
+    first = join(history=5000)
+    stamp = first.stamp()
+    pairs(first, 1, "/a")
+    with closing(sqlite3.connect(path)) as database:
+        while database.execute("SELECT min(position) FROM log").fetchone()[0] < 4200:
+            pairs(first, 100)
+    last = join(history=1)
+    assert last.history(limit=5000) == first.history(limit=5000)
+    assert [entry.lock.paths for entry in refusal(last, stamp).writes] == [("/a",)]
+
+
 @on_both
 def test_the_length_is_the_greatest_that_any_member_has_asked_for(join, new_location, kind):
     short = join(at=(location := new_location(kind)), history=2)

@@ -19,7 +19,7 @@ from writeguard.state import StateFile, read_state
 from ..support.callers import Thread, queued
 from ..support.common import PATIENCE, PROJECT, delete_at_once, held, is_empty, python, running, until
 from ..support.ports import free_port
-from .conftest import assert_waits_for_the_others, impatient
+from .conftest import assert_waits_for_the_others, at_rest, impatient
 from .test_state_file import edit
 
 
@@ -144,10 +144,13 @@ def test_closing_does_not_make_a_deleted_table_anew(join, path):
 
 
 @pytest.mark.posix
-def test_a_member_whose_fifo_is_deleted_makes_it_again(join, path):
-    guard = join()
+@pytest.mark.parametrize("with_its_folder", [True, False])
+def test_a_member_whose_fifo_is_deleted_makes_it_again(join, path, with_its_folder):
+    guard, folder = join(), path.with_name(f"{path.name}-members")
     with guard.hold("alice", "/a"):
-        delete_at_once(f"{path}-members")
+        [fifo] = (file for file in folder.iterdir() if file.is_fifo())
+        at_rest(guard)
+        delete_at_once(folder) if with_its_folder else fifo.unlink()
         guard.now()
         assert not join().request("bob", "/a")
 
