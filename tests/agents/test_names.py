@@ -71,6 +71,13 @@ def test_two_codexes_in_one_daemon_are_two_owners_whatever_its_environment(check
     assert owners(checkout)["src/cart.py"] == "alice"
 
 
+def test_a_codex_has_its_name_before_its_first_hook(checkout, start):
+    agent = start("codex")
+    agent.session = "not yet recorded"
+    assert agent.run("writeguard lock src").returncode == 0
+    assert agent.replace("src/cart.py") is None
+
+
 def test_a_command_without_the_agents_variable_or_with_a_name_is_not_the_agent(checkout, start):
     (agent := start()).replace("src/cart.py")
     assert agent.run("writeguard check src").returncode == 0

@@ -182,8 +182,9 @@ def test_nor_if_its_subagent_wrote_the_file_during_the_call(start):
 
 @pytest.mark.slow
 def test_it_names_whoever_changed_the_file_and_not_one_who_only_had_it(checkout, start):
-    (agent := start()).read(CART), agent.read("README.md")
+    (agent := start()).read(CART)
     checkout("run", CART, "--", "true", agent="alice")
+    agent.read("README.md")  # in between, since a file's time may lag by a tick
     change_by_hand(checkout)
     assert "changed since you read it. " in agent.write(CART)
     checkout("run", "README.md", "--", "rm", "README.md", agent="bob")

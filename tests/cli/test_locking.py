@@ -77,6 +77,7 @@ def test_unlock_leaves_a_programs_blocks_and_connections_of_that_name(checkout):
         guard.request(tab, "README.md")
         assert checkout("unlock", agent="alice").stdout == "alice holds nothing.\n"
         assert len(guard.snapshot().locks) == 2
+        assert checkout("check", "README.md", agent="alice").returncode == 1
 
 
 def test_a_path_that_is_both_written_and_read_gets_one_lock(checkout):
@@ -196,7 +197,7 @@ def test_users_text_never_controls_the_terminal(checkout):
         pytest.param(["run", "src", "--", "no-such-program"], "no such command", marks=pytest.mark.posix),
         (["revoke", "1"], "no table"),
         (["revoke", "first"], "isn't a lock's number"),
-        (["inspect", "--port", "70000"], "port"),
+        (["inspect", "--port", "70000"], "--port must be"),
     ],
 )
 def test_bad_input_is_one_line_and_makes_no_table(checkout, args, cause):
