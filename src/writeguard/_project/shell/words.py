@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -62,7 +63,7 @@ class Arguments:
     """Options and operands, as most programs take them. `valued` are the options that take a value."""
 
     def __init__(self, words: list[str], valued: Collection[str] = ()) -> None:
-        self._options: list[tuple[str, str]] = []
+        self._options: dict[str, list[str]] = defaultdict(list)
         self.operands: list[str] = []
         self.dashes: int | None = None  # how many operands came before `--`
         rest = iter(words)
@@ -72,24 +73,24 @@ class Arguments:
                 self.operands += rest
             elif word.startswith("--"):
                 name, equals, value = word.partition("=")
-                self._options.append((name, next(rest, "") if name in valued and not equals else value))
+                self._options[name].append(next(rest, "") if name in valued and not equals else value)
             elif word.startswith("-") and word != "-":
                 self._add_letters(word, rest, valued)
             else:
                 self.operands.append(word)
 
     def has(self, *options: str) -> bool:
-        return bool(self.values(*options))
+        return any(option in self._options for option in options)
 
     def values(self, *options: str) -> list[str]:
-        return [value for option, value in self._options if option in options]
+        return [value for option in options for value in self._options.get(option, ())]
 
     def _add_letters(self, word: str, rest: Iterator[str], valued: Collection[str]) -> None:
         for end, letter in enumerate(word[1:], 2):
             if f"-{letter}" in valued:
-                self._options.append((f"-{letter}", word[end:] or next(rest, "")))
+                self._options[f"-{letter}"].append(word[end:] or next(rest, ""))
                 return
-            self._options.append((f"-{letter}", ""))
+            self._options[f"-{letter}"].append("")
 
 
 def _split(line: str) -> Iterator[tuple[list[str], str]]:
