@@ -40,8 +40,8 @@ class Work(TypedDict):
 
 class Activity(TypedDict):
     owners: dict[str, Work]
-    # Who wrote each file last, and when. The table can't tell, where a subagent writes under its parent's lock.
-    writers: dict[str, tuple[str, float]]
+    # Each file's last two writers, and when. The table can't tell, where a subagent writes under its parent's lock.
+    writers: dict[str, list[tuple[str, float]]]
     watcher: tuple[int, str, str] | None
 
 
@@ -59,8 +59,13 @@ def held_paths(work: Work) -> list[str]:
 
 def other_writer(activity: Activity, name: str, owner: str, since: float) -> tuple[str, float] | None:
     """Another owner of this session that has written the file since then, and when."""
-    writer, at = activity["writers"].get(name, (owner, 0))
-    return (writer, at) if writer != owner and at >= since else None
+    return next(((who, at) for who, at in activity["writers"].get(name, ()) if who != owner and at >= since), None)
+
+
+def note_writer(activity: Activity, name: str, owner: str, now: float) -> None:
+    """The one before stays, or an owner's own append would hide it from that owner."""
+    other = other_writer(activity, name, owner, 0)
+    remember(activity["writers"], name, [(owner, now)] if other is None else [(owner, now), other])
 
 
 def remember(notes: dict[str, T], name: str, value: T) -> None:

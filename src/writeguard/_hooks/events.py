@@ -131,7 +131,7 @@ class Event:
         shared = self._tables().record_writes(unlocked, call["at"]) if unlocked else set()
         for name, content in changed.items():
             is_shared = name in shared or activity.other_writer(self._activity, name, self._owner, call["at"])
-            remember(self._activity["writers"], name, (self._owner, self._now))
+            activity.note_writer(self._activity, name, self._owner, self._now)
             if name in call["known"] and not is_shared:
                 remember(notes, name, content)
 
