@@ -79,7 +79,8 @@ class StandIn:
         if result.returncode == 2 and event["hook_event_name"] in BEFORE:
             return result.stderr
         assert (result.returncode, result.stderr) == (0, "")
-        if result.stdout and event["hook_event_name"] in HEARD:
+        if result.stdout:
+            assert event["hook_event_name"] in HEARD
             self.told.append(json.loads(result.stdout)["hookSpecificOutput"]["additionalContext"])
         return None
 
