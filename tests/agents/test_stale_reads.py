@@ -15,6 +15,12 @@ def edit_and_finish(agent, name=CART):
     agent.finish()
 
 
+def fill_the_history(checkout):
+    with checkout.guard() as guard:
+        for _ in range(1000):
+            guard.release("busy", guard.request("busy", "docs"))
+
+
 def change_by_hand(checkout):
     with (checkout.root / CART).open("a") as file:
         file.write("by hand\n")
@@ -102,9 +108,7 @@ def test_a_file_that_it_never_saw_is_blocked_only_if_another_agent_wrote_it_sinc
 def test_once_the_history_has_forgotten_it_cannot_tell_and_blocks(checkout, start):
     agent = start()
     edit_and_finish(start("gemini"))
-    with checkout.guard() as guard:
-        for _ in range(1000):
-            guard.release("busy", guard.request("busy", "docs"))
+    fill_the_history(checkout)
     assert "you haven't read it" in agent.write(CART)
     assert agent.write("README.md") is None
 
@@ -219,9 +223,7 @@ def test_a_file_that_it_never_saw_is_not_blocked_for_a_change_by_no_other_agent(
 
 @pytest.mark.slow
 def test_a_full_history_that_goes_back_to_its_start_has_forgotten_nothing(checkout, start):
-    with checkout.guard() as guard:
-        for _ in range(1000):
-            guard.release("busy", guard.request("busy", "docs"))
+    fill_the_history(checkout)
     agent = start()
     change_by_hand(checkout)
     assert agent.write(CART) is None

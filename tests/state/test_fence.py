@@ -25,11 +25,6 @@ def database(server):
 
 
 @pytest.fixture
-def sql(server, database):
-    return lambda statement: server.sql(statement, database=database)
-
-
-@pytest.fixture
 def location(server, database):
     return server.url(database)
 
