@@ -174,17 +174,24 @@ def test_a_real_interrupt_ends_a_blocking_wait_and_leaves_nothing(guard):
     def interrupt():
         until(lambda: guard.stats().waiters)
         carol = queued(Thread, guard, "carol", "/a/2")
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        # Python misses a signal that comes just before the system call, until that returns.
+        until(lambda: heard or signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
         return carol.outcome()
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    def raise_once(*_):
+        if not heard:
+            heard.append(True)
+            raise KeyboardInterrupt
+
+    heard = []
+    previous = signal.signal(signal.SIGINT, raise_once)
     try:
         helper = in_thread(interrupt)
         with pytest.raises(KeyboardInterrupt):
             guard.acquire("bob", "/a")
+        assert helper.result(PATIENCE).agent == "carol"
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert helper.result(PATIENCE).agent == "carol"
     assert guard.snapshot().waiters == ()
 
 

@@ -140,9 +140,17 @@ def test_a_signal_ends_a_wait(checkout, number):
 
 
 def test_a_command_that_tidies_up_on_sigterm_keeps_the_lock_meanwhile(checkout):
-    script = "import signal; signal.signal(15, lambda *_: print('tidying', flush=True)); print(flush=True); input()"
+    # With no handler, since Python puts one off until `input` returns if the signal comes just before the system call.
+    script = """
+import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+print("ready", flush=True)
+signal.sigwait([signal.SIGTERM])
+print("tidying", flush=True)
+input()
+"""
     with checkout.start("run", "src", "--", "python", "-c", script) as run:
-        run.stdout.readline()
+        assert run.stdout.readline() == "ready\n"
         run.terminate()
         assert run.stdout.readline() == "tidying\n"
         assert len(checkout.held()) == 1
