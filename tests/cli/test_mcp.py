@@ -1,5 +1,7 @@
 import json
+import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +65,18 @@ def test_what_it_took_ends_with_it_and_the_shells_locks_stay(model, checkout, en
     model.server.stdin.close() if ending == "input" else model.server.terminate()
     model.server.wait(30)
     assert [(lock.paths, lock.ttl) for lock in checkout.snapshot().locks] == [(("README.md",), 1800)]
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_does_not_interrupt_the_idle_main_thread_ends_it_too(model, checkout, number):
+    model("lock", "src")
+    pid = model.server.pid
+    threads = Path(f"/proc/{pid}/task")
+    until(lambda: all(stat.read_text().rpartition(")")[2].split()[0] == "S" for stat in threads.glob("*/stat")))
+    os.kill(min({int(thread.name) for thread in threads.iterdir()} - {pid}), number)  # Linux gives it to that thread
+    assert model.server.wait(30) == 128 + number
+    assert checkout.held() == []
 
 
 @pytest.mark.slow

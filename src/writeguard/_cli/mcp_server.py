@@ -1,12 +1,14 @@
 """The command `mcp`: an agent's locks as tools for a model, over standard input and output."""
 
+import asyncio
 import inspect
 import os
 import signal
+import sys
 import threading
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, ParamSpec
@@ -78,13 +80,12 @@ def mcp(options: Namespace) -> int:
             hints = ToolAnnotations(read_only_hint=only_reads, destructive_hint=ends, open_world_hint=False)
             description = " ".join(tool.__doc__.split())
             server.tool(description=description, annotations=hints, structured_output=False)(explaining(tool))
-        with _renewing(tools):
-            server.run()
+        anyio.run(_serve, server.run_stdio_async, tools)
     return 0
 
 
-@contextmanager
-def _renewing(tools: Tools) -> Iterator[None]:
+async def _serve(answer_calls: Callable[[], Awaitable[None]], tools: Tools) -> None:
+    """Keep the locks renewed until the input ends or a signal comes, and then release them."""
     done = threading.Event()
 
     def renew() -> None:
@@ -99,10 +100,13 @@ def _renewing(tools: Tools) -> Iterator[None]:
             os._exit(128 + number)  # the SDK's thread that reads the input would keep the process from ending
 
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
+        if sys.platform == "win32":  # where the loop wakes for any handler
+            signal.signal(number, on_signal)
+        else:  # an idle loop would sleep through a signal that came just before its wait, or to another thread
+            asyncio.get_running_loop().add_signal_handler(number, on_signal, number, None)
     threading.Thread(target=renew, daemon=True).start()
     try:
-        yield
+        await answer_calls()
     finally:
         done.set()
         tools.release_all()
