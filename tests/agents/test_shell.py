@@ -252,6 +252,13 @@ def test_git_is_checked_whatever_the_names_and_in_each_checkout_of_the_line(chec
     assert agent.shell("git -C ../other restore README.md; git mv README.md ../elsewhere", runs=False) is None
 
 
+def test_removing_a_symlink_counts_as_a_write_to_its_target(checkout, agent):
+    (checkout.root / "held.py").symlink_to("src/cart.py")
+    (checkout.root / "free.py").symlink_to("src/db.py")
+    assert "alice has held" in agent.shell("rm held.py", runs=False)
+    assert agent.shell("rm free.py", runs=False) is None
+
+
 @pytest.mark.parametrize(
     "piece", ["'", '"a', '"\\', "$(", "((", "<<a\n", "[[ ", "`", "a ", "{a,", "\\", "sh -c ", "\0"]
 )

@@ -107,6 +107,8 @@ cp --target-directory=src docs/cart.py
 mv "$FILE" src/cart.py
 mv src/cart.py "$FILE"
 mv src/cart.py{,.old}
+rm -f {src,plans}/{cart.py,today.md}
+rm -f {src,docs}/'{cart,draft}'.py
 bash -euo pipefail -c 'rm src/cart.py'
 bash --norc -c 'rm src/cart.py'
 bash 'rm src/cart.py'
@@ -161,6 +163,30 @@ def test_it_foresees_just_what_the_command_writes_or_commits(checkout, bash, lin
 def test_it_goes_by_what_earlier_commands_have_left(checkout, bash, earlier, line):
     assert bash(earlier).returncode == 0
     assert foreseen(checkout, line) == written_or_committed(checkout, bash, line)
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "{a,b}{,.old}-{c,d}",
+        "{8..11}",
+        "{3..1}{a,b}",
+        "{08..11}",
+        "{1..003}",
+        "{0..10}",
+        "{1..'3'}",
+        "{a}{1..}",
+        "{a,1..2}",
+    ],
+)
+def test_braces_name_the_files_that_they_do_in_bash(checkout, bash, word):
+    names = [str(checkout.root / name) for name in bash(f"echo {word}").stdout.split()]
+    assert list(effects_of(f"tee {word}", str(checkout.root)).writes) == names
+
+
+@pytest.mark.parametrize("word", ["{a,b}" * 100, "{1..999999999}", f"{{1..{'9' * 5000}}}"], ids=lambda word: word[:15])
+def test_braces_with_too_many_choices_leave_the_other_words_known(checkout, word):
+    assert foreseen(checkout, f"rm {word} src/cart.py") == {"src/cart.py"}
 
 
 def test_a_first_commit_is_foreseen_too(checkout, bash):

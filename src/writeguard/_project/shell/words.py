@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 from ..._platform.names import name_in
@@ -18,6 +18,7 @@ _PUNCTUATION = "();<>|&\n" + _OTHER_STREAM
 _OPERATOR = r"(?s)[&\x01]?>[>|&]?|\x01?<[<&>]*|&&|\|[|&]?|."
 _HERE_DOCUMENT = r"""(?<!<)<<-?[ \t]*['"\\]?([\w.-]+)"""
 _QUOTED_OR_COMMENT = r"""(?s)'[^']*'|"(?:[^"\\]|\\.)*+"|\\.|(?<![^\s;&|(])#[^\n]*"""
+_BRACES = r"\{([^{},]*,[^{}]*|[0-9]{1,9}\.\.[0-9]{1,9})}"
 _SUBSTITUTION = r"\$?\(\([^()]*\)\)|[$<>=]\([^()]*\)|`[^`]*`|(?<!\S)\[\[ [^\n]{0,1000}? \]\]"
 
 # `shlex` drops quotes, so what they protect is swapped for characters of private use until a word is expanded.
@@ -165,9 +166,24 @@ def _command(tokens: list[str], folder: str, before: str, after: str) -> Command
 def _expanded(word: str, folder: str) -> list[str]:
     if "$" in word or "`" in word:
         return [UNKNOWN]
-    braces = re.fullmatch(r"([^{}]*)\{([^{},]*,[^{}]*)}([^{}]*)", word)
-    choices = [braces[1] + choice + braces[3] for choice in braces[2].split(",")] if braces else [word]
-    return [name for choice in choices for name in _matches(os.path.expanduser(choice), folder)]
+    return [name for choice in _brace_choices(word) for name in _matches(os.path.expanduser(choice), folder)]
+
+
+def _brace_choices(word: str) -> list[str]:
+    parts: list[list[str]] = []
+    count = 1
+    for index, part in enumerate(re.split(_BRACES, word)):
+        parts.append([part] if index % 2 == 0 else part.split(",") if "," in part else _numbers(*part.split("..")))
+        if (count := count * len(parts[-1])) > _MOST_MATCHES:
+            return [UNKNOWN]
+    return ["".join(choice) for choice in product(*parts)]
+
+
+def _numbers(first: str, last: str) -> list[str]:
+    """Those of `{8..11}`. A leading zero at either end pads them all."""
+    width = max(len(first), len(last)) if any(re.match(r"0\d", end) for end in (first, last)) else 0
+    step = 1 if int(first) <= int(last) else -1
+    return [str(number).zfill(width) for number in range(int(first), int(last) + step, step)[: _MOST_MATCHES + 1]]
 
 
 def _matches(word: str, folder: str) -> list[str]:
