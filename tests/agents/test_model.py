@@ -4,6 +4,7 @@ Writes that no lock keeps apart don't overlap here, since the manual says that t
 """
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 from writeguard._hooks.events import Event
 from writeguard._hooks.incoming import Options
 from writeguard._project.coding_agents import coding_agent
+from writeguard._project.sessions import SessionFolder, sessions
 
 pytestmark = [pytest.mark.posix, pytest.mark.slow]
 
@@ -101,3 +103,5 @@ def test_no_write_that_passes_drops_a_line(tmp_path, monkeypatch, script):
         crew = Crew(Path(root).resolve())
         for step in script:
             crew.step(*step)
+    for session in sessions():  # or each example would sweep those of all the earlier ones
+        shutil.rmtree(SessionFolder(session.key).path)
