@@ -173,14 +173,17 @@ def _brace_choices(word: str) -> list[str]:
     parts: list[list[str]] = []
     count = 1
     for index, part in enumerate(re.split(_BRACES, word)):
-        parts.append([part] if index % 2 == 0 else part.split(",") if "," in part else _numbers(*part.split("..")))
+        parts.append(_group_choices(part) if index % 2 else [part])
         if (count := count * len(parts[-1])) > _MOST_MATCHES:
             return [UNKNOWN]
     return ["".join(choice) for choice in product(*parts)]
 
 
-def _numbers(first: str, last: str) -> list[str]:
-    """Those of `{8..11}`. A leading zero at either end pads them all."""
+def _group_choices(group: str) -> list[str]:
+    """Those of `a,b` or `8..11`. A leading zero at either end of a range pads all its numbers."""
+    if "," in group:
+        return group.split(",")
+    first, last = group.split("..")
     width = max(len(first), len(last)) if any(re.match(r"0\d", end) for end in (first, last)) else 0
     step = 1 if int(first) <= int(last) else -1
     return [str(number).zfill(width) for number in range(int(first), int(last) + step, step)[: _MOST_MATCHES + 1]]
