@@ -4,7 +4,6 @@ Writes that no lock keeps apart don't overlap here, since the manual says that t
 """
 
 import os
-import shutil
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -104,4 +103,5 @@ def test_no_write_that_passes_drops_a_line(tmp_path, monkeypatch, script):
         for step in script:
             crew.step(*step)
     for session in sessions():  # or each example would sweep those of all the earlier ones
-        shutil.rmtree(SessionFolder(session.key).path)
+        with (folder := SessionFolder(session.key)).locked():
+            folder.clear()
