@@ -3,9 +3,9 @@
 import gc
 import itertools
 import logging
-import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -18,6 +18,7 @@ from writeguard.testing import ManualClock
 from ..support.callers import SteppedLoop
 from ..support.common import PATIENCE, PROJECT, held, in_thread, is_empty, python, replayed
 from ..support.consistency import check_guard
+from ..support.handlers import Handler
 from ..support.quick import slow_except
 
 
@@ -89,26 +90,12 @@ OPERATIONS = {
 
 def at_each_point(operation, action, monkeypatch, stride=1, state=lambda point: None):
     """Run the operation once for each place where Python can run a signal handler, with `action` as the handler."""
-    # Python reports and drops an exception that lands while it closes a generator.
-    monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: None)
     for point in itertools.count(0, stride):
         with busy_guard(state(point)) as s:
-            passed = itertools.count()
-
-            def profile(frame, event, argument, passed=passed, point=point, s=s):
-                in_test = frame.f_code.co_filename == __file__
-                if event in ("call", "c_return") and not in_test and next(passed) == point:
-                    sys.setprofile(None)
-                    action(s)
-
-            sys.setprofile(profile)
-            try:
-                operation(s)
-            except (KeyboardInterrupt, LockLost, RuntimeError):
-                pass
-            finally:
-                sys.setprofile(None)
-            if next(passed) <= point:
+            handler = Handler(partial(action, s), point, monkeypatch)
+            with suppress(KeyboardInterrupt, LockLost, RuntimeError):
+                handler.during(lambda s=s: operation(s))
+            if not handler.place:
                 assert point > 10
                 return
             yield s

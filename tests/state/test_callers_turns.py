@@ -1,7 +1,6 @@
 """A plain call takes the turn on its own thread, where the program's signal handlers can come between any two steps."""
 
 import itertools
-import sys
 import threading
 
 import pytest
@@ -12,6 +11,7 @@ from writeguard.state._shared.protocol import MemberProtocol
 from ..simulator.judge import everything_in
 from ..support.callers import Thread, queued
 from ..support.common import PATIENCE, held, in_thread, is_empty, until
+from ..support.handlers import Handler
 from ..support.members import SHARED_KINDS
 from .conftest import at_rest, impatient
 
@@ -36,28 +36,17 @@ def turns(monkeypatch):
 
 
 def at_each_point(prepare, action, monkeypatch, stride=1):
-    """Make the call that `prepare` returns once for each place where a handler can run. Yields what it raised."""
-    monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: None)  # one that lands as a generator is closed
+    """Make the call that `prepare` returns once for each place where a handler can run. Yields (place, raised)."""
     for point in itertools.count(0, stride):
-        call, passed, raised = prepare(), itertools.count(), None
-
-        def profile(frame, event, argument, passed=passed, point=point):
-            is_ours = frame.f_code.co_filename != __file__ and frame.f_code.co_name != "<genexpr>"
-            if event in ("call", "c_return") and is_ours and next(passed) == point:
-                sys.setprofile(None)
-                action()
-
+        call, handler, raised = prepare(), Handler(action, point, monkeypatch), None
         try:
-            sys.setprofile(profile)
-            call()
+            handler.during(call)
         except BaseException as error:
             raised = error
-        finally:
-            sys.setprofile(None)
-        if next(passed) <= point:
+        if not handler.place:
             assert (point > 100, raised) == (True, None)
             return
-        yield raised
+        yield handler.place, raised
 
 
 def agree(*guards):
@@ -102,8 +91,8 @@ def test_an_interrupt_anywhere_reaches_the_caller_and_loses_nothing(join, locati
         raise error
 
     monkeypatch.setattr("writeguard.state._shared.protocol.Turn.concerned", lambda turn: ((), ()))
-    for raised in at_each_point(prepare, interrupt, monkeypatch, 3 if "://" in location else 1):
-        assert type(raised) is error
+    for place, raised in at_each_point(prepare, interrupt, monkeypatch, 3 if "://" in location else 1):
+        assert type(raised) is error, place
         assert agree(guard, other)
         assert ("alice", "/new") not in held(other)
         with pytest.raises(LockLost):
@@ -141,8 +130,8 @@ def test_a_handler_anywhere_can_release_and_never_hangs(join, monkeypatch):
             refusals.append(refusal)
         guard.release("alice", locks.pop())
 
-    for raised in at_each_point(prepare, handler, monkeypatch, 3):
-        assert (raised, held(guard)) == (None, [("bob", "/b")])
+    for place, raised in at_each_point(prepare, handler, monkeypatch, 3):
+        assert (raised, held(guard)) == (None, [("bob", "/b")]), place
         guard.release_agent("bob")
     assert "signal handler" in str(refusals[0])
 

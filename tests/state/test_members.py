@@ -32,6 +32,7 @@ from writeguard.state import SharedTable, read_state
 
 from ..support.callers import Asyncio, Thread, queued
 from ..support.common import PATIENCE, PROJECT, held, in_thread, is_empty, patiently, python, until, waiting
+from ..support.handlers import Handler
 from ..support.members import SHARED_KINDS
 from .conftest import impatient
 
@@ -471,25 +472,23 @@ def test_no_await_blocks_the_loop(join, backend):
 
 @pytest.mark.slow
 def test_an_interrupt_at_any_point_of_a_call_strands_nothing_but_where_python_cannot_help_it(join, monkeypatch):
-    monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: None)
-    guard, places, stranded = join(), [], set()
+    guard, stranded = join(), set()
+
+    def hold():
+        with guard.hold("alice", "/a"):
+            pass
+
+    def interrupt():
+        raise KeyboardInterrupt
+
     for point in itertools.count():
-        passed = itertools.count()
-
-        def profile(frame, event, argument, passed=passed, point=point):
-            if event in ("call", "c_return") and frame.f_code.co_filename != __file__ and next(passed) == point:
-                places.append((event, frame.f_code.co_name))
-                raise KeyboardInterrupt
-
+        handler = Handler(interrupt, point, monkeypatch)
         try:
-            sys.setprofile(profile)
-            with guard.hold("alice", "/a"):
-                pass
-            sys.setprofile(None)
-            if next(passed) <= point:
-                break
+            handler.during(hold)
         except KeyboardInterrupt:
-            stranded.update(places[-1] for lock in guard.snapshot().locks if guard.revoke(lock))
+            stranded.update(handler.place for lock in guard.snapshot().locks if guard.revoke(lock))
+        if not handler.place:
+            break
     assert point > 40
     assert stranded <= {("call", "__exit__")}  # which a run may skip, since a call sleeps only if it has to
 
