@@ -3,7 +3,6 @@
 import gc
 import itertools
 import logging
-import time
 from contextlib import contextmanager, suppress
 from functools import partial
 from types import SimpleNamespace
@@ -11,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from writeguard import Deadlock, Disconnected, Lock, LockLost, LockTimeout, NotLocked, WriteGuard
+from writeguard._platform import clocks
 from writeguard._runtime.operations import DROP, FAIL, RAISE, Operation
 from writeguard.state import StateFile, read_state
 from writeguard.testing import ManualClock
@@ -155,7 +155,7 @@ def test_a_handlers_own_error_is_not_taken_for_a_refusal_or_a_closed_loop(error,
 @pytest.mark.slow
 def test_after_an_interrupt_the_state_file_agrees_with_the_guard(name, monkeypatch, tmp_path):
     paths = []
-    monkeypatch.setattr(time, "time", lambda: 0.0)  # so that no lease ends for the reader
+    monkeypatch.setattr(clocks, "wall_time", lambda: 0.0)  # so that no lease ends for the reader
 
     def state(point):
         paths.append(tmp_path / f"{point}.db")

@@ -1,7 +1,6 @@
 import os
 import shutil
 import sqlite3
-import time
 from contextlib import closing, contextmanager
 from subprocess import PIPE
 
@@ -22,6 +21,7 @@ from writeguard import (
     Waiter,
     WriteGuard,
 )
+from writeguard._platform import clocks
 from writeguard.state import StateFile, read_state
 from writeguard.testing import ManualClock, Sandbox
 
@@ -36,7 +36,7 @@ FIXTURES = PROJECT / "tests/fixtures"
 def wall(monkeypatch):
     """The wall clock, stopped."""
     now = [1_800_000_000.0]
-    monkeypatch.setattr(time, "time", lambda: now[0])
+    monkeypatch.setattr(clocks, "wall_time", lambda: now[0])
     return now
 
 

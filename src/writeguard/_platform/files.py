@@ -12,7 +12,7 @@ if sys.platform == "win32":
     import time
     import zlib
 
-    from . import kernel32
+    from . import clocks, kernel32
 
     ERRORS_THAT_MAY_PASS = _OF_THE_DISK  # a folder in use can't be deleted, so ENOENT means that a name is too long
 
@@ -56,8 +56,8 @@ if sys.platform == "win32":
 
     def despite_readers(change: Callable[..., None], *names: str | os.PathLike[str]) -> None:
         """A file can't be replaced or deleted while another process reads it."""
-        deadline = time.monotonic() + _PATIENCE
-        while time.monotonic() < deadline:
+        deadline = clocks.monotonic() + _PATIENCE
+        while clocks.monotonic() < deadline:
             with suppress(PermissionError):
                 return change(*names)
             time.sleep(0.005)

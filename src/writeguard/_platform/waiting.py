@@ -8,12 +8,12 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from . import threads
+from . import clocks, threads
 
 
 def wait_until_ready(readers: Sequence[int | None], until: float, writers: Sequence[int] = ()) -> list[int]:
     """Or until this monotonic time. Returns those that are ready, or closed."""
-    seconds = None if until == math.inf else max(0.0, until - time.monotonic())
+    seconds = None if until == math.inf else max(0.0, until - clocks.monotonic())
     return _wait([descriptor for descriptor in readers if descriptor is not None], writers, seconds)
 
 

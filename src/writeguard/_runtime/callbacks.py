@@ -3,12 +3,12 @@
 import logging
 import math
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
+from .._platform import clocks
 from .wakers import ThreadWaker
 
 logger = logging.getLogger("writeguard")
@@ -45,9 +45,9 @@ class CallbackQueue:
                     if self._deliverer is not None and not (as_helper and self._deliverer == thread):
                         return
                     self._deliverer, elected = thread, True
-                tires_at = math.inf if as_helper else time.monotonic() + _PATIENCE
+                tires_at = math.inf if as_helper else clocks.monotonic() + _PATIENCE
                 while self.pending:
-                    if self.pending[0][0] != thread and time.monotonic() > tires_at:
+                    if self.pending[0][0] != thread and clocks.monotonic() > tires_at:
                         with self._election:
                             if (helper := self._start_helper()) is not None:
                                 self._deliverer, elected = helper, False

@@ -1,13 +1,13 @@
 """The engine's driver in one process, under the mutex: it has changes stored, and only then tells of them."""
 
 import math
-import time
 from logging import INFO
 
 from .._engine.changes import Dequeued, Granted, Updated
 from .._engine.driver import Driver
 from .._engine.manager import LockManager
 from .._engine.queue import Wait
+from .._platform import clocks
 from .._values.errors import StateError
 from .callbacks import CallbackQueue, logger
 from .events import EventBus, log_lines
@@ -50,7 +50,7 @@ class Dispatcher(Driver):
     # As a `Driver`
 
     def _real_time(self) -> float:
-        return time.monotonic()
+        return clocks.monotonic()
 
     def _hand_over(self, now: float) -> None:
         state = self._state

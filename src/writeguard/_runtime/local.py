@@ -18,7 +18,7 @@ from weakref import WeakSet
 from .._engine.claim import Claim, ConnectionKey
 from .._engine.history import History
 from .._engine.manager import LockManager
-from .._platform import threads
+from .._platform import clocks, threads
 from .._values.errors import GuardClosed
 from .._values.structs import Lock
 from .._values.styles import PathStyle
@@ -38,8 +38,8 @@ class LocalRunner:
     def __init__(self, settings: Settings, restore: Callable[[PathStyle, float, int], Restored] | None = None) -> None:
         """`restore` opens a store, given the style, the time and the first token."""
         # The time is their sum. Adding them in `run` saves a call on every call.
-        self._read_clock = settings.clock.read if settings.clock else time.monotonic
-        self._clock_offset = 0.0 if settings.clock else time.time() - time.monotonic()
+        self._read_clock = settings.clock.read if settings.clock else clocks.monotonic
+        self._clock_offset = 0.0 if settings.clock else clocks.wall_time() - clocks.monotonic()
         self._clock = settings.clock
         now = self._read_clock() + self._clock_offset
         store, locks, next_token = (restore or _start_empty)(settings.style, now, first_token(now))
@@ -240,14 +240,14 @@ def _try_or_sleep(
 ) -> Any:
     if (answer := manager.acquire(now, wanted, timeout > 0, objection)) is not None:
         return answer
-    runner._sleepers.add(sleeper := Sleeper(wanted, new_waker(), time.monotonic() + timeout))
+    runner._sleepers.add(sleeper := Sleeper(wanted, new_waker(), clocks.monotonic() + timeout))
     return sleeper
 
 
 def _look(manager: LockManager, now: float, sleeper: Sleeper[Any], runner: LocalRunner) -> None:
     """Like any operation, it comes after the leases that are due have ended, and before deadlocks are broken."""
     runner._sleepers.note_a_look()
-    if sleeper.claim.arrival and time.monotonic() >= sleeper.gives_up_at:
+    if sleeper.claim.arrival and clocks.monotonic() >= sleeper.gives_up_at:
         manager.time_out(now, sleeper.claim)
 
 

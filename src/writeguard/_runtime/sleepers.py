@@ -5,11 +5,11 @@ loop may stop, so each loop has its own *timekeeper*, and so have the threads: t
 """
 
 import math
-import time
 from typing import Any, Generic, TypeVar
 
 from .._engine.claim import Claim
 from .._engine.memory import discard, is_oversized
+from .._platform import clocks
 from .._values.errors import WriteGuardError
 from .._values.structs import Lock
 from .wakers import Alarm, Waker, lease_alarm
@@ -113,4 +113,4 @@ class Sleepers:
         alarms, due = [], sleeper.gives_up_at
         if self._timekeepers.get(sleeper.waker.loop) is sleeper:
             alarms, due = self._lease_alarms, min(due, self._search_at)
-        return alarms if due == math.inf else [*alarms, Alarm(max(0.0, due - time.monotonic()), due)]
+        return alarms if due == math.inf else [*alarms, Alarm(max(0.0, due - clocks.monotonic()), due)]

@@ -5,13 +5,13 @@ A sleeper calls `reset`, checks whether it still has to wait, and then calls `sl
 
 import sys
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple, Protocol
 
+from .._platform import clocks
 from .caller import current_asyncio_task, current_trio_task
 
 _LONGEST_SLEEP = 86_400.0  # timers overflow long before floats do, and a spare wake-up is harmless
@@ -87,19 +87,19 @@ class TaskWaker(ABC):
         await load_anyio().lowlevel.checkpoint_if_cancelled()
 
     async def _sleep_with(self, alarms: list[Alarm]) -> None:
-        """A test's loop may jump its clock. If a deadline is still ahead after that, a thread times it instead."""
-        real_timer = None
+        """A test's loop may jump its clock, or freeze it. A thread then times the deadlines that are still ahead."""
+        real_timer, is_frozen = None, clocks.is_monotonic_faked()
         try:
-            if jumped := [alarm for alarm in alarms if alarm.deadline in self._jumped]:
+            if jumped := [alarm for alarm in alarms if is_frozen or alarm.deadline in self._jumped]:
                 real_timer = threading.Timer(min(min(jumped).seconds, _LONGEST_SLEEP), self.wake)
                 real_timer.daemon = True
                 real_timer.start()
             self._jumped = tuple(alarm.deadline for alarm in jumped)
             if not (others := [alarm for alarm in alarms if alarm not in jumped]):
                 return await self._wait()
-            alarm, started = min(others), time.monotonic()
+            alarm, started = min(others), clocks.monotonic()
             timed_out = await self._wait_at_most(seconds := min(alarm.seconds, _LONGEST_SLEEP))
-            if timed_out and seconds == alarm.seconds and time.monotonic() - started < seconds / 2 - _TIMER_ROUNDING:
+            if timed_out and seconds == alarm.seconds and clocks.monotonic() - started < seconds / 2 - _TIMER_ROUNDING:
                 self._jumped += (alarm.deadline,)
         finally:
             if real_timer is not None:

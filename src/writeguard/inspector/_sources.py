@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 from abc import ABC, abstractmethod
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +11,7 @@ from msgspec.structs import asdict
 from .. import FilePaths, HistoryEntry, PathStyle, SlashPaths, Snapshot, StateError, WriteGuard
 from .._engine.history import History
 from .._engine.obstacles import ObstacleFinder
+from .._platform import clocks
 from .._values import arguments
 from .._values.snapshot import VERSION, Filter
 from .._values.style_names import style_or_stand_in
@@ -28,7 +28,7 @@ class Whole:
 
     def __init__(self, snapshot: Snapshot, history: History | None = None) -> None:
         self.snapshot, self.history = snapshot, history
-        self.taken_at = time.monotonic()
+        self.taken_at = clocks.monotonic()
         self.finder = ObstacleFinder(snapshot)
 
 
@@ -42,9 +42,9 @@ class Source(ABC):
 
     def whole(self, *, anew: bool = False) -> Whole:
         with self._copying:
-            if anew or self._whole is None or time.monotonic() >= self._kept_until:
-                started, self._whole = time.monotonic(), self._copy()
-                took = time.monotonic() - started
+            if anew or self._whole is None or clocks.monotonic() >= self._kept_until:
+                started, self._whole = clocks.monotonic(), self._copy()
+                took = clocks.monotonic() - started
                 self._kept_until = started + _KEPT_FOR * took if took > _QUICK else 0.0
             return self._whole
 
@@ -147,7 +147,7 @@ class TableSource(Source):
     def _copy(self) -> Whole:
         if self._file is not None and not (os.path.exists(self._file) and os.path.getsize(self._file)):
             style = SlashPaths() if self._root is None else FilePaths(self._root)
-            return Whole(Snapshot(VERSION, time.time(), 0, style.name, (), (), ()))
+            return Whole(Snapshot(VERSION, clocks.wall_time(), 0, style.name, (), (), ()))
         snapshot, history = read_with_history(self._table)
         if history is not None:
             history.read_all()  # now, while no other thread has it

@@ -1,11 +1,11 @@
 """What one page shows: the part of a table that its filters pick."""
 
 import re
-import time
 from typing import NamedTuple
 
 from .. import HistoryEntry, Lock, Snapshot, Waiter
 from .._engine.obstacles import ObstacleFinder
+from .._platform import clocks
 from .._values.snapshot import Filter, narrowed
 from ._sources import Source, Whole
 
@@ -60,7 +60,7 @@ def _exactly(source: Source, query: Query) -> View:
     ended = tuple(entry for entry in source.ended(path, agent) if not find or query.finds(entry.lock))
     if whole is None:
         return View(picked, only, find or "", ObstacleFinder(picked), ended)
-    return View(picked, only, find or "", whole.finder, ended, time.monotonic() - whole.taken_at)
+    return View(picked, only, find or "", whole.finder, ended, clocks.monotonic() - whole.taken_at)
 
 
 def _part_and_whole(source: Source, path: str | None, agent: str | None) -> tuple[Snapshot, Whole | None]:

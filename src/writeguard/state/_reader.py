@@ -3,7 +3,6 @@
 import math
 import os
 import sqlite3
-import time
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
@@ -15,6 +14,7 @@ from .._engine.denial import as_waiter
 from .._engine.history import History
 from .._engine.index import ClaimIndex
 from .._engine.manager import LockManager
+from .._platform import clocks
 from .._values.errors import StateError
 from .._values.snapshot import VERSION, Filter, Snapshot
 from .._values.structs import Limits
@@ -69,7 +69,7 @@ def read_with_history(path: str | os.PathLike[str] | None) -> _Contents:
 
 def _read_state_file(file: Path) -> tuple[_Contents, bool]:
     progress, locks, pins, waiters, is_open = peek(file, partial(read_contents, file))
-    now = progress.now + max(0.0, time.time() - progress.wall)
+    now = progress.now + max(0.0, clocks.wall_time() - progress.wall)
     locks = [lock for lock in locks if lock.expires_at is None or now < lock.expires_at]
     if waiters:
         # A waiter's row is written once, and who blocks it changes after that.
@@ -90,7 +90,7 @@ def _read_shared_table(file: Path) -> tuple[_Contents, bool]:
     with closing(MembersFolder(file)) as folder:
         folder.require_this_system()
         is_a_copy = bool(members) and not any((folder.path / str(member)).exists() for member in members)
-        return _snapshot(manager, replica, folder.lives.dead(members), time.time()), is_a_copy
+        return _snapshot(manager, replica, folder.lives.dead(members), clocks.wall_time()), is_a_copy
 
 
 def _read_postgres(url: Url) -> _Contents:

@@ -1,10 +1,10 @@
 """`StateFile`: one guard's locks, kept across restarts."""
 
 import os
-import time
 from pathlib import Path
 from typing import Literal
 
+from .._platform import clocks
 from .._runtime.local import LocalRunner
 from .._runtime.runner import Runner, Settings, StateSource
 from .._runtime.store import Restored
@@ -57,13 +57,13 @@ class StateFile(StateSource):
         return os.path.realpath(resolve_state_path(self._path and as_checked(self._path)).path)
 
     def _open(self, style: PathStyle, now: float, first_token: int) -> Restored:
-        wall = time.time()
+        wall = clocks.wall_time()
         store = SqliteStore(Path(self._place()), style, self._on_corrupt)
         saved = store.open()
         try:
             locks = [] if saved is None else survivors(saved, now, wall, self._grace)
             next_token = first_token if saved is None else max(first_token, saved.progress.next_token)
-            store.start(locks, now + (time.time() - wall), next_token)
+            store.start(locks, now + (clocks.wall_time() - wall), next_token)
         except BaseException:
             store.let_go()
             raise

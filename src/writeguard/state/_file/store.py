@@ -1,7 +1,6 @@
 """Writing a guard's changes through to its state file. The guard's mutex is held for every call."""
 
 import sqlite3
-import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -13,6 +12,7 @@ import msgspec
 from ..._engine.changes import Change, Dequeued, Ended, Granted, Pinned, Queued, Unpinned, Updated
 from ..._engine.denial import as_waiter
 from ..._engine.state import LockState
+from ..._platform import clocks
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, StateInUse
 from ..._values.structs import Lock, Waiter
@@ -128,7 +128,10 @@ class SqliteStore:
                     execute(_DELETE[table], (number,))
                 else:
                     execute(_PUT[table], (number, msgspec.json.encode(value)))
-            execute("UPDATE guard SET now = ?, wall = ?, seq = ?, next_token = ?", (now, time.time(), seq, next_token))
+            execute(
+                "UPDATE guard SET now = ?, wall = ?, seq = ?, next_token = ?",
+                (now, clocks.wall_time(), seq, next_token),
+            )
             if last:
                 execute(MARK_CLOSED)
             execute("COMMIT")

@@ -3,14 +3,12 @@
 import itertools
 import math
 import re
-import time
 import zlib
 from collections.abc import Collection
 from contextlib import closing, suppress
 from typing import cast
 
-from ..._platform import threads
-from ..._platform.clocks import steady_time
+from ..._platform import clocks, threads
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
 from ..._values.text import printable
@@ -104,7 +102,11 @@ class PostgresDatabase(Database):
     def _begin(self, since: int, most: int | None) -> Opening:
         limits = (_NO_LIMIT, _NO_LIMIT) if most is None else (most, sql.PART_BYTES)
         with self._explaining:
-            asked_at, self._began_at, self._silence = time.monotonic(), steady_time(), self._heartbeat.silence()
+            asked_at, self._began_at, self._silence = (
+                clocks.monotonic(),
+                clocks.steady_time(),
+                self._heartbeat.silence(),
+            )
             try:
                 *_, log, [(now, began, version, members, self._is_any_quiet)] = self._run(
                     *self._taking_the_turn(),
@@ -114,11 +116,11 @@ class PostgresDatabase(Database):
             except LinkError as error:
                 self._has_waited_in_vain = error.code == _LOCK_TIMEOUT
                 raise
-        self._has_turn, self._heartbeat.heard_at = True, steady_time()
+        self._has_turn, self._heartbeat.heard_at = True, clocks.steady_time()
         self._members = set(map(int, members.split()))
         identify(self.place, SHARED_TABLE.application_id, version)
         # The transaction began after it was asked for, so the time was read at least this much later.
-        return Opening(list(map(Row._make, log)), now, min(asked_at + max(0.0, now - began), time.monotonic()))
+        return Opening(list(map(Row._make, log)), now, min(asked_at + max(0.0, now - began), clocks.monotonic()))
 
     def enrol(self, member: int) -> None:
         with self._explaining:

@@ -3,8 +3,7 @@
 import math
 from _thread import LockType
 
-from ..._platform import threads
-from ..._platform.clocks import steady_time
+from ..._platform import clocks, threads
 from ..._runtime.callbacks import logger
 from ..._values.text import printable
 from .._url import Url
@@ -28,10 +27,10 @@ class Heartbeat:
 
     def is_sure(self) -> bool:
         """Others may take the member for dead a whole ttl after a beat. It has its own doubts after half of that."""
-        return steady_time() < self._sent_at + self._ttl / 2
+        return clocks.steady_time() < self._sent_at + self._ttl / 2
 
     def silence(self) -> float:
-        return steady_time() - self.heard_at
+        return clocks.steady_time() - self.heard_at
 
     def start(self, member: int, enrolled_at: float, statements: sql.Statements) -> None:
         self.member, self._sent_at = member, enrolled_at
@@ -66,7 +65,7 @@ class Heartbeat:
 
     def _beat(self, link: Link, statements: sql.Statements) -> None:
         """It only updates, so it can't bring back a member that has been taken for dead."""
-        member, sent_at, milliseconds = self.member, steady_time(), math.ceil(self._patience * 1000)
+        member, sent_at, milliseconds = self.member, clocks.steady_time(), math.ceil(self._patience * 1000)
         *_, beaten, _ = link.run(
             (sql.BEGIN,),
             (sql.SETTINGS, milliseconds, milliseconds),
@@ -74,6 +73,6 @@ class Heartbeat:
             (statements.beat, self._url.table, member),
             (sql.COMMIT,),
         )
-        self.heard_at = steady_time()
+        self.heard_at = clocks.steady_time()
         if beaten and member == self.member:
             self._sent_at = sent_at

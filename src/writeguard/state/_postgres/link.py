@@ -7,7 +7,6 @@ import math
 import os
 import re
 import struct
-import time
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet
@@ -15,7 +14,7 @@ from weakref import WeakSet
 import psycopg
 from psycopg.pq import DiagnosticField, ExecStatus, Format
 
-from ..._platform import threads
+from ..._platform import clocks, threads
 from ..._platform.waiting import wait_until_ready
 
 # SQL, and the values of its $1, $2 and so on.
@@ -128,7 +127,7 @@ class Link:
             )
 
     def _wait(self, writers: list[int]) -> None:
-        if not wait_until_ready([self.socket], min(time.monotonic() + self.patience, self.due_at), writers):
+        if not wait_until_ready([self.socket], min(clocks.monotonic() + self.patience, self.due_at), writers):
             raise LinkError("the server has gone silent")
         self._pq.consume_input()
 

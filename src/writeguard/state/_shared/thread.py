@@ -4,13 +4,12 @@ import atexit
 import os
 import platform
 import sys
-import time
 import weakref
 from collections.abc import Callable, Collection
 from functools import cache
 
 from ..._engine.changes import Joined
-from ..._platform import threads
+from ..._platform import clocks, threads
 from ..._platform.waiting import Bell, wait_until_ready
 from ..._runtime.callbacks import CallbackThread
 from ..._runtime.caller import caller_name
@@ -25,7 +24,7 @@ _REST = 0.05  # seconds for which it ignores a descriptor that callers' own turn
 
 class MemberThread(Process):
     callbacks: CallbackThread
-    monotonic = staticmethod(time.monotonic)
+    monotonic = staticmethod(clocks.monotonic)
 
     def __init__(self) -> None:
         self.callbacks = CallbackThread()
@@ -100,7 +99,7 @@ class MemberThread(Process):
         self._thread_id = threads.thread_id()
         while not member.has_ended:
             if member.pause:
-                wait_until_ready([], time.monotonic() + member.pause)
+                wait_until_ready([], clocks.monotonic() + member.pause)
             self._sleep(member, database)
             member.act()
         self._thread_id = None  # a later thread may get the same
@@ -115,13 +114,13 @@ class MemberThread(Process):
         self._is_asleep, ready = True, []
         bell, descriptor = self._bell.descriptor, database.wake_up_descriptor()
         if not (member.has_calls or database.take_wake_ups(False)):
-            wakes_at = time.monotonic() + member.longest_sleep()
+            wakes_at = clocks.monotonic() + member.longest_sleep()
             self._is_acting = self._has_caller_acted = False
             ready = wait_until_ready([bell, descriptor], wakes_at)
             while ready == [descriptor] and self._has_caller_acted:  # it may only be the reply to that caller
                 self._has_caller_acted = False
-                ready = wait_until_ready([bell], min(wakes_at, time.monotonic() + _REST))
-                if not ready and time.monotonic() < wakes_at:
+                ready = wait_until_ready([bell], min(wakes_at, clocks.monotonic() + _REST))
+                if not ready and clocks.monotonic() < wakes_at:
                     ready = wait_until_ready([bell, descriptor], wakes_at)
         with self._busy:
             self._is_asleep, self._is_acting = False, True
@@ -165,9 +164,9 @@ class _AtExit:
             (waker := ThreadWaker()).reset()
             closing.append((thread, member, waker, member.close_soon(waker)))
         for thread, member, waker, deadline in closing:
-            waker.sleep([Alarm(max(0.0, deadline - time.monotonic()), deadline)])
+            waker.sleep([Alarm(max(0.0, deadline - clocks.monotonic()), deadline)])
             if member.has_ended:
-                thread.wait_for_callbacks(max(0.0, deadline - time.monotonic()))
+                thread.wait_for_callbacks(max(0.0, deadline - clocks.monotonic()))
 
 
 threads.register_at_fork(after_in_child=_running.clear)

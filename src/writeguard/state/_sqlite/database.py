@@ -1,15 +1,13 @@
 """A shared table in a SQLite file, for the processes of one machine."""
 
 import sqlite3
-import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from weakref import WeakSet
 
-from ..._platform import threads
-from ..._platform.clocks import precise_time
+from ..._platform import clocks, threads
 from ..._platform.files import ERRORS_THAT_MAY_PASS
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
@@ -218,8 +216,8 @@ class SqliteDatabase(Database):
 
     def _begin(self, database: sqlite3.Connection, since: int, most: int | None) -> Opening:
         database.execute("BEGIN IMMEDIATE")
-        log, read_at = self._read_log(database, since, most), time.monotonic()
-        return Opening(log, precise_time(), read_at)
+        log, read_at = self._read_log(database, since, most), clocks.monotonic()
+        return Opening(log, clocks.wall_time(), read_at)
 
     def _end_turn(self) -> None:
         self._folder.end_turn()
