@@ -41,11 +41,12 @@ def checks(entries: int, paths: list[str]) -> Trial:
     guard = WriteGuard(history=100_000)
     stamp = guard.stamp()
     write_new_paths(guard, itertools.count(), entries)
+    guard.request("me", "/")
 
     def work() -> None:
         for path in paths:
             with suppress(Stale):
-                guard.authorize("me", path, allow_unlocked=True, since=stamp)
+                guard.authorize("me", path, since=stamp)
 
     return timed(work, len(paths))
 

@@ -61,7 +61,7 @@ class Worker:
         elif roll < 0.07:
             self.checker.audit(guard.snapshot())
         elif lock := guard.request(self.me, path, read=self.reads(), ttl=0.002, key=str(chance.random())):
-            with guard.writing(self.me, path, read=lock.reads, token=lock), self.checker.inside(lock):
+            with guard.writing(self.me, path, read=lock.reads, token=lock) as pin, self.checker.inside(pin):
                 guard.renew(self.me, lock)
             if roll < 0.15:
                 guard.revoke(lock)
@@ -114,7 +114,8 @@ class Worker:
         self.me.close()
 
     def hold(self) -> Any:
-        return self.guard.hold(self.me, self.path(), read=self.reads(), timeout=self.timeout())
+        owner = self.me if self.chance.random() < 0.5 else "one name for all"
+        return self.guard.hold(owner, self.path(), read=self.reads(), timeout=self.timeout())
 
 
 async def run_tasks(workers: list[Worker], count: int, checker: Checker) -> None:

@@ -13,11 +13,22 @@ def owner(item: Any) -> tuple[str, int | None]:
     return item.agent, item.connection
 
 
+def is_inside(item: Any, block: Any) -> bool:
+    return getattr(block, "token", None) in item.within
+
+
+def may_share(first: Any, second: Any) -> bool:
+    """The stress programs nest a block only in another of its owner's, or of a name that takes no plain lock."""
+    if first.scoped and second.scoped:
+        return first is second or is_inside(first, second) or is_inside(second, first)
+    return owner(first) == owner(second)
+
+
 def clash(first: Any, second: Any) -> bool:
     pairs = [(a, b) for a in first.paths for b in second.paths + second.reads]
     pairs += [(a, b) for a in first.reads for b in second.paths]
     folders = ((a.rstrip("/") + "/", b.rstrip("/") + "/") for a, b in pairs)
-    return owner(first) != owner(second) and any(a.startswith(b) or b.startswith(a) for a, b in folders)
+    return not may_share(first, second) and any(a.startswith(b) or b.startswith(a) for a, b in folders)
 
 
 class Checker:
@@ -46,7 +57,8 @@ class Checker:
         holders = snapshot.locks + snapshot.pins
         self.require(not any(clash(a, b) for a in holders for b in holders), "two holders", snapshot)
         for place, waiter in enumerate(snapshot.waiters):
-            passed = [lock for lock in holders if owner(lock) == owner(waiter)]
+            # It leaves out the waiters that an owner's own waits lead to, so it errs on the side of a reason to wait.
+            passed = [lock for lock in holders if is_inside(waiter, lock) or may_share(lock, waiter)]
             reasons = [lock for lock in holders if clash(waiter, lock)]
             for earlier in snapshot.waiters[:place]:
                 if owner(earlier) != owner(waiter) and any(clash(earlier, item) for item in passed):
@@ -91,8 +103,9 @@ def check_journal(lines: Iterable[str], *, allow_losses: bool) -> tuple[Counter[
         elif kind == "out" and pid not in killed:
             del inside[facts[0]]
         elif kind == "in" and pid not in killed:
-            token, agent, connection, paths, reads = facts
-            block = SimpleNamespace(pid=pid, agent=agent, connection=connection, paths=paths, reads=reads)
+            token, agent, connection, paths, reads, within = facts
+            places = {"paths": paths, "reads": reads, "scoped": True, "within": within}
+            block = SimpleNamespace(pid=pid, token=token, agent=agent, connection=connection, **places)
             for other_token, other in inside.items():
                 if clash(block, other):
                     suspects.append((min(token, other_token), f"two writers inside: {block}, {other}"))

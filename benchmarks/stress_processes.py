@@ -11,7 +11,6 @@ import json
 import multiprocessing
 import os
 import random
-import runpy
 import signal
 import sys
 import tempfile
@@ -21,7 +20,6 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +64,7 @@ class Journal:
 
     @contextmanager
     def inside(self, lock: Lock) -> Iterator[None]:
-        self.note("in", os.getpid(), lock.token, lock.agent, lock.connection, lock.paths, lock.reads)
+        self.note("in", os.getpid(), lock.token, lock.agent, lock.connection, lock.paths, lock.reads, lock.within)
         try:
             yield
         finally:
@@ -89,7 +87,8 @@ class Worker:
 
     def hold(self) -> Any:
         reads, timeout = [self.path()] * (self.chance.random() < 0.3), self.chance.choice([None, None, 0, 0.01])
-        return self.guard.hold(self.me or "", self.path(), read=reads, timeout=timeout)
+        owner = self.me if self.me is not None and self.chance.random() < 0.5 else "one name for all"
+        return self.guard.hold(owner, self.path(), read=reads, timeout=timeout)
 
     @contextmanager
     def operation(self) -> Iterator[None]:
@@ -120,13 +119,14 @@ class Worker:
                     with self.hold() as outer, self.journal.inside(outer):
                         time.sleep(0)
                         if roll < 0.2:  # the way into a deadlock
-                            with guard.hold(self.me, path):
+                            with guard.hold(self.me, path, within=outer) as inner, self.journal.inside(inner):
                                 pass
+                            self.journal.confirm(inner)
                     self.journal.confirm(outer)
                 elif lock := guard.request(self.me, path, ttl=LEASE):
-                    with guard.writing(self.me, path, token=lock), self.journal.inside(lock):
+                    with guard.writing(self.me, path, token=lock) as pin, self.journal.inside(pin):
                         guard.renew(self.me, lock)
-                    self.journal.confirm(lock)
+                    self.journal.confirm(pin)
                     guard.revoke(lock) if roll < 0.6 else guard.release(self.me, lock)
 
     async def in_a_task(self) -> None:
@@ -174,16 +174,6 @@ def work(location: str, folder: Path, seed: str, fault: str | None) -> None:
     asyncio.run(main())
 
 
-def work_as_released(source: str, location: str, *arguments: Any) -> None:
-    """`work`, on the package in another folder."""
-    for name in [name for name in sys.modules if name.partition(".")[0] == "writeguard"]:
-        del sys.modules[name]
-    sys.path.insert(0, source)
-    released = runpy.run_path(__file__)
-    assert str(sys.modules["writeguard"].__file__).startswith(source)
-    released["work"](location, *arguments)
-
-
 class Crowd:
     def __init__(self, folder: Path, options: argparse.Namespace) -> None:
         self._context = multiprocessing.get_context("forkserver")
@@ -201,8 +191,7 @@ class Crowd:
 
     def _start(self, slot: int) -> Any:
         arguments = self.location(slot), self._folder, str(self._chance.random()), self._options.plant
-        target = partial(work_as_released, self._options.beside) if self._options.beside and slot % 2 else work
-        child = self._context.Process(target=target, args=arguments, daemon=True)
+        child = self._context.Process(target=work, args=arguments, daemon=True)
         child.start()
         return child
 
@@ -330,7 +319,6 @@ def main() -> int:
     parser.add_argument("--processes", type=int, default=6)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--patience", type=float, default=60, help="seconds without progress that mean a hang")
-    parser.add_argument("--beside", help="the folder src of another release, which half of the processes then run")
     parser.add_argument("--plant", choices=["double-grant", "stranded-lock"], help="break the guard on purpose")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:

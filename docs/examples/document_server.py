@@ -6,6 +6,8 @@ Connect to ws://127.0.0.1:8000/ws?agent=alice and send the messages below as JSO
 back as If-Match to PATCH /document?agent=alice. /locks/ is the inspector. There is no login: add yours where `agent`
 is read.
 
+An object in an array is named by its `id`, as in /todo/id=7, both to lock it and in a patch.
+
 With `--table locks.db --workers 4`, four processes serve the document, which is then kept beside that table.
 """
 
@@ -17,9 +19,8 @@ import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import anyio
@@ -28,6 +29,7 @@ import jsonpatch
 import jsonpointer
 import msgspec
 import uvicorn
+from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectSendStream
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -35,13 +37,25 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from writeguard import Connection, JsonPointers, Lagged, LockConflict, Stale, Unavailable, WriteGuard, WriteGuardError
+from writeguard import (
+    Connection,
+    JsonPointers,
+    Lagged,
+    LockConflict,
+    Owner,
+    Stale,
+    Unavailable,
+    WriteGuard,
+    WriteGuardError,
+)
 from writeguard.inspector import Inspector
 from writeguard.patches import footprint
 from writeguard.state import SharedTable
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 100
+MAX_COPIES = 4  # in one patch, since each can double the document
+MAX_WAITS = 16  # of one client
 SERVICE_RESTART = 1012  # the code with which uvicorn closes each WebSocket when it shuts down
 START = {"title": "Untitled", "sections": {"intro": "", "body": ""}, "todo": []}
 
@@ -58,6 +72,8 @@ class Lock(Message):  # {"type": "lock", "paths": ["/title"]}
     paths: list[str]
     note: str = ""
     key: str | None = None
+    wait: Annotated[float, msgspec.Meta(ge=0, le=600)] = 0  # seconds, during which the holders hear that it is wanted
+    since: int | None = None  # refuse the lock if its paths have been written since this stamp
 
 
 class Unlock(Message):
@@ -75,6 +91,7 @@ class Adopt(Message):  # after a reconnect
 class Patch(Message):  # {"type": "patch", "patch": [{"op": "replace", "path": "/title", "value": "Hi"}]}
     patch: list[Any]
     token: int | None = None  # refuse the patch unless this very lock covers it
+    since: int | None = None  # with a stamp it needs no lock, and is refused if what it touches has been written since
 
 
 DECODER = msgspec.json.Decoder(Lock | Unlock | Renew | Adopt | Patch)
@@ -113,9 +130,9 @@ class Store:
             finally:
                 self.database.rollback()
 
-    def save(self, version: int, document: Any, news: object) -> None:
+    def save(self, version: int, document: Any, news: bytes) -> None:
         self.query("UPDATE document SET version = ?, json = ?", version, msgspec.json.encode(document))
-        self.query("INSERT INTO patches VALUES (?, ?)", version, msgspec.json.encode(news))
+        self.query("INSERT INTO patches VALUES (?, ?)", version, news)
         self.query("DELETE FROM patches WHERE version < ?", version - 1000)
         self.database.commit()
 
@@ -125,6 +142,8 @@ class Client:
     outbox: MemoryObjectSendStream[object]
     scope: anyio.CancelScope
     version: int  # of the document, as far as it has been told
+    connection: Connection
+    waits: int = 0  # how many of its `lock` messages are waiting
 
     def post(self, message: object) -> None:
         try:
@@ -142,41 +161,77 @@ class DocumentServer:
         self.is_shared = table is not None
         self.clients: set[Client] = set()
 
-    def answer(self, client: Connection, data: str | bytes) -> dict[str, object]:
-        """On a worker thread, since the guard and the store may both wait for another process."""
+    async def receive(self, client: Client, data: str | bytes, tasks: TaskGroup) -> None:
+        """Messages are answered in order, except that a client can go on working while its `lock` waits."""
         envelope = Envelope()
         try:
             envelope = msgspec.json.decode(data, type=Envelope)  # first, so that a message which isn't valid has its id
-            return {"type": "ok", "id": envelope.id, "result": self.perform(client, DECODER.decode(data))}
+            message = DECODER.decode(data)
+            if isinstance(message, Lock) and message.wait and client.waits >= MAX_WAITS:
+                raise ValueError(f"A client may wait for {MAX_WAITS} locks at a time.")
         except REFUSALS as error:
-            return {"type": "error", "id": envelope.id, "error": type(error).__name__, "message": str(error)}
+            return await self.reply(client, refusal(envelope.id, error))
+        if isinstance(message, Lock) and message.wait:
+            client.waits += 1
+            return tasks.start_soon(self.answer, client, message)
+        return await self.answer(client, message)
 
-    def perform(self, client: Connection, message: Message) -> object:
+    async def answer(self, client: Client, message: Message) -> None:
+        try:
+            reply = {"type": "ok", "id": message.id, "result": await self.perform(client.connection, message)}
+        except REFUSALS as error:
+            reply = refusal(message.id, error)
+        client.waits -= isinstance(message, Lock) and message.wait > 0
+        await self.reply(client, reply)
+
+    async def reply(self, client: Client, reply: dict[str, object]) -> None:
+        """The patches go first. So a client that has applied them is up to date with its locks, and with the stamp."""
+        with suppress(Unavailable):
+            reply["stamp"] = await self.guard.aio.stamp()
+        await self.relay_patches()
+        client.post(reply)
+
+    async def perform(self, owner: Connection, message: Message) -> object:
         match message:
-            case Lock():
-                if lock := self.guard.request(client, *message.paths, note=message.note, key=message.key):
-                    return lock
-                raise LockConflict(lock)
-            case Unlock():
-                return self.guard.release(client, message.token)
+            case Lock(paths, note, key, wait, since):
+                await anyio.to_thread.run_sync(self.check_indexes, paths, since)
+                return await self.guard.aio.acquire(owner, *paths, note=note, key=key, timeout=wait, since=since)
+            case Unlock(token):
+                return await self.guard.aio.release(owner, token)
             case Renew():
-                return self.guard.renew_all(client)
+                return await self.guard.aio.renew_all(owner)
             case Adopt():
-                return client.adopt()
-            case Patch():
-                self.apply(client, message.patch, token=message.token)
+                return await owner.aio.adopt()
+            case Patch(patch, token, since):
+                await anyio.to_thread.run_sync(self.apply, owner, patch, token, since)
         return None
 
-    def apply(self, client: Connection, patch: list[Any], token: int | None = None, since: int | None = None) -> None:
-        """Under a lock, or else from a read that is still current."""
-        # The footprint depends on the document, so nothing may change that before the patch is saved.
+    def check_indexes(self, paths: list[str], since: int | None) -> None:
+        """An index may have come to mean another item since the client looked, unless a stamp shows that it hasn't."""
+        _, document = self.store.read()
+        for path in paths:
+            tokens = self.guard.style.normalize(path).split("/")
+            for depth in (depth for depth, token in enumerate(tokens) if token.isdigit()):
+                if not isinstance(value_at("/".join(tokens[:depth]), document), list):
+                    continue
+                # This refuses the index if that array goes by id.
+                footprint([{"op": "test", "path": "/".join(tokens[: depth + 1]), "value": None}], document, ids="id")
+                if since is None:
+                    raise ValueError(f"{path!r} has an index, so send your latest stamp as `since`.")
+
+    def apply(self, owner: Owner, patch: list[Any], token: int | None = None, since: int | None = None) -> None:
+        """Under a lock, or else from a read that is still current. It runs on a thread, since it may wait for others."""
+        if sum(isinstance(operation, dict) and operation.get("op") == "copy" for operation in patch) > MAX_COPIES:
+            raise ValueError(f"A patch may have {MAX_COPIES} copies.")
+        # The footprint and its indexes depend on the document, so nothing may change that before the patch is saved.
         with self.store.editing() as (version, document):
-            needs = footprint(patch, document)
+            needs = footprint(patch, document, ids="id")
             with self.guard.writing(
-                client, *needs.write, read=needs.read, token=token, since=since, allow_unlocked=since is not None
-            ):
-                news = {"type": "patched", "agent": client.agent, "patch": patch}
-                self.store.save(version + 1, patched(document, patch), news)
+                owner, *needs.write, read=needs.read, token=token, since=since, allow_unlocked=since is not None
+            ) as pin:
+                # Clients get the patch with indexes, which any JSON Patch library can apply.
+                news = msgspec.json.encode({"type": "patched", "agent": pin.agent, "patch": needs.patch})
+                self.store.save(version + 1, patched(document, needs.patch), news)
 
     async def relay_patches(self) -> None:
         if not self.clients:
@@ -209,7 +264,9 @@ class DocumentServer:
     async def serve(self, socket: WebSocket) -> None:
         origin = socket.headers.get("origin")
         agent = socket.query_params.get("agent", "")
-        if not 0 < len(agent) <= 256 or (origin and urlsplit(origin).netloc != socket.headers.get("host")):
+        if not re.fullmatch(r"[^/].{0,255}", agent) or (
+            origin and urlsplit(origin).netloc != socket.headers.get("host")
+        ):
             return await socket.close()  # no name, or a page of another site
         await socket.accept()
         outbox, to_send = anyio.create_memory_object_stream[object](1000)
@@ -222,27 +279,28 @@ class DocumentServer:
         async def relay_events() -> None:
             with suppress(Lagged):
                 async for event in events:
-                    client.post({"type": "event", "event": event})
+                    if event.kind != "wanted":
+                        client.post({"type": "event", "event": event})
+                    elif event.lock.connection == connection.id:
+                        client.post({"type": "wanted", "by": event.by, "lock": event.lock})
             tasks.cancel_scope.cancel()
 
         with outbox, to_send:
             # However this block ends, leaving it sweeps the client's locks.
             async with (
                 await self.guard.aio.connect(agent, grace=self.grace) as connection,
-                self.guard.events() as events,
+                self.guard.events(waits=True) as events,
                 anyio.create_task_group() as tasks,
             ):
+                stamp = await self.guard.aio.stamp()  # before the read
                 version, document = await anyio.to_thread.run_sync(self.store.read)
-                self.clients.add(client := Client(outbox, tasks.cancel_scope, version))
+                self.clients.add(client := Client(outbox, tasks.cancel_scope, version, connection))
                 try:
-                    client.post({"type": "welcome", "document": document, "snapshot": events.snapshot})
+                    client.post({"type": "welcome", "document": document, "stamp": stamp, "snapshot": events.snapshot})
                     tasks.start_soon(send)
                     tasks.start_soon(relay_events)
                     while (frame := await socket.receive())["type"] == "websocket.receive":
-                        data = frame.get("text") or frame.get("bytes") or ""
-                        reply = await anyio.to_thread.run_sync(self.answer, connection, data)
-                        await self.relay_patches()
-                        client.post(reply)
+                        await self.receive(client, frame.get("text") or frame.get("bytes") or "", tasks)
                     if frame.get("code") == SERVICE_RESTART:
                         await connection.aio.close(grace=math.inf)  # its leases run on, for another worker to adopt
                 finally:
@@ -266,13 +324,26 @@ class DocumentServer:
                 return PlainTextResponse(f"A patch may have {MAX_BYTES:,} bytes.", 413)
         try:
             patch = msgspec.json.decode(body, type=list[Any])
-            # Each request is an owner of its own, since an owner's own writes never make it stale.
-            async with await self.guard.aio.connect(request.query_params.get("agent", "")) as client:
-                await anyio.to_thread.run_sync(partial(self.apply, client, patch, since=int(etag[1])))
+            await anyio.to_thread.run_sync(self.apply, request.query_params.get("agent", ""), patch, None, int(etag[1]))
         except REFUSALS as error:
             return PlainTextResponse(str(error), STATUS_OF.get(type(error), 400))
         await self.relay_patches()
-        return Response(status_code=204)
+        # This write has spent the ETag. A new one may go only with the document, which others may have changed too.
+        return await self.show(request)
+
+
+def refusal(id: int | str | None, error: Exception) -> dict[str, object]:
+    name = "LockConflict" if isinstance(error, LockConflict) else type(error).__name__
+    return {"type": "error", "id": id, "error": name, "message": str(error)}
+
+
+def value_at(pointer: str, document: Any) -> Any:
+    """Return what a pointer with ids leads to, or `None`."""
+    try:
+        [operation] = footprint([{"op": "test", "path": pointer, "value": None}], document, ids="id").patch
+    except ValueError:
+        return None
+    return jsonpointer.resolve_pointer(document, operation["path"])
 
 
 def patched(document: Any, patch: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""A crowd edits a copy of a source tree: as threads without the guard and with it, and then as processes.
+"""A crowd edits a copy of a source tree: as threads without the guard and with it, under one name, and as processes.
 
     python edit_tree.py [FOLDER]
 
@@ -76,10 +76,11 @@ def write(texts: dict[Path, bytes]) -> None:
         file.write_bytes(text)
 
 
-def work(agent: str, files: list[Path], guard: WriteGuard | None) -> list[Update]:
+def work(agent: str, files: list[Path], guard: WriteGuard | None, name: str | None = None) -> list[Update]:
+    """With `name`, the guard knows this agent by that instead of its own."""
     updates = []
     for place, targets, line in edits(agent, files):
-        with guarded(guard, agent, place, targets) if guard else nullcontext():
+        with guarded(guard, name or agent, place, targets) if guard else nullcontext():
             write(read_and_think(targets, line))
         updates += [(file, line) for file in targets]
     return updates
@@ -134,6 +135,15 @@ def run(source: Path, *, with_guard: bool) -> tuple[int, int]:
             return tally([agent.result() for agent in crowd])
 
 
+def run_under_one_name(source: Path) -> tuple[int, int]:
+    """As a pool's threads do, or one AI agent's parallel tool calls. Their blocks exclude each other all the same."""
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(AGENTS) as pool:
+        files = copy_files(source, Path(scratch))
+        with WriteGuard(style=FilePaths(scratch)) as guard:
+            crowd = [pool.submit(work, f"agent-{number}", files, guard, "worker") for number in range(AGENTS)]
+            return tally([agent.result() for agent in crowd])
+
+
 def run_in_processes(source: Path) -> tuple[int, int]:
     with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(AGENTS) as pool:
         root, table = Path(scratch, "tree"), SharedTable(Path(scratch, "locks.db"), timeout=30)
@@ -185,6 +195,7 @@ def main() -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         results = {"Without": run(source, with_guard=False), "With": run(source, with_guard=True)}
+        results["All under one name, with"] = run_under_one_name(source)
         if sys.platform != "win32":  # which has no shared table in a file
             results["In separate processes, with"] = run_in_processes(source)
         locked, stamped = run_reading_first(source, with_stamps=False), run_reading_first(source, with_stamps=True)

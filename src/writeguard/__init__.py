@@ -1,6 +1,6 @@
 """A write-lock authority for agents that share one tree."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False  # not `typing`'s, which takes a while to load
 if TYPE_CHECKING:

@@ -62,6 +62,16 @@ def test_whoever_replaces_a_link_still_holds_its_name(guard, root):
     assert is_empty(guard)
 
 
+def test_a_replaced_link_stands_only_for_its_own_target(guard, root):
+    lock = guard.request("alice", "other.md", "chain")
+    assert set(lock.leads_to) == {"real/notes.md"}
+    for link in lock.links:
+        save_over(root / link)
+    for names in (lock.links, (*lock.links, "real/notes.md")):
+        assert guard.release_under("alice", *names) == ()
+    assert guard.release_under("alice", "chain", "other.md") == (lock,)
+
+
 @pytest.mark.parametrize("name", ["link.md", "real/notes.md", "real"])
 def test_a_lock_through_a_link_is_released_by_either_name(guard, name):
     wider = guard.request("alice", "link.md", "other.md")

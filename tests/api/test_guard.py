@@ -282,9 +282,11 @@ def test_a_bad_argument_is_named_and_changes_nothing(guard, call, error, named):
 def test_the_longest_texts_are_taken_and_subclasses_are_stored_plain(guard):
     assert guard.request("x" * 256, "/a", note="n" * 1024, key="k" * 256)
     assert guard.request("é" * 256, "/b")
-    word = enum.Enum("Word", {"ALICE": "/alice"}, type=str).ALICE
-    lock = guard.request(word, word, note=word, key=word)
-    assert [(type(text), text) for text in (lock.agent, *lock.paths, lock.note, lock.key)] == [(str, "/alice")] * 4
+    word = enum.Enum("Word", {"ALICE": "alice"}, type=str).ALICE
+    path = enum.Enum("Place", {"ALICE": "/alice"}, type=str).ALICE
+    lock = guard.request(word, path, note=word, key=word)
+    assert [(type(text), text) for text in (lock.agent, lock.note, lock.key)] == [(str, "alice")] * 3
+    assert [(type(text), text) for text in lock.paths] == [(str, "/alice")]
 
 
 def test_forcing_a_lock_that_left_the_guard_changes_nothing(guard):

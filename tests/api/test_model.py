@@ -32,7 +32,13 @@ class OnMembers(model.Machine):
         return super().call(caught_up, *args, **options)
 
     def start_acquiring(self, *args, note, **options):
-        task = super().start_acquiring(*args, note=note, **options)
+        return self.once_queued(super().start_acquiring(*args, note=note, **options), note)
+
+    def start_holding(self, *args, note, **options):
+        block, task = super().start_holding(*args, note=note, **options)
+        return block, self.once_queued(task, note)
+
+    def once_queued(self, task, note):
         until(lambda: self.loop.turn() or task.done() or note in [w.note for w in self.guard.snapshot().waiters])
         return task
 
@@ -45,6 +51,9 @@ class OnMembers(model.Machine):
         until(are_done)
 
     def teardown(self):
+        for task in self.tasks.values():
+            task.cancel()
+        self.let_finish(self.tasks.values())
         for block, _ in self.blocks:
             block.__exit__(KeyError, KeyError(), None)
         self.guard.close()

@@ -33,13 +33,14 @@ async def enter_async(block):
 
 
 CALLS = {
-    "authorize": lambda g, *paths, **options: g.authorize("bob", *paths, allow_unlocked=True, **options),
+    "request": lambda g, *paths, **options: g.release("bob", g.request("bob", *paths, **options)),
+    "acquire": lambda g, *paths, **options: g.release("bob", g.acquire("bob", *paths, **options)),
+    "aio request": lambda g, *p, **o: g.release("bob", anyio.run(lambda: g.aio.request("bob", *p, **o))),
+    "aio acquire": lambda g, *p, **o: g.release("bob", anyio.run(lambda: g.aio.acquire("bob", *p, **o))),
+    "acquire_async": lambda g, *p, **o: g.release("bob", anyio.run(lambda: g.acquire_async("bob", *p, **o))),
     "writing": lambda g, *paths, **options: write(g, "bob", *paths, **options),
     "hold": lambda g, *paths, **options: enter(g.hold("bob", *paths, **options)),
     "exclusive": lambda g, *paths, **options: enter(g.exclusive(*paths, **options)),
-    "aio": lambda g, *paths, **options: anyio.run(
-        lambda: g.aio.authorize("bob", *paths, allow_unlocked=True, **options)
-    ),
     "async writing": lambda g, *p, **o: anyio.run(enter_async, g.writing("bob", *p, allow_unlocked=True, **o)),
     "hold under trio": lambda g, *p, **o: anyio.run(enter_async, g.hold("bob", *p, **o), backend="trio"),
 }
@@ -69,7 +70,8 @@ def test_the_refusal_says_who_did_what_and_when(guard, clock):
     with pytest.raises(Stale) as caught:
         write(guard, "bob", "/intro", since=stamp)
     assert str(caught.value) == (
-        'bob can\'t write /intro: alice held /intro until 3 s ago ("rewording"), after bob read it. Read it again.'
+        'bob can\'t write /intro: alice held /intro until 3 s ago ("rewording"), after bob read it. '
+        "Take a new stamp, and then read it again."
     )
     with guard.hold("alice", "/intro", note="rewording"):
         write(guard, "alice", "/intro/title")
@@ -77,7 +79,8 @@ def test_the_refusal_says_who_did_what_and_when(guard, clock):
     with pytest.raises(Stale) as caught:
         write(guard, "bob", "/intro", since=stamp)
     assert str(caught.value) == (
-        'bob can\'t write /intro: alice wrote /intro/title 12 s ago ("rewording"), after bob read it. Read it again.'
+        'bob can\'t write /intro: alice wrote /intro/title 12 s ago ("rewording"), after bob read it. '
+        "Take a new stamp, and then read it again."
     )
     assert [entry.kind for entry in caught.value.writes] == ["released", "written", "released"]
     copy = pickle.loads(pickle.dumps(caught.value))
@@ -93,14 +96,76 @@ def test_names_and_notes_stay_text(guard):
         assert str(caught.value).isprintable()
 
 
-def test_its_own_writes_and_readers_never_make_it_stale(guard):
+def test_its_own_plain_locks_and_readers_never_make_it_stale(guard):
     stamp = guard.stamp()
-    write(guard, "bob", "/a")
+    guard.release("bob", guard.request("bob", "/a"))
     guard.release("alice", guard.request("alice", read="/a"))
     write(guard, "alice", "/b", read="/a")
     write(guard, "bob", "/a", since=stamp)
     with guard.connect("bob") as tab, pytest.raises(Stale, match="bob wrote /a"):
         write(guard, tab, "/a", since=stamp)
+
+
+@pytest.mark.parametrize("call", ["writing", "hold", "request"])
+@pytest.mark.parametrize("earlier", ["writing", "hold"])
+def test_its_own_write_blocks_spend_a_stamp_and_the_message_says_so(guard, earlier, call):
+    stamp = guard.stamp()
+    CALLS[earlier](guard, "/a", since=stamp)
+    with pytest.raises(Stale, match="bob itself, in a block of its own,") as caught:
+        CALLS[call](guard, "/a/b", since=stamp)
+    assert "read=" not in str(caught.value)
+
+
+def test_several_writes_go_under_one_hold_that_has_the_stamp(guard):
+    with guard.hold("bob", "/a", since=guard.stamp()):
+        for _ in range(2):
+            with guard.writing("bob", "/a/b"):
+                pass
+    assert [entry.kind for entry in guard.history()] == ["written", "written", "released"]
+
+
+@pytest.mark.parametrize("block", [lambda g, *p, **o: g.hold("bob", *p, **o), lambda g, *p, **o: g.exclusive(*p, **o)])
+def test_a_stamp_from_inside_a_write_block_is_spent_by_its_end_and_the_advice_works(guard, block):
+    with block(guard, "/a"):
+        stamp = guard.stamp()
+    with pytest.raises(Stale, match=r"taken inside a write block.*read="):
+        enter(block(guard, "/a", since=stamp))
+    with block(guard, read="/a"):
+        stamp = guard.stamp()
+    enter(block(guard, "/a", since=stamp))
+
+
+def test_authorize_checks_a_stamp_under_a_lock_and_refuses_to_without_one(guard):
+    stamp = guard.stamp()
+    write(guard, "alice", "/a")
+    guard.request("bob", "/a", "/b")
+    for authorize in (guard.authorize, lambda *p, **o: anyio.run(lambda: guard.aio.authorize(*p, **o))):
+        authorize("bob", "/b", since=stamp)
+        with pytest.raises(Stale):
+            authorize("bob", "/a", since=stamp)
+        with pytest.raises(ValueError, match=r"guard\.writing\("):
+            authorize("bob", "/c", since=stamp, allow_unlocked=True)
+
+
+def test_a_request_with_a_stamp_is_denied_first_cannot_steal_and_repeats_its_key_unchecked(guard):
+    stamp = guard.stamp()
+    lock = guard.request("bob", "/a", key="k", since=stamp)
+    write(guard, "bob", "/a")
+    assert guard.request("bob", "/a", key="k", since=stamp) == lock
+    assert guard.request("carol", "/a", since=stamp).conflicts[0].lock == lock
+    for request in (guard.request, lambda *p, **o: anyio.run(lambda: guard.aio.request(*p, **o))):
+        with pytest.raises(ValueError, match="since can't go with steal"):
+            request("carol", "/a", since=guard.stamp(), steal=True)
+    assert guard.snapshot().locks == (lock,)
+
+
+def test_an_acquire_that_is_stale_when_its_turn_comes_leaves_no_lock_entry_or_event(guard):
+    lock, stamp = guard.request("alice", "/a"), guard.stamp()
+    bob = in_thread(guard.acquire, "bob", "/a", since=stamp)
+    until(lambda: waiting(guard) == ["bob"])
+    guard.release("alice", lock)
+    assert [entry.lock for entry in bob.exception(PATIENCE).writes] == [lock]
+    assert (is_empty(guard), guard.snapshot().seq, len(guard.history())) == (True, 2, 1)
 
 
 def test_a_lock_that_was_live_at_the_stamp_counts_however_it_ends(guard, clock):
@@ -148,14 +213,14 @@ def test_a_hold_that_waited_for_a_writer_is_stale_and_makes_nobody_else_so(guard
     assert [entry.lock.agent for entry in guard.history()] == ["alice", "carol"]
 
 
-def test_it_lists_the_newest_ten_of_others_however_many_are_its_own(new_guard):
+def test_it_lists_the_newest_ten_however_many_plain_locks_of_its_own_came_later(new_guard):
     guard = new_guard(history=1000)
     stamp = guard.stamp()
     for number in range(12):
-        write(guard, "alice" if number % 2 else "carol", "/a" if number % 3 else f"/a/b/{number}", "/a/b/c")
+        write(guard, "alice" if number % 2 else "bob", "/a" if number % 3 else f"/a/b/{number}", "/a/b/c")
     theirs = guard.history()
     for _ in range(200):
-        write(guard, "bob", "/a", "/a/b")
+        guard.release("bob", guard.request("bob", "/a", "/a/b"))
     with pytest.raises(Stale) as caught:
         write(guard, "bob", "/a/b", since=stamp)
     assert caught.value.writes == theirs[::-1][:10]
@@ -165,11 +230,11 @@ def test_a_stamp_that_it_has_forgotten_or_never_gave_is_stale(guard, new_guard):
     other, stamp = new_guard(history=20), guard.stamp()
     for _ in range(20):
         write(guard, "bob", "/b"), write(other, "bob", "/b")
-    guard.authorize("bob", "/a", allow_unlocked=True, since=stamp)
+    write(guard, "bob", read="/a", since=stamp)
     write(guard, "bob", "/b")
     for since in (stamp, other.stamp(), guard.stamp() + 1, 0, -1, 2**53, 10**5000):
         with pytest.raises(Stale, match=r"can't tell.*Take a new stamp") as caught:
-            guard.authorize("bob", "/a", read="/r", allow_unlocked=True, since=since)
+            write(guard, "bob", "/a", read="/r", since=since)
         assert (caught.value.paths, caught.value.writes, caught.value.forgotten) == (("/a", "/r"), (), True)
 
 
@@ -194,9 +259,15 @@ def test_a_write_through_a_link_makes_both_names_stale(new_guard, tmp_path):
             write(guard, "bob", name, since=stamp)
 
 
-@pytest.mark.parametrize("way", ["writing", "hold", "under a lock", "with no stamp"])
-def test_writers_who_retry_all_finish_and_lose_nothing(new_guard, way):
+@pytest.mark.parametrize("way", ["writing", "hold", "exclusive", "under a lock", "with no stamp"])
+@pytest.mark.parametrize("agents", ["abcd", "aaaa"])
+def test_writers_who_retry_all_finish_and_lose_nothing(new_guard, way, agents):
     guard, counter, all_have_read = new_guard(history=1000), [0], Barrier(4)
+
+    def block(agent, since):
+        if way in ("writing", "under a lock"):
+            return guard.writing(agent, "/n", since=since, allow_unlocked=True)
+        return guard.exclusive("/n", since=since) if way == "exclusive" else guard.hold(agent, "/n", since=since)
 
     def add_one(agent, meets):
         lock = None
@@ -208,15 +279,14 @@ def test_writers_who_retry_all_finish_and_lose_nothing(new_guard, way):
             if way == "under a lock":
                 lock = lock or guard.acquire(agent, "/n", ttl=60)
             try:
-                block = guard.writing(agent, "/n", since=since, allow_unlocked=True)
-                with block if way in ("writing", "under a lock") else guard.hold(agent, "/n", since=since):
+                with block(agent, since):
                     counter[0] = value + 1
             except (Stale, LockConflict):
                 continue
             return lock and guard.release(agent, lock)
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda agent: [add_one(agent, meets=True) for _ in range(10)], "abcd"))
+        list(pool.map(lambda agent: [add_one(agent, meets=True) for _ in range(10)], agents))
     assert counter[0] < 40 if way == "with no stamp" else counter[0] == 40
 
 

@@ -27,9 +27,8 @@ def test_a_conflict_is_reported_before_a_missing_lock(guard):
 
 
 def test_allow_unlocked_asks_only_that_nobody_is_in_the_way(guard):
-    with guard.writing("alice", "/a", allow_unlocked=True) as nothing:
-        assert nothing is None
-        assert not guard.request("bob", "/a")
+    with guard.writing("alice", "/a", allow_unlocked=True) as pin:
+        assert guard.request("bob", "/a").conflicts[0].lock == pin
     assert is_empty(guard)
 
 

@@ -103,7 +103,7 @@ def fork():
     other.start()
     inside.wait()
     if (child := os.fork()) == 0:
-        assert "after the fork" in is_refused(lambda: guard.request("bob", "/b"), GuardClosed)
+        assert "state=SharedTable" in is_refused(lambda: guard.request("bob", "/b"), GuardClosed)
         assert guard.release("alice", lock) is False
         guard.close()
         assert WriteGuard().request("bob", "/a")

@@ -114,11 +114,50 @@ def test_it_gives_up_with_75_and_runs_nothing(checkout):
 
 
 def test_it_never_waits_for_itself(checkout):
-    nested = checkout("run", "src", "--", "writeguard", "run", "src/api", "--", "true")
     checkout("lock", "src", agent="alice")
-    for result in (nested, checkout("run", "src/api", "--", "true", agent="alice")):
-        assert result.returncode == 2
-        assert "which it belongs to" in result.stderr
+    result = checkout("run", "src/api", "--", "true", agent="alice")
+    assert result.returncode == 2
+    assert "which it belongs to" in result.stderr
+
+
+def test_runs_under_a_run_are_inside_it_and_exclude_each_other(checkout):
+    script = f'writeguard lock README.md; seq 3 | xargs -P 3 -I N writeguard run src/api README.md -- sh -c "{ALONE}"'
+    result = checkout("run", "src", "--", "sh", "-c", script)
+    assert (result.returncode, result.stdout.count("done\n")) == (0, 3), result.stderr
+
+
+def test_a_python_program_under_a_run_is_inside_it_on_that_table_alone(checkout, tmp_path):
+    code = f"""
+import os
+from concurrent.futures import ThreadPoolExecutor
+from writeguard.state import project_guard
+
+def write(owner):
+    with guard.writing(owner, "src/db.py") as pin:
+        return pin.within
+
+with project_guard() as guard, guard.exclusive("src/db.py", timeout=0) as lock, ThreadPoolExecutor() as pool:
+    run = int(os.environ["WRITEGUARD_TOKEN"])
+    print(lock.within == (run,), pool.submit(write, lock.agent).result() == (run, lock.token))
+with project_guard(table={str(tmp_path / "other.db")!r}) as other, other.exclusive("src") as lock:
+    print(lock.within)
+"""
+    result = checkout("run", "src", "--", "python", "-c", code)
+    assert result.stdout == "True True\n()\n", result.stderr
+
+
+@pytest.mark.slow
+def test_nested_runs_that_cross_are_told_of_their_deadlock(checkout):
+    def cross(outer, inner):
+        return checkout.start("run", outer, "--", "sh", "-c", f"echo inside; read go; writeguard run {inner} -- true")
+
+    with cross("src", "README.md") as one, cross("README.md", "src") as other:
+        assert [run.stdout.readline() for run in (one, other)] == ["inside\n"] * 2
+        for run in (one, other):
+            print(file=run.stdin, flush=True)
+        errors = [run.communicate()[1] for run in (one, other)]
+    assert sorted((one.returncode, other.returncode)) == [0, 75]
+    assert "Gave up. Deadlock" in "".join(errors)
 
 
 def test_commands_within_pass_from_any_folder_and_leave_nothing(checkout):

@@ -17,4 +17,7 @@ def test_the_engine_behaves_as_a_naive_list_of_locks(engine):
         def start_acquiring(self, *args, **options):
             return self.guard.start_acquiring(*args, **options)
 
+        def start_holding(self, *args, **options):
+            return self.guard.start_holding(*args, **options)
+
     model.run(Machine)

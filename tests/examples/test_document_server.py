@@ -1,11 +1,14 @@
 """The example server as a real process, with real clients."""
 
 import json
+import random
 import signal
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from subprocess import DEVNULL, PIPE
 
+import jsonpatch
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
@@ -118,12 +121,12 @@ def test_a_patch_over_http_needs_an_etag_from_after_the_last_write_there(sandbox
     with serve(sandbox, "--ttl=600") as server:
         bob, (_, etag) = server.join("bob"), server.read()
         hear(bob, "welcome")
-        assert server.patch("alice", etag, retitle("First tab")).status_code == 204
+        assert server.patch("alice", etag, retitle("First tab")).status_code == 200
         assert hear(bob, "patched")["patch"] == retitle("First tab")
         stale = server.patch("alice", etag, retitle("Second tab"))
         assert stale.status_code == 412
         assert "wrote /title" in stale.text
-        assert server.patch("alice", f"W/{etag}", [{"op": "add", "path": "/todo/-", "value": 1}]).status_code == 204
+        assert server.patch("alice", f"W/{etag}", [{"op": "add", "path": "/todo/-", "value": 1}]).status_code == 200
         say(bob, "lock", paths=["/sections"])
         _, etag = server.read()
         for status, *request in [
@@ -161,6 +164,107 @@ def test_clients_that_retry_after_412_lose_no_update_on_several_workers(sandbox,
         until(lambda: lost(is_honest=False))
 
 
+def test_a_client_saves_twice_with_the_etag_of_the_last_reply_which_has_the_document(sandbox):
+    with serve(sandbox) as server:
+        _, etag = server.read()
+        server.patch("bob", etag, [{"op": "replace", "path": "/sections/body", "value": "Bob's"}]).raise_for_status()
+        for title in ("One", "Two"):
+            reply = server.patch("alice", etag, retitle(title))
+            assert (reply.status_code, reply.json()) == (200, server.document())
+            etag = reply.headers["etag"]
+        assert (reply.json()["title"], reply.json()["sections"]["body"]) == ("Two", "Bob's")
+
+
+class Editor:
+    """A client that keeps its own copy of the document, by applying the patches that it hears of."""
+
+    def __init__(self, server, agent):
+        self.socket = server.join(agent)
+        welcome = hear(self.socket, "welcome")
+        self.document, self.stamp = welcome["document"], welcome["stamp"]
+
+    def say(self, kind, **fields):
+        self.socket.send(json.dumps({"type": kind, **fields}))
+        while (message := hear(self.socket, "ok", "error", "patched"))["type"] == "patched":
+            self.document = jsonpatch.apply_patch(self.document, message["patch"])
+        self.stamp = message["stamp"]
+        return message.get("error") or message["result"]
+
+    def patch_unlocked(self, *patch):
+        return self.say("patch", patch=patch, since=self.stamp)
+
+
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_an_index_that_has_come_to_mean_another_item_is_refused(sandbox, has_ids):
+    items = [{"id" if has_ids else "name": name, "done": False} for name in "abc"]
+    with serve(sandbox, "--ttl=600") as server:
+        bob = Editor(server, "bob")
+        assert bob.patch_unlocked({"op": "replace", "path": "/todo", "value": items}) is None
+        alice = Editor(server, "alice")  # She sees three items, and means to tick b.
+        stamp, second = alice.stamp, "/todo/id=b" if has_ids else "/todo/0"
+        assert bob.patch_unlocked({"op": "remove", "path": "/todo/id=a" if has_ids else "/todo/0"}) is None
+        assert alice.say("lock", paths=["/todo/1"]) == "ValueError"
+        assert alice.say("lock", paths=["/todo/1"], since=stamp) == ("ValueError" if has_ids else "Stale")
+        assert alice.say("lock", paths=[second], since=alice.stamp)["paths"] == [second]
+        assert alice.say("patch", patch=[{"op": "replace", "path": f"{second}/done", "value": True}]) is None
+        assert server.document()["todo"] == [items[1] | {"done": True}, items[2]]
+
+
+def test_a_holder_alone_is_told_that_it_is_wanted_and_the_waiter_works_on_meanwhile(sandbox):
+    with serve(sandbox, "--ttl=600") as server:
+        alice, bob, other_tab = server.join("alice"), server.join("bob"), server.join("alice")
+        lock = say(alice, "lock", paths=["/title"])
+        bob.send(json.dumps({"type": "lock", "paths": ["/title"], "wait": 100, "id": "mine"}))
+        assert hear(alice, "wanted") == {"type": "wanted", "by": "bob", "lock": lock}
+        assert say(bob, "lock", paths=["/todo"])["paths"] == ["/todo"]
+        say(alice, "patch", patch=retitle("Hers")), say(alice, "unlock", token=lock["token"])
+        assert [hear(bob, "patched", "ok").get("id") for _ in range(2)] == [None, "mine"]
+        assert hear(other_tab, "wanted", "patched")["type"] == "patched"
+
+
+def edit_at_random(editor, name, count):
+    """Returns what was acknowledged, as pairs of an item's id and what was done to it."""
+    chance, done = random.Random(name), []
+    for number in range(count):
+        ids = [item["id"] for item in editor.document["todo"]]
+        kind, new = chance.choice(["edit", "edit", "edit", "insert", "move", "delete"]), f"{name}-{number}"
+        id = new if kind == "insert" or len(ids) < 3 else chance.choice(ids[:5])
+        if isinstance(lock := editor.say("lock", paths=[path := f"/todo/id={id}"], wait=PATIENCE), str):
+            continue
+        think()
+        marks = next((item["marks"] for item in editor.document["todo"] if item["id"] == id), [])
+        place = chance.choice(["/todo/0", "/todo/-", f"/todo/id={chance.choice([*ids, id])}"])
+        kind, operation = {
+            "edit": (new, {"op": "replace", "path": f"{path}/marks", "value": [*marks, new]}),
+            "insert": ("insert", {"op": "add", "path": place, "value": {"id": id, "marks": []}}),
+            "move": ("move", {"op": "move", "from": path, "path": place}),
+            "delete": ("delete", {"op": "remove", "path": path}),
+        }["insert" if id == new else kind]
+        if (refusal := editor.say("patch", patch=[operation], token=lock["token"])) is None:
+            done.append((id, kind))
+        assert refusal in (None, "ValueError")  # Others' locks never stop it, but an item may have been deleted.
+        editor.say("unlock", token=lock["token"])
+    return done
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(3, marks=pytest.mark.posix)])
+@pytest.mark.slow
+def test_clients_that_edit_insert_move_and_delete_at_once_lose_and_misplace_nothing(sandbox, tmp_path, workers):
+    options = ["--ttl=600", *[f"--table={tmp_path / 'locks.db'}"] * (workers > 1)]
+    with serve(sandbox, *options, workers=workers) as server, ThreadPoolExecutor(6) as pool:
+        editors = [Editor(server, f"user-{number % 3}") for number in range(6)]
+        done = [step for steps in pool.map(edit_at_random, editors, "abcdef", [50] * 6) for step in steps]
+        document = server.document()
+        for editor in editors:
+            editor.say("renew")
+            assert editor.document == document
+    alive = {id for id, kind in done if kind == "insert"} - {id for id, kind in done if kind == "delete"}
+    edits = {id: sorted(kind for each, kind in done if each == id and "-" in kind) for id in alive}
+    assert {item["id"]: sorted(item["marks"]) for item in document["todo"]} == edits
+    assert len(document["todo"]) == len(alive)
+    assert min(Counter(kind if "-" not in kind else "edit" for _, kind in done).values()) > 15
+
+
 def test_a_malformed_message_gets_an_error_and_changes_nothing(sandbox):
     def patch(*operations):
         return json.dumps({"type": "patch", "patch": retitle("Half done") + list(operations)})
@@ -186,7 +290,7 @@ def test_a_malformed_message_gets_an_error_and_changes_nothing(sandbox):
         for invalid in ({"type": "dance"}, {"type": "lock"}, {"type": "renew", "extra": 1}, {}):
             alice.send(json.dumps(invalid | {"id": 7}))
             assert hear(alice, "error")["id"] == 7
-        for agent, options in (("", {}), ("eve", {"origin": "https://elsewhere.example"})):
+        for agent, options in (("", {}), ("/title", {}), ("eve", {"origin": "https://elsewhere.example"})):
             with pytest.raises(InvalidStatus):
                 server.join(agent, **options)
 

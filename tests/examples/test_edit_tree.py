@@ -17,7 +17,8 @@ def test_it_runs_outside_the_checkout_and_only_the_unguarded_crowd_loses_updates
     result = python(sandbox, shutil.copy(EXAMPLE, tmp_path), cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
     assert lost(result)[0] > 0
-    assert lost(result)[1:] == [0] * (1 if sys.platform == "win32" else 2)
+    assert lost(result)[1:] == [0] * (2 if sys.platform == "win32" else 3)
+    assert "All under one name, with the guard: 0 of" in result.stdout
     assert "latecomer can't write __init__.py: doomed has held" in result.stdout
     assert "8 waiters" in result.stdout
     assert re.search(r"then taking a lock: [1-9]\d* of (\d+) updates lost\n.* the read: 0 of \1 ", result.stdout)
@@ -35,7 +36,7 @@ def test_it_fails_if_the_crowd_with_stamps_loses_updates(sandbox, tmp_path):
 def test_it_fails_if_the_guarded_crowd_loses_updates(sandbox, tmp_path):
     (tmp_path / "broken.py").write_text(
         EXAMPLE.read_text()
-        .replace("with guarded(guard, agent, place, targets) if guard else nullcontext():", "if True:")
+        .replace("with guarded(guard, name or agent, place, targets) if guard else nullcontext():", "if True:")
         .replace("waiters < AGENTS", "waiters < 0")
     )
     result = python(sandbox, tmp_path / "broken.py")

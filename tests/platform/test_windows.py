@@ -136,4 +136,4 @@ def test_two_tables_give_different_stamps_within_one_tick_of_the_clock(tmp_path,
     ):
         assert tick - 1 < one.now() < tick + 600
         with pytest.raises(Stale):
-            one.authorize("alice", "/a", allow_unlocked=True, since=other.stamp())
+            one.request("alice", "/a", since=other.stamp())

@@ -17,7 +17,6 @@ LAYERS = {
     "_platform": 0,
     "_values": 1,
     "_engine": 2,
-    "_rules": 2,
     "_runtime": 3,
     "_api": 3,
     "__init__": 3,

@@ -7,7 +7,6 @@ import pytest
 from writeguard import Event, Lock, Snapshot, Waiter
 
 from ..support.common import PROJECT, python
-from ..support.releases import FIRST_SHARED, source_of
 
 pytestmark = pytest.mark.slow
 
@@ -30,9 +29,14 @@ def test_the_checker_sees_each_kind_of_fault():
     checker.audit(Snapshot(1, 0, 0, "slash", (alice,), (bob,), (Waiter("carol", None, ("/ab",), (), "", 0, ()),)))
     with checker.inside(alice), checker.inside(bob):
         pass
+    with checker.inside(Lock(3, "carol", ("/c",), scoped=True)):
+        with checker.inside(Lock(4, "carol", ("/c",), scoped=True, within=(3,))):
+            assert len(checker.faults) == 6
+        with checker.inside(Lock(5, "carol", ("/c",), scoped=True)):
+            pass
     assert [fault.partition(":")[0] for fault in checker.faults] == [
         *("a gap in the events", "two holders", "an impossible event"),
-        *("two holders", "a stranded waiter", "two writers inside"),
+        *("two holders", "a stranded waiter", "two writers inside", "two writers inside"),
     ]
 
 
@@ -57,14 +61,3 @@ def test_and_so_does_one_on_postgresql_with_every_kind_of_fault(sandbox, planted
     result = python(sandbox, PROJECT / "benchmarks/stress_processes.py", *options, timeout=280)
     assert result.returncode == len(planted), result.stdout + result.stderr
     assert verdict in result.stdout
-
-
-@pytest.mark.posix
-@pytest.mark.timeout(300)
-@pytest.mark.usefixtures("server")
-@pytest.mark.parametrize("database", [[], ["--postgres"]], ids=["sqlite", "postgres"])
-def test_and_so_does_one_beside_the_first_release_that_shared_tables(sandbox, tmp_path, database):
-    options = "--operations=3000", "--faults=12", "--seed=7", f"--beside={source_of(FIRST_SHARED, sandbox, tmp_path)}"
-    result = python(sandbox, PROJECT / "benchmarks/stress_processes.py", *database, *options, timeout=280)
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "0 faults" in result.stdout

@@ -44,7 +44,9 @@ def test_a_task_that_the_other_kind_of_loop_woke_can_sleep_again(guard, reader, 
             until(
                 lambda seq=seq: (
                     events.done()
-                    or any(tap.asleep and tap.seq == seq for tap in guard._runner._dispatcher.events.listeners)
+                    or any(
+                        tap.asleep and tap.position == (seq, 0) for tap in guard._runner._dispatcher.events.listeners
+                    )
                 )
             )
             guard.request("alice", "/a")

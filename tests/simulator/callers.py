@@ -3,7 +3,7 @@
 import math
 from contextlib import contextmanager, suppress
 
-from writeguard import Lagged, Stale, WriteGuardError
+from writeguard import Deadlock, Lagged, Stale, WriteGuardError
 
 PATHS = ["/a", "/a/b", "/a/c", "/a/b/d", "/e", "/e/f", "/g", "/h", "/i", "/j/k", "/j/l", "/"]
 AGENTS = ["alice", "bob", "bob/carol"]
@@ -21,11 +21,12 @@ class Caller:
         self._task, self._world, self._judge = task, task.world, task.world.judge
         self._random, self._guard = task.world.random, task.process.guard
         self._writes = self._judge.writes
+        self._running = []  # what it believes of the blocks that it has entered
 
     async def episode(self):
         episodes = self.lock, self.hold, self.connect, self.ask, self.administer, self.listen, self.update
         with suppress(*EXPECTED):
-            await self._random.choices(episodes, self._world.odds.episodes)[0](self._random.choice(AGENTS))
+            await self._random.choices(episodes, self._world.odds.episodes)[0](self._some_agent())
 
     async def join(self):
         with suppress(*EXPECTED):
@@ -63,18 +64,32 @@ class Caller:
             if lock.ttl is None or random.random() < 0.8:
                 await self._release(owner, lock)
 
-    async def hold(self, owner):
+    async def hold(self, owner, within=None):
+        random, guard = self._random, self._guard
         paths, options = self._wanted()
-        options |= self._waiting()
-        is_exclusive = self._random.random() < 0.3
-        block = self._guard.exclusive(*paths, **options) if is_exclusive else self._guard.hold(owner, *paths, **options)
+        if (outer := within or (self._running and self._running[-1])) and random.random() < 0.6:
+            paths = [random.choice([path for path in outer.item.paths if path in PATHS] or paths or PATHS)]
+        named = {"within": within and within.item.token}
+        if (roll := random.random()) < 0.25:
+            block = guard.exclusive(*paths, **options, **self._waiting(), **named)
+        elif roll < 0.4 and outer:
+            block = guard.writing(owner, *paths, read=options["read"], allow_unlocked=True, **named)
+            options = {"note": None}
+        else:
+            block = guard.hold(owner, *paths, **options, **self._waiting(), **named)
 
-        async def body():
-            await self._think()
-            if not is_exclusive and self._random.random() < 0.3:  # which makes for deadlocks
-                await self._random.choice([self.lock, self.hold])(owner)
+        async def body(belief):
+            if random.random() > self._world.odds.nesting / (1 + len(belief.item.within)):
+                await self._add_one(belief)
+            elif random.random() < 0.3:
+                await self._delegate(belief)
+            else:  # This makes for deadlocks.
+                await self._think()
+                await random.choice([self.lock, self.hold, self.hold])(
+                    random.choice([owner, owner, self._some_agent()])
+                )
 
-        await self._inside(block, options, body)
+        await self._inside(block, options, body, within=within)
 
     async def update(self, owner):
         """Read with no lock, think, and write unless that read is stale."""
@@ -87,12 +102,14 @@ class Caller:
             if random.random() < 0.2:
                 with suppress(Lagged):
                     self._writes.check_history(await self.call("history", since=read.stamp), read)
-            if random.random() < 0.5:
-                block = guard.hold(owner, *paths, since=read.stamp, **options, **self._waiting())
-            else:
-                block = guard.writing(owner, *paths, read=options["read"], since=read.stamp, allow_unlocked=True)
             try:
-                return await self._inside(block, options, self._think, read)
+                if (roll := random.random()) < 0.2:
+                    return await self._lock_unless_stale(owner, paths, options, read)
+                if roll < 0.6:
+                    block = guard.hold(owner, *paths, since=read.stamp, **options, **self._waiting())
+                else:
+                    block = guard.writing(owner, *paths, read=options["read"], since=read.stamp, allow_unlocked=True)
+                return await self._inside(block, options, self._add_one, read)
             except Stale as stale:
                 self._writes.check_refusal(stale, read)
         return None
@@ -154,14 +171,14 @@ class Caller:
     async def listen(self, agent):
         if self._task.is_thread:
             self._world.count("subscribe")
-            stop = self._guard.subscribe(self._judge.check_event)
+            stop = self._guard.subscribe(self._judge.check_event, waits=self._random.random() < 0.5)
             try:
                 await self._think()
             finally:
                 stop()
             return
         self._world.count("events")
-        async with self._guard.events(2, agent=self._random.choice([None, agent])) as stream:
+        async with self._guard.events(2, agent=self._random.choice([None, agent]), waits=True) as stream:
             self._world.cancel_soon(self._task)  # nothing else ends a stream that has nothing to read
             with suppress(Lagged):
                 async for event in stream:
@@ -188,28 +205,57 @@ class Caller:
                 case _:
                     await self._think()
 
+    async def _lock_unless_stale(self, owner, paths, options, read):
+        with self._asking(options):
+            lock = await self.call("acquire", owner, *paths, ttl=3, since=read.stamp, **options, **self._waiting())
+        self._writes.check_fresh(lock.token, read)
+        await self._release(owner, lock)
+
+    async def _add_one(self, belief):
+        """Read, think and write, as a user would."""
+        with self._judge.adding_one(belief):
+            await self._think()
+
+    async def _delegate(self, belief):
+        """Let helpers in, from any process and under any name. They take turns with each other."""
+        world = self._world
+
+        async def help_with(helper):
+            with suppress(*EXPECTED):
+                await helper.hold(helper._some_agent(), within=belief)
+
+        helpers = [world.start_helper(help_with) for _ in range(self._random.randint(1, 3))]
+        for _ in range(self._random.choice([0, 3, 50])):  # It may leave first.
+            if not all(has_ended() for has_ended in helpers):
+                await self._task.sleep(0.05)
+
+    def _some_agent(self):
+        return self._random.choice(AGENTS[: self._world.odds.names])
+
     async def _release(self, owner, lock):
         with self._judge.releasing(lock.token):
             await self.call("release", owner, lock)
 
     async def _write(self, owner, paths, read, **options):
         if paths or read:
-            await self._inside(self._guard.writing(owner, *paths, read=read, **options), {"note": None}, self._think)
+            await self._inside(self._guard.writing(owner, *paths, read=read, **options), {"note": None}, self._add_one)
 
-    async def _inside(self, block, options, body, read=None):
+    async def _inside(self, block, options, body, read=None, within=None):
         task, started = self._task, self._judge.start()
         self._world.count(type(block).__name__.lower())
         with self._asking(options):
-            block.__enter__() if task.is_thread else await block.__aenter__()
-        lock = block._claim.to_lock()
-        belief = self._judge.believe(lock, started, task.process, block=block)
+            lock = block.__enter__() if task.is_thread else await block.__aenter__()
+        outer = [belief for belief in self._running if belief.item.owner == (lock.agent, lock.connection)]
+        belief = self._judge.believe(lock, started, task.process, block=block, outer=[*outer, *filter(None, [within])])
+        self._running.append(belief)
         try:
             if read is not None:
                 self._writes.check_fresh(lock.token, read)
             if self._random.random() < self._world.odds.fence:
                 await self._fence(block, belief)
-            await body()
+            await body(belief)
         finally:
+            self._running.remove(belief)
             self._world.server.fences.pop(belief, None)
             self._judge.forget(belief)
             self._world.count("exit")
@@ -228,6 +274,9 @@ class Caller:
         self._task.waits_with = options["note"]
         try:
             yield
+        except Deadlock:
+            self._world.seen["deadlock"] += 1
+            raise
         finally:
             self._task.waits_with = None
 

@@ -4,6 +4,7 @@ import sys
 from typing import NamedTuple
 
 from writeguard import Unavailable
+from writeguard.state._identity import SHARED_TABLE
 from writeguard.state._shared.database import Database, Opening, Saved, TurnTaken
 
 MEMBER_TTL = 4.0
@@ -75,7 +76,7 @@ class Link(Database):
                 raise Unavailable("Another member has the turn.")
             server.has_the_turn, self._enrolling, self.removing = self, {}, []
             self._backlog = self._process.woke_at_position - since
-            return Opening(server.contents.since(since)[:most], world.now, world.now)
+            return Opening(server.contents.since(since)[:most], world.now, world.now, SHARED_TABLE.version)
 
         return self._reply(take_the_turn)
 

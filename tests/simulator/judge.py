@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass
 
 from writeguard import Limits, StateError
-from writeguard._engine.changes import Ended, Kept, Shared, Unpinned, Updated
+from writeguard._engine.changes import Ended, Kept, Queued, Shared, Unpinned, Updated
 from writeguard._engine.manager import LockManager
 from writeguard.state._identity import Unreadable
 from writeguard.state._shared.log import read_entry
@@ -15,6 +15,8 @@ from writeguard.state._shared.protocol import _NoFirstTime
 from writeguard.state._shared.replica import Replica
 
 from ..support import naive
+from ..support.consistency import waits_by_holder
+from ..support.engines import as_item
 from .writes import Writes
 
 
@@ -39,8 +41,11 @@ def everything_in(state):
     """With its indexes, but not how its waits are parked."""
     claims, queue = state.claims, state.queue
     return {
-        "claims": {token: (c.to_lock(), c.pinned, c.member, c.receivers) for token, c in claims.by_token.items()},
-        "waits": [(w.arrival, w.rank, w.since, w.claim.to_lock(), w.claim.member) for w in queue.by_arrival.values()],
+        "claims": {
+            token: (c.to_lock(), c.pinned, c.member, c.receivers, c.outer_owners)
+            for token, c in claims.by_token.items()
+        },
+        "waits": [Queued.of(w.arrival, w.since, w.claim) for w in queue.by_arrival.values()],
         "connections": dict(state.connections),
         "members": dict(state.members),
         "unconfirmed": {(m, n): end.lock for m, ends in state.unconfirmed.items() for n, end in ends.items()},
@@ -48,7 +53,7 @@ def everything_in(state):
         "leases": (list(state._leases), state.next_deadline),
         "keys": {key: set(keyed) for key, keyed in state.by_key.items()},
         "agents": dict(state.paths_by_agent),
-        "owners": {owner: set(owned) for owner, owned in claims.by_owner.items()},
+        "holders": {holder: set(held) for holder, held in claims.by_holder.items()},
         "open": {owner for owners in state._open_by_agent.values() for owner in owners},
         "closed": {owner for owners in state._closed_by_agent.values() for owner in owners},
         "paths": [
@@ -56,7 +61,7 @@ def everything_in(state):
             for tree in (claims._written, claims._pinned, claims._read)
         ],
         "lines": [{path: [*line.arrivals] for path, line in lines.items()} for lines in queue._exact + queue._beneath],
-        "waiters": {owner: [*waits] for owner, waits in queue.by_owner.items()},
+        "waiters": waits_by_holder(queue, claims),
         "history": state.history and apart(state.history).saved(),
     }
 
@@ -73,6 +78,7 @@ class Judge:
         # Until when a call could end a lock, by its token or its agent. One under way can at any time.
         self._releases, self._sweeps = {}, {}
         self._renewed, self._shared, self._late, self._key_users = set(), set(), set(), {}
+        self._counts = Counter()  # by path, how often a block has added one there
         self.writes = Writes(world)
         self._load()
 
@@ -147,17 +153,40 @@ class Judge:
     def start(self):
         return self._world.now
 
-    def believe(self, lock, started, process, *, is_new=False, block=None):
+    def believe(self, lock, started, process, *, is_new=False, block=None, outer=()):
+        """`outer` is what its caller believes of the blocks that this one is meant to be inside."""
         self._require(not is_new or lock.acquired_at >= started, "a lease began before its call")
         item = naive.Item((lock.agent, lock.connection), lock.paths + lock.links, lock.reads, token=lock.token)
+        if block is not None:
+            item.kind = "hold"
+            item.within = {token for around in outer for token in (around.item.token, *around.item.within)}
+            item.outer_owners = {owner for around in outer for owner in naive.owners_of(around.item)}
+            self._world.seen["inside another"] += bool(lock.within)
+        self._require({*lock.within} <= {*item.within}, f"a block was let inside one that it has no part in: {lock}")
         belief = Belief(item, started, process, block)
-        self.writes.note_use(lock.token)
         self._beliefs[belief] = None
         self._check_belief(belief)
         for other in self._beliefs:
             if naive.clashes(item, other.item) and self._still_counts(belief) and self._still_counts(other):
                 self._world.fail(f"two callers hold conflicting paths: {item} and {other.item}")
         return belief
+
+    @contextmanager
+    def adding_one(self, belief):
+        """A block that starts no other reads a count at each of its paths, and later writes that plus one."""
+
+        def read():
+            return {
+                path: count for path, count in self._counts.items() if any(naive.overlap(path, own) for own in paths)
+            }
+
+        paths = belief.item.paths
+        seen = read()
+        yield
+        if belief in self._beliefs and self._still_counts(belief) and self._gone_back_at < belief.started:
+            self._require(read() == seen, f"an increment is lost: {belief.item}")
+            self._counts.update(paths)
+            self._world.seen["increment"] += 1
 
     def forget(self, belief):
         self._beliefs.pop(belief, None)
@@ -170,11 +199,12 @@ class Judge:
         self._require(lock.ttl is None or lock.expires_at >= started + lock.ttl, "a lease began before its call")
 
     def check_event(self, event):
+        self._world.seen["wanted"] += event.kind == "wanted"
         is_known = event.lock.token in self.truth.claims.by_token or event.lock.token in self._endings
         self._require(is_known or event.lock.token in self._void, "an event told of what never landed")
 
     def has_locks(self, connection):
-        return (connection.agent, connection.id) in self.truth.claims.by_owner
+        return self.truth.claims.is_an_owner((connection.agent, connection.id))
 
     def _still_counts(self, belief):
         """Of a belief that has been checked. An adoption takes a lock from the connection that had it."""
@@ -224,6 +254,11 @@ class Judge:
         self._key_users.setdefault(key, []).append(process)
 
     # The end
+
+    def check_no_deadlock_is_left(self):
+        locks, waits = self.truth.claims.by_token.values(), self.truth.queue.by_arrival.values()
+        stuck = naive.stuck([*map(as_item, locks)], [as_item(wait.claim) for wait in waits])
+        self._require(not stuck, f"nobody was told of a deadlock: {stuck}")
 
     def check_waiting(self, task):
         notes = {wait.claim.note for wait in self.truth.queue.by_arrival.values()}

@@ -4,6 +4,7 @@ import inspect
 import math
 import sys
 from asyncio import CancelledError
+from contextvars import Context
 
 from writeguard._engine.changes import Joined
 from writeguard._runtime.callbacks import CallbackQueue
@@ -63,8 +64,8 @@ class SimulatedProcess(Process):
     def introduce(self):
         return Joined(self.world.new_number(), "host", self.number, False)
 
-    def caller_name(self):
-        return f"task {self.world.running.number}"
+    def new_caller_name(self):
+        return f"task {self.world.new_number()}"
 
     def start(self, member, database):
         self.member = member
@@ -124,6 +125,7 @@ class Task:
         self.process, self.world, self.is_thread = process, process.world, is_thread
         self.number = self.world.new_number()
         self.coroutine = None
+        self.context = Context()  # All tasks share one real thread, so this is what tells the callers apart.
         self.wakes_at = 0.0
         self.cancellation = None  # "once" as by asyncio, or "scope" as by trio, which raises at every await
         self.is_shielded = self.has_closed_loop = False

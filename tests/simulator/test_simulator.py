@@ -10,7 +10,9 @@ from collections import Counter
 import pytest
 
 from writeguard._engine import replication
+from writeguard._engine.index import ClaimIndex
 from writeguard._engine.manager import LockManager
+from writeguard._engine.scheduler import Scheduler
 from writeguard._engine.state import LockState
 from writeguard._runtime.blocks import Writing
 from writeguard.state._shared.follower import Follower
@@ -50,6 +52,7 @@ def test_nor_do_more_which_make_every_call_and_meet_every_fault():
         seen += world.seen
     expected = [*CALLS.split(), *FAULTS.split(), "lost request", "lost reply", "lost wake", "ended turn"]
     expected += ["fresh", "stale", "forgotten", "kept by a fence", "a caller's turn", "interrupt"]
+    expected += ["inside another", "increment", "deadlock", "wanted"]
     assert [what for what in expected if seen[what] < 3] == []
 
 
@@ -63,12 +66,7 @@ def test_a_seed_replays_exactly_in_another_process(sandbox, monkeypatch):
 PLANTED = {
     "a lock in its grace has no lease after a checkpoint": (
         "differs|can't be loaded|outlived",
-        (replication.image_of, "lock.ttl is None and lock.expires_at is not None", "False"),
-        (
-            LockState.grant,
-            "self._index_lock(claim)",
-            "(claim.ttl or claim.key or self._counts_agents) and self._index_lock(claim)",
-        ),
+        (LockState.grant, "claim.expires_at is not None or", "claim.ttl is not None or"),
     ),
     "a row of an unknown kind is corruption": (
         "bytes are sound",
@@ -110,11 +108,27 @@ PLANTED = {
     ),
     "a hold that has waited isn't checked": (
         "a stale write has passed",
-        (Turn.collect_outcomes, "self._staleness(call, change.lock) or ", ""),
+        (LockManager.serve, "wanted.since is not None and", "False and"),
     ),
-    "a stale hold makes an entry only in other replicas": (
-        "differs|isn't the last writes",
-        (replication.apply, ", change.is_unused", ""),
+    "blocks of one owner don't exclude each other": (
+        "conflicting paths|increment is lost",
+        (
+            ClaimIndex.excludes,
+            "if wanted.scoped and other.scoped:",
+            "if wanted.scoped and other.scoped and wanted.owner != other.owner:",
+        ),
+    ),
+    "a checkpoint forgets whose blocks a block is inside": (
+        "differs|could have been served",
+        (replication.image_of, "Granted(0, lock, claim.member, claim.outer_owners)", "Granted(0, lock, claim.member)"),
+    ),
+    "a block doesn't wait for the waits inside it": (
+        "nobody was told of a deadlock",
+        (Scheduler.wait_came, "for holder in wait.awaited_by:", "for holder in wait.awaited_by[:1]:"),
+    ),
+    "a wait isn't told that the block it named has ended": (
+        "could have been served",
+        (Scheduler.lock_left, "wait.claim.named == lock.token", "False"),
     ),
     "a member that rejoins ends its fenced blocks": (
         "holds what the table doesn't have",

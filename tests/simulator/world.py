@@ -46,6 +46,7 @@ class Odds:
         self.haste = random.choice([0.02, 0.02, 0.3])  # of members, beside their callers
         self.clock = sometimes(0.01, 0.1)
         self.background, self.fence = sometimes(0.1, 0.5), sometimes(0.2, 0.9)
+        self.nesting, self.names = random.choice([0.1, 0.4, 0.7]), random.choice([1, 3, 3])
         self.histories = random.choice([[0], [0, 4], [3, 8], [0, 30, 30], [30]])
         self.faults = {
             "cancel": sometimes(10, 40),
@@ -88,7 +89,9 @@ class Table(StateSource):
         return Link.place
 
     def _start(self, settings):
-        runner = SharedRunner(lambda: Link(self._world, self._process), lambda: self._process, TIMEOUT, settings)
+        runner = SharedRunner(
+            Link.place, lambda: Link(self._world, self._process), lambda: self._process, TIMEOUT, settings
+        )
         self._world.runners.add(runner)
         return runner
 
@@ -234,15 +237,21 @@ class World:
         for task in self._tasks:
             task.cancellation = "once"
 
+    def start_helper(self, episode):
+        """Start a task in any process, and return a function that says whether it has ended."""
+        task = self._start(self._any([p for p in self._live if not p.is_closed] or [self.running.process]), episode)
+        return lambda: task not in self._tasks or task.has_closed_loop
+
     def _start(self, process, episode):
         task = Task(process, is_thread=self.random.random() < self.odds.threads)
         task.coroutine = episode(Caller(task))
         self._tasks.append(task)
+        return task
 
     def _resume(self, task):
         self.running = task
         try:
-            task.coroutine.send(None)
+            task.context.run(task.coroutine.send, None)
         except (StopIteration, CancelledError, Killed):
             if task in self._tasks:
                 self._tasks.remove(task)
@@ -359,6 +368,7 @@ class World:
         self._pass(7)  # the last cut or stall
         while (position := self.server.position) and self._pass(5) != position:
             pass
+        self.judge.check_no_deadlock_is_left()
         for task in self._tasks:
             if not task.has_closed_loop:
                 self.judge.check_waiting(task)

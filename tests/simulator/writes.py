@@ -20,14 +20,20 @@ class Read:
 
 
 def as_item(lock):
-    return naive.Item((lock.agent, lock.connection), lock.paths + lock.links, lock.reads, token=lock.token)
+    return naive.Item(
+        (lock.agent, lock.connection),
+        lock.paths + lock.links,
+        lock.reads,
+        kind="hold" if lock.scoped else "lock",
+        token=lock.token,
+    )
 
 
 class Writes:
     def __init__(self, world):
         self._world = world
         self._all = []
-        self._unused = set()
+        self._granted_at = {}  # by token, how long the list was then
         self._goings_back = self._last_back_at = 0
 
     def note_commit(self, changes, before, after):
@@ -36,9 +42,7 @@ class Writes:
             ended = []
             if type(change) is Granted or type(change) is Pinned:
                 lock = change.lock if type(change) is Granted else change.pin
-                locks[lock.token] = lock
-            elif type(change) is Ended and change.is_unused:
-                self._unused.add(change.lock.token)
+                locks[lock.token], self._granted_at[lock.token] = lock, len(self._all)
             elif type(change) is Ended or type(change) is Unpinned:
                 ended = [change.lock if type(change) is Ended else locks[change.token]]
             elif type(change) is Updated:
@@ -55,9 +59,6 @@ class Writes:
     def note_going_back(self):
         self._goings_back, self._last_back_at = self._goings_back + 1, len(self._all)
 
-    def note_use(self, token):
-        self._require(token not in self._unused or self._goings_back, "a hold that was used made no entry")
-
     @contextmanager
     def reading(self, owner, paths, reads, remembered):
         key = (owner, None) if isinstance(owner, str) else (owner.agent, owner.id)
@@ -67,9 +68,9 @@ class Writes:
         read.latest = len(self._all)
 
     def check_fresh(self, token, read):
-        """While its block lasts, whatever overlaps it in the list has ended before the block began."""
+        """No write may have ended between the stamp and the grant."""
         if token in self._world.judge.truth.claims.by_token and read.goings_back == self._goings_back:
-            missed = naive.overwritten_by(read.item, self._all[read.latest :])
+            missed = naive.overwritten_by(read.item, self._all[read.latest : self._granted_at[token]])
             self._require(not missed, f"a stale write has passed: {read.item} after {missed}")
             self._world.seen["fresh"] += 1
 

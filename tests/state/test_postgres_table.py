@@ -286,7 +286,7 @@ def test_another_programs_table_and_a_newer_format_are_refused_and_left_alone(jo
     assert sql(RELATIONS) == [("writeguard_log",)]
     sql("DROP TABLE writeguard_log")
     join().close()
-    sql("UPDATE writeguard_checkpoints SET version = 2")
+    sql("UPDATE writeguard_checkpoints SET version = 3")
     before = sql("SELECT * FROM writeguard_log")
     for refuse in (join, lambda: read_state(location)):
         with pytest.raises(StateError, match=r"newer.*Upgrade"):

@@ -4,7 +4,6 @@ import json
 import math
 import shutil
 import sqlite3
-import zlib
 from contextlib import closing
 from typing import get_args
 
@@ -17,6 +16,7 @@ from writeguard.testing import ManualClock
 
 from ..support.common import PROJECT, held
 from ..support.consistency import check_state
+from .rows import Rows
 
 
 def locks_of(folder, now):
@@ -43,7 +43,7 @@ def rows(file, table):
 def test_the_fixture_has_every_kind_of_change_after_its_checkpoint(released):
     [(start, _, _)] = rows(released, "checkpoint")
     entries = [json.loads(body) for position, _, body in rows(released, "log") if position > start]
-    assert {change[0] for *_, changes in entries for change in changes} | {"joined"} == {
+    assert {change[0] for *_, changes in entries for change in changes} | {"joined", "wanted"} == {
         kind.__name__.lower() for kind in get_args(Change)
     }
 
@@ -66,36 +66,6 @@ def test_version_1_opens_whole(join, released, kind, request, caplog):
     check_state(guard._runner.manager.state)
     assert guard.request("alice", "/after/é", read="/after/read", key="after") == snapshot.locks[4]
     assert [lock.paths for lock in guard.connect("bob").adopt()] == [("/before/tab",), ("/after/tab",)]
-
-
-class Rows:
-    """A new table on either database, with a way to run SQL on its rows, which PostgreSQL's names are given for."""
-
-    def __init__(self, kind, request):
-        self.kind = kind
-        if kind == "sqlite":
-            self.location = str(request.getfixturevalue("tmp_path") / "rows.db")
-        else:
-            self._server = request.getfixturevalue("server")
-            self._database = self._server.new_database()
-            self.location = self._server.url(self._database)
-
-    def sql(self, statement, *values):
-        if self.kind == "postgres":
-            return self._server.sql(statement, *values, database=self._database)
-        statement = statement.replace("writeguard_checkpoints", "checkpoint").replace("writeguard_", "")
-        with closing(sqlite3.connect(self.location)) as database, database:
-            return database.execute(statement.replace("%s", "?").replace("'default', ", ""), values).fetchall()
-
-    def append(self, *changes):
-        [(position, last)] = self.sql("SELECT position, body FROM writeguard_log ORDER BY position DESC LIMIT 1")
-        body = json.dumps([position + 1, 1, json.loads(last)[2], False, changes]).encode()
-        body = body.replace(b'"DEEP"', b"[" * 100_000 + b"]" * 100_000)
-        self.sql("INSERT INTO writeguard_log VALUES ('default', %s, %s, %s)", position + 1, zlib.crc32(body), body)
-        return position + 1
-
-    def all(self):
-        return [self.sql(f"SELECT * FROM writeguard_{name} ORDER BY position") for name in ("log", "checkpoints")]
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -153,7 +123,7 @@ def test_a_sound_row_that_cannot_be_read_is_refused_and_the_table_is_left_as_it_
 def test_a_member_notices_a_newer_format_at_its_next_turn_and_stops(join, table):
     member = join(at=table.location)
     member.request("alice", "/a")
-    table.sql("PRAGMA user_version = 2" if table.kind == "sqlite" else "UPDATE writeguard_checkpoints SET version = 2")
+    table.sql("PRAGMA user_version = 3" if table.kind == "sqlite" else "UPDATE writeguard_checkpoints SET version = 3")
     table.sql("UPDATE writeguard_log SET checksum = 0")  # which a newer format may work out in another way
     before = table.all()
     for _ in range(2):

@@ -23,7 +23,7 @@ def pairs(guard, count, path="/other"):
 
 def refusal(guard, stamp, path="/a"):
     with pytest.raises(Stale) as caught:
-        guard.authorize("bob", path, allow_unlocked=True, since=stamp)
+        guard.request("bob", path, since=stamp)
     return caught.value
 
 
@@ -39,7 +39,7 @@ def test_they_outlive_every_member_and_a_member_with_none_keeps_them(join, new_l
             keeper.stamp()
     last = join(at=location, history=1)
     assert [(entry.kind, entry.lock.paths) for entry in refusal(last, stamp).writes] == [("written", ("/a/é",))]
-    last.authorize("bob", "/b", allow_unlocked=True, since=stamp)
+    assert last.request("bob", "/b", since=stamp)
     assert len(last.history(limit=1000)) == 201
 
 
@@ -87,7 +87,7 @@ def test_a_table_that_is_seen_to_go_back_begins_a_new_history_for_all(join, path
     (tmp_path / "backup.db").replace(path)
     witness.now()
     assert refusal(join(history=5), stamp).forgotten
-    witness.authorize("bob", "/a", allow_unlocked=True, since=witness.stamp())
+    assert witness.request("bob", "/a", since=witness.stamp())
 
 
 @pytest.mark.posix

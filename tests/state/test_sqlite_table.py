@@ -211,7 +211,7 @@ def test_it_is_not_moved_aside_while_a_member_that_cannot_answer_is_left(join, p
         (lambda path, join: edit(path, "CREATE TABLE log (theirs)"), "another program"),
         (lambda path, join: edit(path, "PRAGMA journal_mode = WAL; CREATE TABLE t (x)"), "another program"),
         (lambda path, join: WriteGuard(state=StateFile()).close(), "is a state file. Open it with StateFile"),
-        (lambda path, join: (join().close(), edit(path, "PRAGMA user_version = 2")), "newer.*Upgrade"),
+        (lambda path, join: (join().close(), edit(path, "PRAGMA user_version = 3")), "newer.*Upgrade"),
         (lambda path, join: path.mkdir(), "folder"),
     ],
 )

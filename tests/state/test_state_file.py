@@ -464,7 +464,7 @@ def test_a_restart_begins_a_new_history():
     with WriteGuard(state=StateFile(), history=5) as guard:
         stamp = guard.stamp()
     with WriteGuard(state=StateFile(), history=5) as guard, pytest.raises(Stale) as caught:
-        guard.authorize("bob", "/a", allow_unlocked=True, since=stamp)
+        guard.request("bob", "/a", since=stamp)
     assert caught.value.forgotten
 
 

@@ -27,8 +27,8 @@ def check_state(state):
     assert (state.lock_count, state.held_paths) == (len(locks), sum(claim.size for claim in locks))
     assert {owner for owners in state._open_by_agent.values() for owner in owners} == state.connections.keys()
     closed = {owner for owners in state._closed_by_agent.values() for owner in owners}
-    assert closed == set(filter(state.is_closed, state.claims.by_owner))
-    assert all(owner in state.claims.by_owner for owner, open_ in state.connections.items() if open_.is_dropped)
+    assert closed == set(filter(state.is_closed, state.claims.owners()))
+    assert all(state.claims.is_an_owner(owner) for owner, open_ in state.connections.items() if open_.is_dropped)
     _check_queue(state)
     _check_scheduler(state)
     if state.history is not None:
@@ -49,8 +49,9 @@ def check_history(history):
 
 def check_index(index):
     claims = index.by_token.values()
-    owners = {claim.owner for claim in claims}
-    assert index.by_owner == {owner: {c.token: c for c in claims if c.owner == owner} for owner in owners}
+    assert all(claim.holder == ((claim.owner,) if claim.scoped else claim.owner) for claim in claims)
+    assert index.by_holder == _grouped((claim.holder, claim.token, claim) for claim in claims)
+    assert index.inside_others == _grouped((claim.owner, claim.token, claim) for claim in claims if claim.outer_owners)
     for tree, expected in (
         (index._written, [(path, claim) for claim in claims if not claim.pinned for path in claim.paths]),
         (index._pinned, [(path, claim) for claim in claims if claim.pinned for path in claim.paths]),
@@ -59,6 +60,18 @@ def check_index(index):
         visited = set()
         assert Counter(_check_node(tree, tree.root, visited)) == Counter(expected)
         assert visited == set(tree._nodes.values())
+
+
+def _grouped(triples):
+    groups = {}
+    for group, key, value in triples:
+        groups.setdefault(group, {})[key] = value
+    return groups
+
+
+def waits_by_holder(queue, claims):
+    """Without the blocks that have ended, which a queue that is indexed later no longer finds."""
+    return {h: [*waits] for h, waits in queue.by_holder.items() if not isinstance(h, int) or claims.has_locks(h)}
 
 
 def _check_node(tree, node, visited):
@@ -85,14 +98,14 @@ def _check_node(tree, node, visited):
 
 
 def _label(entries):
-    owners = {claim.owner for _, claim in entries}
+    owners = {claim.holder for _, claim in entries}
     return "" if len(owners) > 1 else next(iter(owners), None)
 
 
 def _check_queue(state):
     def contents(queue):
         lines = [{path: line.arrivals for path, line in by_path.items()} for by_path in queue._exact + queue._beneath]
-        return lines, [*queue.in_background], {owner: list(waits) for owner, waits in queue.by_owner.items()}
+        return lines, [*queue.in_background], waits_by_holder(queue, state.claims)
 
     waits = state.queue.by_arrival.values()
     assert all(wait.claim.arrival == wait.arrival for wait in waits)
@@ -104,23 +117,26 @@ def _check_queue(state):
 def _check_scheduler(state):
     """Every wait is parked on something that is in its way."""
     scheduler, index, queue = state.scheduler, state.claims, state.queue
-    assert scheduler._blocker_of.keys() == set(queue.by_arrival.values())
-    assert scheduler.waiting_holders.keys() == queue.by_owner.keys() & index.by_owner.keys()
-    parked_on, behind, groups = {}, {}, {}
-    for wait, blocker in scheduler._blocker_of.items():
-        parked = wait
+    assert scheduler._parked_at.keys() == set(queue.by_arrival.values())
+    assert scheduler.waiting_holders.keys() == set(filter(index.has_locks, queue.by_holder))
+    parked_on, behind, groups = {}, [], {}
+    for wait, spot in scheduler._parked_at.items():
+        parked, blocker = (wait, spot) if isinstance(spot, Wait) else (spot, spot.blocker)
         if isinstance(blocker, Wait):
             assert blocker in queue.ahead(wait.claim, wait.rank)
-            behind.setdefault(wait.owner, {})[wait] = blocker
         else:
-            if not isinstance(blocker, int):
-                groups.setdefault(blocker, []).append(wait)
-                parked, blocker = blocker, blocker.lock.token
+            blocker = blocker.token
             assert blocker in {claim.token for _, _, claim in index.rivals(wait.claim)}
         parked_on.setdefault(blocker, {})[parked] = None
+        if parked is wait or wait.claim.background:
+            behind += [(holder, wait, None) for holder in wait.holders]
+        if parked is not wait:
+            groups.setdefault(spot, []).append(wait)
     assert scheduler._parked_on == parked_on
-    assert scheduler._behind_waiters == behind
-    assert scheduler._groups == {group.place: group for group in groups}
+    assert scheduler._behind_waiters == _grouped(behind)
+    assert {key: set(same) for key, same in scheduler._groups.items()} == {
+        key: set(same) for key, same in _grouped((group.key, group, None) for group in groups).items()
+    }
     for group, waits in groups.items():
         assert group.arrivals == sorted(wait.arrival for wait in waits)
-        assert group.by_owner == {w.owner: {x: None for x in waits if x.owner == w.owner} for w in waits}
+        assert group.by_holder == _grouped((holder, wait, None) for wait in waits for holder in wait.holders)

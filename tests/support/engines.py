@@ -8,15 +8,26 @@ from types import SimpleNamespace
 
 from writeguard import Denied, Event, Limits, Lock, WriteGuardError
 from writeguard._engine import questions, replication
-from writeguard._engine.changes import Dequeued, Ended, Granted, Updated
+from writeguard._engine.changes import Dequeued, Ended, Granted, Queued, Updated
 from writeguard._engine.claim import Claim
 from writeguard._engine.driver import Driver
 from writeguard._engine.history import History
 from writeguard._engine.manager import LockManager
+from writeguard._runtime import frames
 from writeguard._values.snapshot import Filter
 
+from . import naive
 from .consistency import check_state
 from .model import HISTORY
+
+
+def as_item(claim):
+    """A claim as the naive rules have it."""
+    nesting = {"within": claim.within, "outer_owners": claim.outer_owners, "awaited_by": claim.awaited_by}
+    kind = "hold" if claim.scoped else "lock"
+    return naive.Item(
+        claim.owner, claim.paths, claim.reads, kind=kind, token=claim.token, background=claim.background, **nesting
+    )
 
 
 def copied(value):
@@ -66,10 +77,10 @@ class Engine(Driver):
 
     def contents(self):
         state = self.manager.state
-        claims = {token: (c.to_lock(), c.pinned, c.receivers) for token, c in state.claims.by_token.items()}
-        waits = [
-            (wait.arrival, wait.rank, wait.since, wait.claim.to_lock()) for wait in state.queue.by_arrival.values()
-        ]
+        claims = {
+            token: (c.to_lock(), c.pinned, c.receivers, c.outer_owners) for token, c in state.claims.by_token.items()
+        }
+        waits = [Queued.of(wait.arrival, wait.since, wait.claim) for wait in state.queue.by_arrival.values()]
         history = (saved := state.history.saved()).floor, saved.read()
         return claims, waits, state.connections, state.next_token, state.last_arrival, state.seq, history
 
@@ -129,8 +140,9 @@ class AsGuard:
             raise result
         return result
 
-    def request(self, owner, *paths, read, ttl, key=None, steal=False):
-        return self._call("steal" if steal else "request", Claim(_owner(owner), paths, read, "", ttl, key))
+    def request(self, owner, *paths, read, ttl, key=None, steal=False, since=None):
+        frames.place_plain_call(self, wanted := Claim(_owner(owner), paths, read, "", ttl, key, since=since))
+        return self._call("steal" if steal else "request", wanted)
 
     def snapshot(self, agent=None, children=False):
         return self._call("snapshot", "slash", Filter((), agent, children))
@@ -149,19 +161,38 @@ class AsGuard:
         close, adopt = partial(self._call, "close_connection", owner, grace), partial(self._call, "adopt", owner)
         return SimpleNamespace(owner=owner, id=owner[1], close=close, adopt=adopt)
 
-    def hold(self, owner, *paths, read, timeout, since):
-        wanted = Claim(_owner(owner), paths, read, scoped=True, since=since)
+    def hold(self, owner, *paths, read, timeout, since, within):
+        wanted = Claim(_owner(owner), paths, read, scoped=True, since=since, named=within)
         return self._block(wanted, partial(self._call, "acquire", wanted, False, None))
 
-    def writing(self, owner, *paths, read, allow_unlocked, since):
-        pin = Claim(_owner(owner), paths, read, scoped=True, pinned=True, since=since)
-        return self._block(pin, partial(self._call, "authorize", pin, None, allow_unlocked))
+    def writing(self, owner, *paths, read, allow_unlocked, since, within, token):
+        pin = Claim(_owner(owner), paths, read, scoped=True, pinned=True, since=since, named=within)
+        return self._block(pin, partial(self._call, "authorize", pin, token, allow_unlocked))
 
-    def _block(self, claim, enter):
-        return SimpleNamespace(__enter__=enter, __exit__=lambda *_: self._call("give_back", claim))
+    def _block(self, claim, call):
+        entered = []
 
-    def start_acquiring(self, owner, *paths, read, ttl, note, background):
-        wanted, future = Claim(_owner(owner), paths, read, note, ttl, background=background), Future()
+        def enter():
+            entered.append(frame := frames.enter(self, claim, False, False))
+            frame.lock = call()
+            return frame.lock
+
+        def leave(*_):
+            for frame in entered:
+                frame.lock = None
+            self._call("give_back", claim)
+
+        return SimpleNamespace(__enter__=enter, __exit__=leave)
+
+    def start_holding(self, owner, *paths, read, note, since, within):
+        wanted = Claim(_owner(owner), paths, read, note, scoped=True, since=since, named=within)
+        return self._block(wanted, None), self._start(wanted)
+
+    def start_acquiring(self, owner, *paths, read, ttl, note, background, since):
+        return self._start(Claim(_owner(owner), paths, read, note, ttl, background=background, since=since))
+
+    def _start(self, wanted):
+        future = Future()
         future.add_done_callback(lambda _: future.cancelled() and self._call("give_back", wanted))
         try:
             if lock := self._call("acquire", wanted):
@@ -188,5 +219,5 @@ def _events(change):
         case Updated(seq, at, locks):
             return [Event(seq - len(locks) + n, "updated", at, lock) for n, lock in enumerate(locks, 1)]
         case Ended(seq, at, kind, lock):
-            return [Event(seq, kind, at, lock)]
+            return [Event(seq, kind, at, lock, change.by)]
     return []

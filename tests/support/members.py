@@ -58,7 +58,7 @@ class Members:
         each = [astuple(guard.stats()) for guard in self.guards]
         return Stats(*each[-1][:2], *map(sum, list(zip(*each, strict=True))[2:]))
 
-    def subscribe(self, callback):
+    def subscribe(self, callback, **options):
         """A member's callbacks run on a thread of its own, so calls wait here until they have."""
         guard, key = next(self._turns), object()
 
@@ -69,7 +69,9 @@ class Members:
             finally:
                 self._heard[key] = event.seq
 
-        stop = guard.subscribe(hear if callable(callback) and not inspect.iscoroutinefunction(callback) else callback)
+        stop = guard.subscribe(
+            hear if callable(callback) and not inspect.iscoroutinefunction(callback) else callback, **options
+        )
         self._heard.setdefault(key, guard.snapshot().seq)
         self.catch_up()
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from contextvars import Context
 from dataclasses import replace
 
 from hypothesis import settings
@@ -21,6 +22,7 @@ from writeguard import (
     Lock,
     LockConflict,
     LockLost,
+    LockTimeout,
     NotLocked,
     NotOwner,
     Stale,
@@ -38,6 +40,8 @@ WANTS = st.tuples(st.lists(PATHS, min_size=1, max_size=2, unique=True), st.sampl
 TTLS = st.sampled_from([None, 2, 5])
 KEYS = st.sampled_from([None, None, "k"])
 PICK = st.integers(0, 11)
+# Which of three callers makes a call, and which block it names by `within=`, if any.
+PLACES = st.tuples(st.integers(0, 2), st.none() | PICK)
 HISTORY = 5
 AGENTS = ("alice", "bob", "bob/carol")
 seen = Counter()
@@ -55,6 +59,10 @@ class Machine(RuleBasedStateMachine):
         self.graces, self.closed = {}, set()
         self.locks, self.queue, self.tokens = [], [], [0]
         self.tasks, self.outcomes, self.blocks = {}, {}, []
+        self.waiting_blocks = {}
+        self.callers = [Context() for _ in range(3)]
+        self.entered_by = {}  # by block, its caller
+        self.terms = {}  # by waiter: the token that it named, its stamp, and the writes since then
         self.pending_seconds = 0
         self.writes, self.stamps = [], [(self.guard.stamp(), 0)]  # each stamp with the number of writes before it
         self.connect("alice", 3)
@@ -65,6 +73,10 @@ class Machine(RuleBasedStateMachine):
 
     def start_acquiring(self, *args, **options):
         return self.loop.start(self.guard.acquire_async(*args, **options))
+
+    def start_holding(self, *args, **options):
+        block = self.guard.hold(*args, **options)
+        return block, self.loop.start(block.__aenter__())
 
     def let_finish(self, tasks):
         self.loop.turn()
@@ -84,6 +96,9 @@ class Machine(RuleBasedStateMachine):
         seen[kind] += 1
 
     def grant(self, item):
+        if not item.is_block:
+            item.within = item.outer_owners = ()
+        seen["inside another owner's block"] += bool({*item.outer_owners} - {item.owner})
         item.expires_at = item.ttl and self.clock() + item.ttl
         self.take_event("granted", item)
         self.locks.append(item)
@@ -112,12 +127,27 @@ class Machine(RuleBasedStateMachine):
         self.update(item, ttl=ttl, expires_at=ttl and self.clock() + ttl, **changes)
 
     def serve(self):
-        """The rules leave open which of two independent waiters is first, so follow the guard, and judge it."""
-        while grantable := {w.note: w for w in self.queue if naive.is_grantable(w, self.locks, self.queue)}:
-            waiter = grantable[self.unread[0].lock.note]
+        """Answer the oldest waiter that can be answered, until there is none."""
+
+        def has_lost_its_block(waiter):
+            return self.terms[waiter][0] not in (None, *tokens(self.locks))
+
+        def is_ready(waiter):
+            return has_lost_its_block(waiter) or naive.is_grantable(waiter, self.locks, self.queue)
+
+        while waiter := next(filter(is_ready, self.queue), None):
             self.queue.remove(waiter)
-            self.grant(waiter)
-            self.outcomes[waiter] = Lock
+            writes = [write for _, _, write in self.terms[waiter][1]()]
+            if has_lost_its_block(waiter):
+                self.outcomes[waiter] = LockLost
+                seen["lost its block"] += 1
+            elif len(writes) > HISTORY or naive.overwritten_by(waiter, writes):
+                self.outcomes[waiter] = Stale
+                seen["stale after waiting"] += 1
+            else:
+                self.grant(waiter)
+                self.outcomes[waiter] = Lock
+                self.blocks += [(self.waiting_blocks[waiter], waiter)] if waiter.is_block else []
 
     def call(self, function, *args, **options):
         """The guard's result or its error's type. Any time that passed is first seen by this very call."""
@@ -158,6 +188,35 @@ class Machine(RuleBasedStateMachine):
         paths, writes = wants
         return naive.Item(self.owner(who), tuple(paths[:writes]), tuple(paths[writes:]), **more)
 
+    def some_block(self, pick):
+        """What to pass as `within`: mostly the token of a running block, and else that of anything."""
+        blocks = [lock for lock in self.locks if lock.is_block]
+        if pick is None or (pick < 10 and not blocks):
+            return None
+        return blocks[pick % len(blocks)].token if pick < 10 else self.some_lock(3 * (pick - 10) or 11, 0)[1] or None
+
+    def blocks_of(self, caller, owner=None):
+        """Those that it hasn't left. It is still inside what is around one that has been revoked."""
+        entered = [x for _, x in self.blocks if caller is not None and self.entered_by.get(x) is caller]
+        around = {token for x in entered if owner in (None, x.owner) for token in (x.token, *x.within)}
+        return [lock for lock in self.locks if lock.token in around]
+
+    def place(self, block, caller, named):
+        """Settle which blocks it is inside, or return the error that its `within=` gets."""
+        outer = [lock for lock in self.locks if lock.token == named]
+        if named is not None and not (outer and outer[0].is_block):
+            return ValueError if outer else LockLost
+        own = self.blocks_of(caller, block.owner)
+        naive.put_inside(block, own + outer, self.locks)
+        seen["nested by its caller"] += bool(own)
+        return None
+
+    def owner_for(self, who, caller):
+        """Half the time, that of a block that is running, so that there are nested blocks and blocks side by side."""
+        blocks = self.blocks_of(caller) or [lock for lock in self.locks if lock.is_block]
+        owners = [owner for owner in self.handles if owner not in self.closed]
+        return owners.index(blocks[-1].owner) if blocks and who % 2 and blocks[-1].owner in owners else who
+
     def some_stamp(self, pick):
         """Mostly none or a recent one, and the writes since then."""
         stamp, before = self.stamps[-1 - pick % min(2, len(self.stamps))] if pick < 8 else (None, 0)
@@ -165,6 +224,7 @@ class Machine(RuleBasedStateMachine):
 
     def is_judged_stale(self, item, writes, result):
         culprits = naive.overwritten_by(item, [write for _, _, write in writes])
+        seen["stale by its own write"] += any(write.owner == item.owner for write in culprits)
         if not culprits and len(writes) <= HISTORY:
             seen["fresh despite writes"] += bool(writes)
             return False
@@ -182,8 +242,11 @@ class Machine(RuleBasedStateMachine):
     def begin(self, contended):
         """Chance alone seldom builds a queue that a request could be held up by."""
         if contended:
-            self.request([(2, (["/b/c"], 1), 5, None), (3, (["/e/f"], 0), None, "k")])
-            self.acquire([(1, (["/b", "/bar"], 2), None, False), (4, (["/e"], 1), 2, False)])
+            self.request([(2, (["/b/c"], 1), 5, None), (3, (["/e/f"], 0), None, "k")], 0, 11)
+            self.acquire([(1, (["/b", "/bar"], 2), None, False), (4, (["/e"], 1), 2, False)], 11)
+        else:
+            self.enter_hold(0, (["/b"], 1), 11, (0, None))
+            self.wait_to_hold([(0, (["/b/c"], 1), None), (2, (["/b/c"], 1), 0), (0, (["/b/c/d"], 1), 0)], 11)
 
     @rule()
     def stamp(self):
@@ -224,25 +287,26 @@ class Machine(RuleBasedStateMachine):
         tab = self.call(self.guard.connect, agent, grace=grace)
         self.handles[agent, tab.id], self.graces[agent, tab.id] = tab, grace
 
-    @rule(requests=st.lists(st.tuples(PICK, WANTS, TTLS, KEYS), min_size=1, max_size=4))
-    def request(self, requests):
+    @rule(requests=st.lists(st.tuples(PICK, WANTS, TTLS, KEYS), min_size=1, max_size=4), caller=PICK, pick=PICK)
+    def request(self, requests, caller, pick):
+        caller = self.callers[caller % 3]
         for who, wants, ttl, key in requests:
-            item = self.wanted(who, wants, ttl=ttl, key=key)
-            result = self.call(
-                self.guard.request, self.handles[item.owner], *item.paths, read=item.reads, ttl=ttl, key=key
-            )
+            item, (stamp, writes) = self.wanted(who, wants, ttl=ttl, key=key), self.some_stamp(5 + pick)
+            options = {"read": item.reads, "ttl": ttl, "key": key, "since": stamp}
+            result = self.call(caller.run, self.guard.request, self.handles[item.owner], *item.paths, **options)
+            naive.put_plain_call_inside(item, self.blocks_of(caller), self.locks)
             keyed = [lock for lock in self.locks if key and (lock.owner, lock.key) == (item.owner, key)]
             same = [x.token for x in keyed if ({*x.paths}, {*x.reads}) == ({*item.paths}, {*item.reads})]
             if item.owner in self.closed:
                 assert result is Disconnected
             elif keyed:
                 assert result.token in same if same else result is ValueError
-            elif naive.is_grantable(item, self.locks, self.queue):
+            elif not naive.is_grantable(item, self.locks, self.queue):
+                self.check_denial(item, result)
+            elif not self.is_judged_stale(item, writes(), result):
                 self.grant(item)
                 assert result == as_lock(item, self.clock())
                 self.serve()
-            else:
-                self.check_denial(item, result)
 
     @rule(who=PICK, wants=WANTS, ttl=TTLS)
     def steal(self, who, wants, ttl):
@@ -274,20 +338,39 @@ class Machine(RuleBasedStateMachine):
         seen["denied by a lock" if conflicts else "denied by the queue"] += 1
 
     @rule(
-        requests=st.lists(st.tuples(PICK, WANTS, TTLS, st.sampled_from([False, False, True])), min_size=1, max_size=4)
+        requests=st.lists(st.tuples(PICK, WANTS, TTLS, st.sampled_from([False, False, True])), min_size=1, max_size=4),
+        pick=PICK,
     )
-    def acquire(self, requests):
+    def acquire(self, requests, pick):
         for who, wants, ttl, background in requests:
             options = {"ttl": ttl, "note": f"wait {len(self.tasks)}", "background": background}
             item = self.wanted(who, wants, **options)
-            owner = self.handles[item.owner]
-            self.tasks[item] = self.call(self.start_acquiring, owner, *item.paths, read=item.reads, **options)
+            owner, (stamp, writes) = self.handles[item.owner], self.some_stamp(5 + pick)
+            options |= {"read": item.reads, "since": stamp}
+            self.tasks[item] = self.call(self.start_acquiring, owner, *item.paths, **options)
+            self.terms[naive.put_plain_call_inside(item, [], self.locks)] = None, writes
             if item.owner in self.closed:
                 self.outcomes[item] = Disconnected
             else:
                 self.queue.append(item)
                 self.serve()
                 seen["queued in the background" if background else "queued"] += item in self.queue
+
+    @rule(requests=st.lists(st.tuples(PICK, WANTS, st.none() | PICK), min_size=1, max_size=3), pick=PICK)
+    def wait_to_hold(self, requests, pick):
+        """Each in a task of its own, and so beside the other blocks of its owner."""
+        for who, wants, outer in requests:
+            item = self.wanted(self.owner_for(who, None), wants, kind="hold", note=f"wait {len(self.tasks)}")
+            named, (stamp, writes) = self.some_block(outer), self.some_stamp(5 + pick)
+            options = {"read": item.reads, "note": item.note, "since": stamp, "within": named}
+            block, self.tasks[item] = self.call(self.start_holding, self.handles[item.owner], *item.paths, **options)
+            self.terms[item], self.waiting_blocks[item] = (named, writes), block
+            if refusal := self.place(item, None, named) or (item.owner in self.closed and Disconnected):
+                self.outcomes[item] = refusal
+            else:
+                self.queue.append(item)
+                self.serve()
+                seen["a block queued"] += item in self.queue
 
     @precondition(lambda self: self.queue)
     @rule(pick=PICK)
@@ -375,42 +458,75 @@ class Machine(RuleBasedStateMachine):
         for lock in [] if owner in self.closed else self.unscoped(owner):
             self.restart_lease(lock, ttl)
 
-    @rule(who=PICK, wants=WANTS, allow_unlocked=st.booleans(), pick=PICK)
-    def enter_writing(self, who, wants, allow_unlocked, pick):
-        item, (stamp, writes) = self.wanted(who, wants, kind="pin"), self.some_stamp(pick)
-        block = self.guard.writing(
-            self.handles[item.owner], *item.paths, read=item.reads, allow_unlocked=allow_unlocked, since=stamp
-        )
-        result = self.call(block.__enter__)
-        if item.owner in self.closed:
-            assert result is Disconnected
-        elif not naive.is_grantable(item, self.locks, self.queue):
+    @rule(who=PICK, wants=WANTS, allow_unlocked=st.booleans(), pick=PICK, place=PLACES, by_token=st.none() | PICK)
+    def enter_writing(self, who, wants, allow_unlocked, pick, place, by_token):
+        caller, named = self.callers[place[0]], self.some_block(place[1] if who % 3 == 0 else None)
+        item = self.wanted(self.owner_for(who, caller), wants, kind="pin")
+        token = self.some_lock(by_token, 0)[1] if by_token is not None and by_token % 2 else None
+        self.write(item, caller, named, token, allow_unlocked, pick)
+
+    def write(self, item, caller, named, token, allow_unlocked, pick):
+        stamp, writes = self.some_stamp(pick)
+        options = {"allow_unlocked": allow_unlocked, "since": stamp, "within": named, "token": token}
+        block = self.guard.writing(self.handles[item.owner], *item.paths, read=item.reads, **options)
+        result = self.call(caller.run, block.__enter__)
+        if refusal := (item.owner in self.closed and Disconnected) or self.place(item, caller, named):
+            assert result is refusal
+            return
+        outer = [x for x in self.locks if x.token == token and x.is_block and x.owner in naive.owners_of(item)]
+        if not (outer or item.within or allow_unlocked):
+            outer = naive.holds_that_take_in(item, self.locks)
+            seen["taken in by a hold"] += bool(outer)
+        naive.put_inside(item, outer + [lock for lock in self.locks if lock.token in item.within], self.locks)
+        has_token = token is None or (self.live(token) and self.live(token).owner in naive.owners_of(item))
+        if not self.may_enter(item):
             assert result is LockConflict
-        elif naive.uncovered(item, self.locks) and not allow_unlocked:
+        elif not has_token or (naive.uncovered(item, self.locks, token) and (token is not None or not allow_unlocked)):
             assert result is NotLocked
         elif not self.is_judged_stale(item, writes(), result):
-            assert result is None
             item.token = self.guard.snapshot().pins[-1].token
+            assert result == as_lock(item, self.clock())
             self.locks.append(item)
             self.blocks.append((block, item))
+            self.entered_by[item] = caller
             seen["pinned"] += 1
 
-    @rule(who=PICK, wants=WANTS, pick=PICK)
-    def enter_hold(self, who, wants, pick):
-        item, (stamp, writes) = self.wanted(who, wants, kind="hold"), self.some_stamp(pick)
-        block = self.guard.hold(self.handles[item.owner], *item.paths, read=item.reads, timeout=0, since=stamp)
-        result = self.call(block.__enter__)
-        is_granted = item.owner not in self.closed and naive.is_grantable(item, self.locks, self.queue)
-        assert (isinstance(result, Lock) or result is Stale) == is_granted
-        if is_granted and not self.is_judged_stale(item, writes(), result):
-            assert isinstance(result, Lock)
+    @precondition(lambda self: any(lock.kind == "hold" and lock.paths for lock in self.locks))
+    @rule(pick=PICK, caller=st.integers(0, 2))
+    def write_what_a_hold_has(self, pick, caller):
+        holds = [lock for lock in self.locks if lock.kind == "hold" and lock.paths]
+        hold = holds[pick % len(holds)]
+        self.write(naive.Item(hold.owner, hold.paths[:1], kind="pin"), self.callers[caller], None, None, False, 11)
+
+    @rule(who=PICK, wants=WANTS, pick=PICK, place=PLACES)
+    def enter_hold(self, who, wants, pick, place):
+        caller, named = self.callers[place[0]], self.some_block(place[1])
+        item, (stamp, writes) = self.wanted(self.owner_for(who, caller), wants, kind="hold"), self.some_stamp(pick)
+        options = {"read": item.reads, "timeout": 0, "since": stamp, "within": named}
+        block = self.guard.hold(self.handles[item.owner], *item.paths, **options)
+        result = self.call(caller.run, block.__enter__)
+        if refusal := self.place(item, caller, named) or (item.owner in self.closed and Disconnected):
+            assert result is refusal
+        elif not self.may_enter(item):
+            assert result is LockTimeout
+            self.check_denial(item, self.error.denied)
+        elif not self.is_judged_stale(item, writes(), result):
             self.grant(item)
+            assert result == as_lock(item, self.clock())
             self.blocks.append((block, item))
+            self.entered_by[item] = caller
+
+    def may_enter(self, block):
+        seen["kept out by its own block"] += bool(
+            naive.conflicts(block, [x for x in self.locks if x.owner == block.owner])
+        )
+        return naive.is_grantable(block, self.locks, self.queue)
 
     @precondition(lambda self: self.blocks)
     @rule(pick=PICK)
     def leave_block(self, pick):
         block, item = self.blocks.pop(pick % len(self.blocks))
+        self.let_finish([self.tasks[item]] if item in self.tasks else [])
         assert self.call(block.__exit__, KeyError, KeyError(), None) is None
         self.end([item] if item in self.locks else [], "released")
 
@@ -427,16 +543,18 @@ class Machine(RuleBasedStateMachine):
         for waiter, item in zip(snapshot.waiters, self.queue, strict=True):
             blockers = {token for _, _, token in naive.conflicts(item, self.locks)}
             assert (waiter.note, waiter.background) == (item.note, item.background)
+            assert (waiter.scoped, waiter.within) == (item.is_block, item.within)
             assert len(blockers & {*waiter.blocked_by}) == min(10, len(blockers))
             assert not self.tasks[item].done()
         for item, expected in self.outcomes.items():
-            assert type(self.tasks[item].exception() or self.tasks[item].result()) is expected
+            outcome = self.tasks[item].exception() or self.tasks[item].result()
+            assert (ValueError if isinstance(outcome, ValueError) else type(outcome)) is expected
 
 
 def as_lock(item, acquired_at):
     agent, connection = item.owner
     fields = item.note, acquired_at, item.ttl, item.expires_at, item.key, item.kind != "lock"
-    return Lock(item.token, agent, item.paths, item.reads, connection, *fields)
+    return Lock(item.token, agent, item.paths, item.reads, connection, *fields, within=item.within)
 
 
 def assert_are_entries(entries, writes):
@@ -461,4 +579,6 @@ def run(machine, examples=None):
     refusals = "NotOwner NotLocked LockLost LockConflict Disconnected ValueError"
     expected = [*happenings.split(), *refusals.split(), "denied by a lock", "denied by the queue", "kept from stealing"]
     expected += ["queued in the background", "overwritten", "forgotten", "fresh despite writes"]
+    expected += ["nested by its caller", "inside another owner's block", "taken in by a hold", "a block queued"]
+    expected += ["kept out by its own block", "stale by its own write", "stale after waiting", "lost its block"]
     assert {name: seen[name] for name in expected if seen[name] < 3} == {}, "too rare to have been tested"

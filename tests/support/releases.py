@@ -2,7 +2,7 @@
 
 from .common import PROJECT
 
-FIRST_SHARED = "ed9c58bb6dad1ddca8a9cd1b344616d5b4e93087"  # the first whose guards shared a table
+LAST_OF_FORMAT_1 = "27ba9186a5bd9e6704a24d3fbe0bbe6448900bde"
 
 
 def source_of(commit, sandbox, folder):

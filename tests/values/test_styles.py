@@ -1,5 +1,8 @@
+import datetime
+import enum
 import os
 import unicodedata
+import uuid
 from pathlib import PurePosixPath
 
 import pytest
@@ -80,10 +83,12 @@ def test_an_empty_key_is_a_segment_like_any_other():
     assert not any(guard.request("bob", path) for path in ("/a", "/a//c", "//x/1", ""))
 
 
-def test_join_takes_text_and_numbers(style):
+def test_join_takes_keys_that_have_one_spelling(style):
     assert style.join("todo", 3).lstrip("/") == "todo/3"
     assert style.join() in ("/", ".")
-    for segment in (True, 1.5, None):
+    key, day, colour = uuid.UUID(int=0xAB), datetime.date(2027, 1, 2), enum.Enum("Colour", {"RED": "red"}).RED
+    assert style.join(key, day, colour) == style.join("00000000-0000-0000-0000-0000000000ab", "2027-01-02", "red")
+    for segment in (True, 1.5, None, datetime.datetime(2027, 1, 2), b"a"):
         with pytest.raises(TypeError, match="segment"):
             style.join(segment)
 

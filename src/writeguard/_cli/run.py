@@ -12,19 +12,20 @@ from pathlib import Path
 
 import msgspec
 
-from .. import Disconnected, Hold, Lock, LockConflict, LockLost, StateError, WriteGuard
+from .. import Deadlock, Disconnected, Hold, Lock, LockConflict, LockLost, LockTimeout, StateError, WriteGuard
 from .._engine.claim import Claim
 from .._engine.denial import denial_in
 from .._hooks import activity
 from .._platform.lives import keep_alive
-from .._project.agents import AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE, acting_agent, around
+from .._project.agents import AGENT_VARIABLE, WITHIN_VARIABLE, acting_agent, around
 from .._project.git import has_other_work_trees
 from .._project.leases import is_by_the_hook_of, places_of
-from .._project.project import ROOT_VARIABLE, TABLE_VARIABLE
+from .._project.project import ROOT_VARIABLE
 from .._project.work_trees import explained, mark_of
 from .._values.arguments import places
 from .._values.file_paths import LiteralName
 from .._values.text import excerpt, printable
+from ..state._shared_table import TABLE_VARIABLE, TOKEN_VARIABLE, run_around
 from ..state._sqlite.members_folder import MembersFolder
 from ..state._url import as_url
 from .front import supervised
@@ -39,6 +40,12 @@ def run(options: Namespace) -> int:
     if not options.command:
         raise ValueError("run needs a command after '--', as in: writeguard run src -- make")
     return supervised(_Run(options).perform)
+
+
+def _runs_around(guard: WriteGuard, table: str) -> list[Lock]:
+    if (token := run_around(table)) is None or (innermost := guard.get(token)) is None:
+        return []
+    return [*filter(None, map(guard.get, innermost.within)), innermost]
 
 
 class _Run:
@@ -59,10 +66,12 @@ class _Run:
         if has_other_work_trees(self._project.root):
             self._owner += mark_of(self._project.root)
         self._borrowed: list[Lock] = []
+        self._outer_runs: list[Lock] = []  # the blocks that its own is inside
 
     def perform(self, supervisor: Supervisor) -> int:
         guard = self._project.guard()
         try:
+            self._outer_runs = _runs_around(guard, self._project.table)
             hold, lock = self._wait(guard, supervisor)
             with ExitStack() as stack:
                 stack.push(hold)
@@ -72,6 +81,8 @@ class _Run:
                 if (status := supervisor.run(self._command, environment, lambda: hold.lost, sign_of_life)) is None:
                     raise LockLost(lock.token)
                 return status
+        except Deadlock as deadlock:
+            warn(f"Gave up. {deadlock}")
         except LockConflict as refusal:
             warn(f"Gave up. {explained(refusal.denied, self._project.root)}")
         except LockLost as loss:
@@ -85,8 +96,8 @@ class _Run:
 
     def _borrow(self, guard: WriteGuard) -> bool:
         """An agent's run may have the files that its own hook has locked."""
-        conflicts = guard.conflicts(self._owner, *self._paths, read=self._reads) if self._around else ()
-        own = (c.lock for c in conflicts if any(is_by_the_hook_of(agent, c.lock) for agent in self._around))
+        locks = self._in_the_way(guard) if self._around else []
+        own = (lock for lock in locks if any(is_by_the_hook_of(agent, lock) for agent in self._around))
         borrowed = [lock for lock in own if guard.release(lock.agent, lock)]
         self._borrowed += borrowed
         return bool(borrowed)
@@ -126,7 +137,7 @@ class _Run:
                 if self._borrow(guard):
                     continue
                 if (own := self._own_in_the_way(guard)) is not None:
-                    advice = "Unlock that first, or name these paths in the outer run."
+                    advice = "Unlock that first, and read those files again afterwards."
                     raise ValueError(
                         f"This run would wait for {own}, which it belongs to. {refusal.denied} {advice}"
                     ) from None
@@ -136,7 +147,7 @@ class _Run:
                     has_said = True
                     warn(f"Waiting. {explained(refusal.denied, self._project.root)}")
             background = self._is_behind_an_agent(guard)
-            with suppress(LockConflict, Disconnected), self._watching(guard, supervisor, background):
+            with suppress(LockTimeout, Disconnected), self._watching(guard, supervisor, background):
                 return self._enter(guard, left, background)
             supervisor.pause(0)
 
@@ -148,8 +159,17 @@ class _Run:
 
     def _is_behind_an_agent(self, guard: WriteGuard) -> bool:
         """Then it waits in the background. Whoever came later would wait too, and perhaps for the whole lease."""
+        return not all(lock.scoped for lock in self._in_the_way(guard))
+
+    def _in_the_way(self, guard: WriteGuard) -> list[Lock]:
+        """`conflicts` answers for a plain lock, so it also lists the runs around this one and their plain locks."""
+        tokens, owners = {run.token for run in self._outer_runs}, {run.agent for run in self._outer_runs}
+
+        def is_passed(lock: Lock) -> bool:
+            return lock.token in tokens if lock.scoped else lock.agent in owners and lock.connection is None
+
         conflicts = guard.conflicts(self._owner, *self._paths, read=self._reads)
-        return not all(conflict.lock.scoped for conflict in conflicts)
+        return [conflict.lock for conflict in conflicts if not is_passed(conflict.lock)]
 
     @contextmanager
     def _watching(self, guard: WriteGuard, supervisor: Supervisor, background: bool) -> Iterator[None]:
@@ -172,17 +192,20 @@ class _Run:
             watcher.join()
 
     def _own_in_the_way(self, guard: WriteGuard) -> str | None:
-        """Its agent or a run around it, if that is in its way, or holds up a waiter that is."""
-        holders = [name for name in self._around if guard.snapshot(agent=name).locks]
+        """Return its agent, if that is in its way or holds up a waiter that is. The runs around it let it in."""
+        runs = {run.agent for run in self._outer_runs}
+        holders = [name for name in self._around if name not in runs and guard.snapshot(agent=name).locks]
         if not holders:
             return None
-        for conflict in guard.conflicts(self._owner, *self._paths, read=self._reads):
-            if conflict.lock.agent in holders and conflict.lock.connection is None:
-                return conflict.lock.agent
+        for lock in self._in_the_way(guard):
+            if lock.agent in holders and lock.connection is None:
+                return lock.agent
         snapshot = guard.snapshot()
 
         def ahead_of(owner: str) -> set[tuple[str, float]]:
-            denied = denial_in(snapshot, self._project.style, Claim.on(owner, self._places))
+            claim = Claim.on(owner, self._places)
+            claim.within = tuple(run.token for run in self._outer_runs)
+            denied = denial_in(snapshot, self._project.style, claim)
             return set() if denied is None else {(waiter.agent, waiter.since) for waiter in denied.waiters}
 
         ahead = ahead_of(self._owner)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from .._values.errors import WriteGuardError
 from .._values.structs import Ending, Lock
-from .claim import ConnectionKey
+from .claim import Claim, ConnectionKey, OwnerKey
 
 
 class _Change(Struct, array_like=True, tag=str.lower):
@@ -19,6 +19,7 @@ class Granted(_Change):
     seq: int
     lock: Lock
     member: int
+    outer_owners: tuple[OwnerKey, ...] = ()
 
 
 class Updated(_Change):
@@ -36,7 +37,18 @@ class Ended(_Change):
     kind: Ending
     lock: Lock
     member: int
-    is_unused: bool = False  # a hold that was given back before its block began, which the history leaves out
+    is_unused: bool = False  # Only format 1 sets this, for a hold that was refused as stale and made no entry.
+    by: str | None = None  # the agent that stole it
+
+
+class Wanted(_Change):
+    """This agent waits behind these locks. It only tells listeners so, after the event `seq` and the wait `arrival`."""
+
+    seq: int
+    arrival: int
+    at: float
+    locks: tuple[Lock, ...]
+    by: str
 
 
 class Kept(_Change):
@@ -55,6 +67,7 @@ class Shared(_Change):
 class Pinned(_Change):
     pin: Lock
     member: int
+    outer_owners: tuple[OwnerKey, ...] = ()
 
 
 class Unpinned(_Change):
@@ -68,7 +81,26 @@ class Queued(_Change):
     since: float
     request: Lock  # with no token yet
     member: int
+    # These are the claim's own, and any member may have to decide by them.
     background: bool = False
+    outer_owners: tuple[OwnerKey, ...] = ()
+    named: int | None = None
+    awaited_by: tuple[int, ...] = ()
+    stamp: int | None = None
+    stamped_in: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, arrival: int, since: float, claim: Claim) -> "Queued":
+        nesting = claim.outer_owners, claim.named, claim.awaited_by
+        return cls(
+            arrival, since, claim.to_lock(), claim.member, claim.background, *nesting, claim.since, claim.stamped_in
+        )
+
+    def to_claim(self) -> Claim:
+        claim = Claim.from_lock(self.request, self.member, self.outer_owners)
+        claim.background, claim.named, claim.awaited_by = self.background, self.named, self.awaited_by
+        claim.since, claim.stamped_in = self.stamp, self.stamped_in
+        return claim
 
 
 class Dequeued(_Change):
@@ -113,7 +145,8 @@ class Joined(_Change):
     host: str
     pid: int
     listens: bool
-    program: str = ""  # which the first release with this format drops
+    program: str = ""
+    hears_of_waits: bool = False
 
 
 class Left(_Change):
@@ -125,6 +158,7 @@ Change = (
     | Updated
     | Kept
     | Ended
+    | Wanted
     | Shared
     | Pinned
     | Unpinned

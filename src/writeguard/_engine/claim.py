@@ -15,6 +15,12 @@ OwnerKey = str | ConnectionKey
 # No connection has a negative id, so this owner holds nothing, whatever the agents are called.
 NOBODY = ("A newcomer", -1)
 
+# A *holder* is a set of locks that order and deadlocks treat as one. It is written in one of three ways:
+# - `owner` stands for that owner's plain locks;
+# - `(owner,)` stands for all the running blocks of that owner;
+# - a token stands for that one block.
+Holder = OwnerKey | tuple[OwnerKey] | int
+
 
 def owner_of(agent: str, connection: int | None) -> OwnerKey:
     return agent if connection is None else (agent, connection)
@@ -39,11 +45,23 @@ class Claim(Struct, eq=False, gc=False):
     expires_at: float | None = None
     member: int = 0  # of a shared table: whose wait, hold or pin this is
     links: tuple[str, ...] = ()
+    leads_to: tuple[str, ...] = ()
+    # The blocks that it is inside, and their owners other than its own. A plain call has these only until it is
+    # granted. Its caller starts `within` off with the blocks that it is running, and `nesting.py` completes both.
+    within: tuple[int, ...] = ()
+    outer_owners: tuple[OwnerKey, ...] = ()
+    holder: Holder = ""  # Once it is in an index: `owner` for a plain lock, and `(owner,)` for a block.
     receivers: int = 1  # the calls that were given this lock, by its key
+    # These matter only until it is granted:
     arrival: int = 0  # while it is queued
     background: bool = False  # as a wait, it holds nobody up
+    named: int | None = None  # the block that its `within=` named
+    awaited_by: tuple[int, ...] = ()  # blocks that it isn't inside, but that are taken to be waiting for it
+    since: int | None = None  # the stamp of the read that it goes by
+    stamped_in: tuple[int, ...] = ()  # the write blocks in which that stamp was taken
     # These are for the call that made the request, and are no part of the state:
-    since: int | None = None  # the stamp of the read that a hold or a write goes by
+    run: int | None = None  # the block of the `writeguard run` that this process is under
+    context: tuple[int, ...] = ()  # the running blocks whose `contextvars` context its caller has or has inherited
     given_back: bool = False  # it has stopped being one of the receivers
     revoked: bool = False
 
@@ -70,19 +88,29 @@ class Claim(Struct, eq=False, gc=False):
             return [(self.paths[0], True)]
         return [(path, True) for path in self.paths] + [(path, False) for path in self.reads]
 
+    def exempt_holders(self) -> tuple[Holder, ...]:
+        """Return holders among whose waits are all those that may overlap this claim and yet not conflict with it."""
+        if not self.scoped:
+            return (self.owner,)
+        if not self.outer_owners:
+            return self.token, (self.owner,)
+        return self.token, (self.owner,), *((owner,) for owner in self.outer_owners)
+
     def lies_within(self, uppers: set[str]) -> bool:
-        """Whether it is wholly at or under these paths."""
-        outside = sum(not lies_within(path, uppers) for path in self.targets)
-        # A link that has been replaced by a file leads nowhere now, so its name stands for its old target.
-        replaced = len(uppers.intersection(self.links))
-        return outside <= replaced and all(lies_within(path, uppers) for path in self.reads)
+        """Return whether it is wholly at or under these paths."""
+        # A link that has been replaced by a file leads nowhere now, so its name stands for its old target. A lock that
+        # was stored without `leads_to` shows which that is only if it has just one.
+        leads_to = self.leads_to or (self.targets * len(self.links) if len(self.targets) == 1 else ())
+        named = {target for link, target in zip(self.links, leads_to, strict=False) if link in uppers}
+        targets = (path for path in self.targets if path not in named)
+        return all(lies_within(path, uppers) for path in (*targets, *self.reads))
 
     @classmethod
     def on(cls, owner: OwnerKey, places: Places) -> "Claim":
-        return cls(owner, places.paths + places.links, places.reads, links=places.links)
+        return cls(owner, places.paths + places.links, places.reads, links=places.links, leads_to=places.leads_to)
 
     @classmethod
-    def from_lock(cls, lock: Lock, member: int = 0) -> "Claim":
+    def from_lock(cls, lock: Lock, member: int = 0, outer_owners: tuple[OwnerKey, ...] = ()) -> "Claim":
         return cls(
             lock.agent if lock.connection is None else (lock.agent, lock.connection),
             lock.paths + lock.links,
@@ -97,17 +125,21 @@ class Claim(Struct, eq=False, gc=False):
             lock.expires_at,
             member,
             lock.links,
+            lock.leads_to,
+            lock.within,
+            outer_owners,
         )
 
     @classmethod
     def from_waiter(cls, waiter: Waiter) -> "Claim":
-        owner = owner_of(waiter.agent, waiter.connection)
         return cls(
-            owner,
+            owner_of(waiter.agent, waiter.connection),
             waiter.paths + waiter.links,
             waiter.reads,
             waiter.note,
+            scoped=waiter.scoped,
             links=waiter.links,
+            within=waiter.within,
             background=waiter.background,
         )
 
@@ -128,6 +160,8 @@ class Claim(Struct, eq=False, gc=False):
             self.key,
             self.scoped,
             self.links,
+            self.leads_to,
+            self.within,
         )
 
     def has_ended(self, now: float | None) -> bool:

@@ -1,6 +1,7 @@
 """Finding cycles of waiters, and telling which of them have lasted.
 
-A wait waits for the waiters ahead of it, and for every wait of an owner whose lock is in its way.
+A wait waits for the waiters ahead of it, and for the locks in its way. A block in turn waits for the waits inside it,
+and a plain lock for all that it lets pass: the queue has each wait under the holders that are taken to wait for it.
 
 An earlier waiter counts by itself, and not with its owner's other waits, so two owners that take turns in one line are
 no cycle. A search is due a quarter of `deadlock_after` after who waits for whom has changed.
@@ -12,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from .claim import NOBODY, Claim, OwnerKey
+from .claim import NOBODY, Claim, Holder
 from .queue import Line, Wait
 from .state import LockState
 
@@ -45,7 +46,7 @@ class DeadlockDetector:
     def deadlocks(self, real_time: float) -> list[Cycle]:
         """The cycles to break now, each starting with the wait to take out."""
         scheduler = self._state.scheduler
-        # Queue order only points back in time, so a cycle needs an owner who waits and holds.
+        # Queue order only points back in time, so a cycle needs a holder that has both locks and waits.
         if not scheduler.waiting_holders:
             self.reset()
             return []
@@ -66,7 +67,9 @@ class DeadlockDetector:
         if any(wait.arrival not in queue.by_arrival for wait in cycle):
             return False
         for wait, awaited in zip(cycle, cycle[1:] + cycle[:1], strict=True):
-            if any(lock.token < sighting.next_token for lock in claims.rivals_of_owner(awaited.owner, wait.claim)):
+            holders = filter(claims.has_locks, awaited.awaited_by)
+            locks = (lock for holder in holders for lock in claims.rivals_among(holder, wait.claim))
+            if any(lock.token < sighting.next_token for lock in locks):
                 continue
             if not queue.goes_before(awaited, wait):
                 return False
@@ -76,7 +79,9 @@ class DeadlockDetector:
 def find_cycles(state: LockState, left_out: Iterable[Wait] = ()) -> list[Cycle]:
     """Enough cycles that taking out the first wait of each, and `left_out`, breaks all that there are now."""
     search = _Search(state, left_out)
-    return [cycle for owner in search.suspects for wait in search.waits_of(owner) for cycle in search.cycles_from(wait)]
+    return [
+        cycle for holder in search.suspects for wait in search.waits_of(holder) for cycle in search.cycles_from(wait)
+    ]
 
 
 def _victim_first(state: LockState, cycle: Cycle) -> Cycle:
@@ -93,18 +98,18 @@ class _Search:
     def __init__(self, state: LockState, left_out: Iterable[Wait]) -> None:
         self._state = state
         self._cleared = {wait.arrival for wait in left_out}
-        # Many waits share an owner, a path or a line. These three let each skip what the others have cleared.
-        self._waits_by_owner: dict[OwnerKey, deque[Wait]] = {}
-        self._holders_by_place: dict[tuple[str, bool], deque[OwnerKey]] = {}
+        # Many waits share a holder, a path or a line. These three let each skip what the others have cleared.
+        self._waits_by_holder: dict[Holder, deque[Wait]] = {}
+        self._holders_by_place: dict[tuple[str, bool], deque[Holder]] = {}
         self._cleared_in_line: dict[Line, int] = {}
-        # The owners that a cycle could go through, by their oldest wait, so that every replica finds the same cycles.
+        # The holders that a cycle could go through, by their oldest wait, so that every replica finds the same cycles.
         holders = filter(self._may_block_a_waiter, state.scheduler.waiting_holders)
-        oldest = {next(iter(state.queue.by_owner[owner])): owner for owner in holders}
-        self.suspects = {oldest[arrival]: arrival for arrival in sorted(oldest)}
+        in_order = sorted(holders, key=lambda holder: (next(iter(state.queue.by_holder[holder])), str(holder)))
+        self.suspects = {holder: rank for rank, holder in enumerate(in_order)}
 
-    def waits_of(self, owner: OwnerKey) -> Iterator[Wait]:
+    def waits_of(self, holder: Holder) -> Iterator[Wait]:
         """Its oldest wait that isn't cleared, again and again until there is none."""
-        while (wait := self._first_wait_of(owner)) is not None:
+        while (wait := self._first_wait_of(holder)) is not None:
             yield wait
 
     def cycles_from(self, start: Wait) -> Iterator[Cycle]:
@@ -132,43 +137,53 @@ class _Search:
         queue = self._state.queue
         # Locks first, so that a cycle doesn't take in those who merely queue beside it.
         for place in wait.claim.places():
-            holders = self._holders_at(*place)
-            while len(holders) > (index := int(bool(holders) and holders[0] == wait.owner)):
-                if (awaited := self._first_wait_of(holders[index])) is None:
-                    del holders[index]
-                else:
-                    yield awaited
+            yield from self._awaited_through_locks(wait, *place)
         for place in wait.claim.places():
-            for line, stop in queue.lines_ahead(wait.owner, *place, wait.rank):
+            for line, stop in queue.lines_ahead(*place, wait.rank):
                 start = self._cleared_in_line.get(line, 0)
                 while start < stop and line.arrivals[start] in self._cleared:
                     start += 1
                 self._cleared_in_line[line] = start
-                for ahead in queue.not_passed(wait.owner, line, start, stop):
+                for ahead in queue.not_passed(wait.claim, line, start, stop):
                     if ahead.arrival not in self._cleared:
                         yield ahead
 
-    def _first_wait_of(self, owner: OwnerKey) -> Wait | None:
-        if owner not in self._waits_by_owner:
-            self._waits_by_owner[owner] = deque(self._state.queue.by_owner[owner].values())
-        waits = self._waits_by_owner[owner]
+    def _awaited_through_locks(self, wait: Wait, path: str, writes: bool) -> Iterator[Wait]:
+        claims, holders = self._state.claims, self._holders_at(path, writes)
+        harmless: set[Holder] = set()  # Their locks here let this wait pass.
+        # Other waits delete from `holders` while this one is suspended, so each round starts from the front.
+        while (holder := next((holder for holder in holders if holder not in harmless), None)) is not None:
+            entries = filter(None, claims.search_for(holder, path, writes))
+            if (awaited := self._first_wait_of(holder)) is None:
+                holders.remove(holder)
+            elif holder != wait.owner and any(claims.excludes(wait.claim, lock) for _, lock in entries):
+                yield awaited
+            else:
+                harmless.add(holder)
+
+    def _first_wait_of(self, holder: Holder) -> Wait | None:
+        if holder not in self._waits_by_holder:
+            self._waits_by_holder[holder] = deque(self._state.queue.waits_of(holder))
+        waits = self._waits_by_holder[holder]
         while waits and waits[0].arrival in self._cleared:
             waits.popleft()
         return waits[0] if waits else None
 
-    def _holders_at(self, path: str, writes: bool) -> deque[OwnerKey]:
+    def _holders_at(self, path: str, writes: bool) -> deque[Holder]:
         """The suspects whose locks are in the way here. There may be a million locks, so ask the other way if so."""
         if (path, writes) not in self._holders_by_place:
             claims, anyone = self._state.claims, Claim(NOBODY, *(((path,), ()) if writes else ((), (path,))))
-            owners = [claim.owner for _, _, claim in islice(claims.rivals(anyone), len(self.suspects) + 1)]
-            if len(owners) > len(self.suspects):
-                owners = [owner for owner in self.suspects if any(claims.rivals_of_owner(owner, anyone))]
-            holders = {owner for owner in owners if owner in self.suspects}
+            locks = [claim for _, _, claim in islice(claims.rivals(anyone), len(self.suspects) + 1)]
+            if len(locks) > len(self.suspects):
+                holders = {holder for holder in self.suspects if any(claims.rivals_among(holder, anyone))}
+            else:
+                names = (name for lock in locks for name in (lock.holder, lock.token))
+                holders = {holder for holder in names if holder in self.suspects}
             self._holders_by_place[path, writes] = deque(sorted(holders, key=self.suspects.__getitem__))
         return self._holders_by_place[path, writes]
 
-    def _may_block_a_waiter(self, owner: OwnerKey) -> bool:
-        locks, queue = self._state.claims.by_owner[owner].values(), self._state.queue
+    def _may_block_a_waiter(self, holder: Holder) -> bool:
+        locks, queue = self._state.claims.locks_of(holder), self._state.queue
         if queue.in_background or len(locks) > len(queue.by_arrival):
             return True  # finding out would cost more than searching from it
         return any(queue.lines_against(*place) for lock in locks for place in lock.places())

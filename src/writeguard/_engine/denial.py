@@ -12,6 +12,7 @@ from .._values.structs import MOST_LISTED, Conflict, Denied, Lock, Waiter
 from .._values.styles import PathStyle
 from .claim import Claim, split_owner
 from .index import ClaimIndex
+from .nesting import index_of, place_plain_call, with_outer_owners
 from .queue import Wait, WaitQueue
 
 
@@ -44,6 +45,7 @@ def denied_by(found: Iterable[Conflict], ahead: Iterable[Waiter], wanted: Claim,
         truncated=max(len(by_token), len(waiters)) > MOST_LISTED,
         retry_after=_retry_after(listed, now),
         now=now,
+        connection=split_owner(wanted.owner)[1],
     )
 
 
@@ -55,26 +57,39 @@ def as_waiter(claims: ClaimIndex, wanted: Claim, since: float) -> Waiter:
             break
     agent, connection = split_owner(wanted.owner)
     blocked_by = tuple(sorted(tokens))
-    places = wanted.targets, wanted.reads
-    return Waiter(agent, connection, *places, wanted.note, since, blocked_by, wanted.links, wanted.background)
+    return Waiter(
+        agent,
+        connection,
+        wanted.targets,
+        wanted.reads,
+        wanted.note,
+        since,
+        blocked_by,
+        wanted.links,
+        wanted.background,
+        wanted.scoped,
+        wanted.within,
+    )
 
 
 def queue_of(snapshot: Snapshot, claims: ClaimIndex, check: Callable[[Claim], Claim] = lambda same: same) -> WaitQueue:
     """A snapshot's waiters as a queue again, with arrivals from 1."""
-    waiters = enumerate(snapshot.waiters, 1)
-    return WaitQueue(claims, (Wait(check(Claim.from_waiter(w)), arrival, w.since) for arrival, w in waiters))
+    wanted = (with_outer_owners(claims, check(Claim.from_waiter(waiter))) for waiter in snapshot.waiters)
+    pairs = enumerate(zip(wanted, snapshot.waiters, strict=True), 1)
+    return WaitQueue(claims, (Wait(claim, arrival, waiter.since) for arrival, (claim, waiter) in pairs))
 
 
 def denial_in(snapshot: Snapshot, style: PathStyle, wanted: Claim) -> Denied | None:
-    """What the guard would have answered. If the owner is waiting for this already, it has that place in line."""
+    """Answer a request as the guard would have. If the owner is waiting for this already, it has that place in line."""
 
     def checked(lock: Lock) -> Claim:
         check_lock(lock := respelled(lock, style), style)  # a misspelled path would pass for a free one
         return Claim.from_lock(lock)
 
     held = map(checked, snapshot.locks + snapshot.pins)
-    claims = ClaimIndex(claim for claim in held if not claim.has_ended(snapshot.now))
+    claims = index_of(claim for claim in held if not claim.has_ended(snapshot.now))
     queue = queue_of(snapshot, claims, lambda wanted: replace(checked(wanted.to_lock()), background=wanted.background))
+    place_plain_call(claims, wanted)
     same = (
         wait.rank
         for wait in queue.owned_by(wanted.owner)

@@ -29,6 +29,8 @@ class Driver(ABC):
             result = perform(self.manager, now, args[0])
         elif len(args) == 2:
             result = perform(self.manager, now, args[0], args[1])
+        elif len(args) == 3:
+            result = perform(self.manager, now, args[0], args[1], args[2])
         else:
             result = perform(self.manager, now, *args)
         if state.changes or state.queue.by_arrival:

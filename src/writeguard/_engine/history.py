@@ -56,7 +56,8 @@ class History:
         stamp = self.records[-1].stamp + 1 if self.records else self.floor + 1
         # fmt: off
         return Record(stamp if stamp > self.least_stamp else self.least_stamp, kind, now, c.owner, c.paths, c.reads,
-                      c.note, c.ttl, c.key, c.scoped, c.token, c.acquired_at, c.expires_at, c.links)
+                      c.note, c.ttl, c.key, c.scoped, c.token, c.acquired_at, c.expires_at, c.links, c.leads_to,
+                      c.within)
         # fmt: on
 
     def new_records(self, now: float, claims: Iterable[Claim], kind: HistoryKind) -> list[Record]:

@@ -5,8 +5,9 @@ from itertools import chain, islice
 
 from msgspec.structs import replace
 
-from .claim import Claim, OwnerKey
-from .memory import discard
+from .._values.paths import overlap
+from .claim import NOBODY, Claim, Holder, OwnerKey
+from .memory import discard, discard_from
 from .tree import Entry, Order, PathTree
 
 # The path asked for, the held path that it overlaps, and whose that is.
@@ -22,7 +23,8 @@ class ClaimIndex:
 
     def reindex(self) -> None:
         self.by_token = dict(self.by_token)  # a copy gives back the room of deleted keys
-        self.by_owner: dict[OwnerKey, dict[int, Claim]] = {}
+        self.by_holder: dict[Holder, dict[int, Claim]] = {}  # each claim is under its own `holder` alone
+        self.inside_others: dict[OwnerKey, dict[int, Claim]] = {}  # by owner, its blocks inside other owners' blocks
         self._written = PathTree()
         self._read = PathTree()  # apart, so that a reader never walks past other readers
         self._pinned = PathTree()  # apart, so that a pin doesn't split the entry of the lock above it
@@ -38,11 +40,16 @@ class ClaimIndex:
         self.unindex(claim)
 
     def index(self, claim: Claim) -> None:
-        owner = claim.owner
-        if owner in self.by_owner:
-            self.by_owner[owner][claim.token] = claim
+        if not claim.scoped:
+            claim.holder = claim.owner
         else:
-            self.by_owner[owner] = {claim.token: claim}
+            claim.holder = (claim.owner,)
+            if claim.outer_owners:
+                self.inside_others.setdefault(claim.owner, {})[claim.token] = claim
+        if (holder := claim.holder) in self.by_holder:
+            self.by_holder[holder][claim.token] = claim
+        else:
+            self.by_holder[holder] = {claim.token: claim}
         for path in claim.paths:
             (self._pinned if claim.pinned else self._written).add(path, claim)
         if claim.reads:
@@ -50,110 +57,196 @@ class ClaimIndex:
                 self._read.add(path, claim)
 
     def unindex(self, claim: Claim) -> None:
-        owner = claim.owner
-        if len(self.by_owner[owner]) > 1:
-            discard(self.by_owner[owner], claim.token)
+        if len(siblings := self.by_holder[claim.holder]) > 1:
+            discard(siblings, claim.token)
         else:
-            del self.by_owner[owner]
+            del self.by_holder[claim.holder]
+        if claim.outer_owners:
+            discard_from(self.inside_others, claim.owner, claim.token)
         for path in claim.paths:
             (self._pinned if claim.pinned else self._written).remove(path, claim)
         if claim.reads:
             for path in claim.reads:
                 self._read.remove(path, claim)
 
+    # The rule
+
+    def excludes(self, wanted: Claim, other: Claim) -> bool:
+        """Return whether two claims conflict, given that their paths overlap and that one of them writes there.
+
+        `other` is a lock, or an earlier wait.
+        """
+        if wanted.scoped and other.scoped:
+            return not (wanted.within and self._is_inside(wanted, other))
+        if wanted.owner == other.owner:
+            return False
+        # A block counts the plain locks of the owners around it as its own.
+        if wanted.scoped:
+            return other.owner not in wanted.outer_owners
+        return not (other.scoped and wanted.owner in other.outer_owners)
+
+    def blocks_around(self, claim: Claim) -> Iterator[Claim]:
+        """Yield the running blocks that it is inside. Its `within` has them all, unless the nesting is very deep."""
+        seen: set[int] = set()
+        unread = [claim]
+        while unread:
+            for token in sorted(set(unread.pop().within) - seen):
+                seen.add(token)
+                if (block := self.by_token.get(token)) is not None:
+                    yield block
+                    unread.append(block)
+
+    def _is_inside(self, claim: Claim, block: Claim) -> bool:
+        return block.token in claim.within or (
+            0 < block.token < claim.within[-1] and block in self.blocks_around(claim)
+        )
+
     # Who is in the way
 
-    def in_the_way(self, owner: OwnerKey, path: str, writes: bool, order: Order = iter) -> Iterable[Entry]:
-        """The rule: other owners' claims that overlap this path, where at least one side writes.
-
-        Lazy, since there may be a million; but falsy if a glance shows that there are none.
-        """
-        found = self._written.overlapping(path, owner, order)
-        if self._pinned.root.labels and (more := self._pinned.overlapping(path, owner, order)):
-            found = chain(found, more)
-        if self._read.root.labels and writes and (more := self._read.overlapping(path, owner, order)):
-            found = chain(found, more)
-        return found
+    def in_the_way(self, wanted: Claim, path: str, writes: bool, order: Order = iter) -> Iterator[Entry]:
+        """Yield the claims that conflict with one path of `wanted`. It is lazy, since there may be a million."""
+        # The trees skip what `excludes` would let pass in bulk, without reading it.
+        but = (wanted.owner, *wanted.outer_owners) if wanted.scoped else (wanted.owner, (wanted.owner,))
+        for tree in (self._written, self._pinned, self._read) if writes else (self._written, self._pinned):
+            if tree.root.labels:
+                for entry in tree.overlapping(path, but, order):
+                    if self.excludes(wanted, entry[1]):
+                        yield entry
 
     def rivals(self, wanted: Claim) -> Iterator[Rival]:
         for path, writes in wanted.places():
-            for held, claim in self.in_the_way(wanted.owner, path, writes):
+            for held, claim in self.in_the_way(wanted, path, writes):
                 yield path, held, claim
 
     def first_rival(self, wanted: Claim) -> Claim | None:
         if wanted.reads or self._read.root.labels or self._pinned.root.labels:
             for path, writes in wanted.places():
-                for _, claim in self.in_the_way(wanted.owner, path, writes):
+                for _, claim in self.in_the_way(wanted, path, writes):
                     return claim
-        else:  # the same with only writers about, which is the hot path
-            for path in wanted.paths:
-                for _, claim in self._written.overlapping(path, wanted.owner):
+            return None
+        # This is the same search with only writers about. It is the hot path, and a generator would double its cost.
+        but = (wanted.owner,) if wanted.scoped else (wanted.owner, (wanted.owner,))
+        for path in wanted.paths:
+            for _, claim in self._written.overlapping(path, but):
+                if self.excludes(wanted, claim):
                     return claim
         return None
-
-    def search_for(self, owner: OwnerKey, path: str, writes: bool) -> Iterator[Entry | None]:
-        """The owner's claims that are in others' way at this path, and a `None` for each step that finds none."""
-        for tree in (self._written, self._pinned, self._read) if writes else (self._written, self._pinned):
-            if tree.root.labels:
-                yield from tree.search_for(owner, path)
-        yield None
-
-    def rivals_of_owner(self, owner: OwnerKey, wanted: Claim) -> Iterator[Claim]:
-        """Those of `rivals` that are this owner's, perhaps twice."""
-        # The owner's claims and the tree are read in turns, so that the smaller of them sets the cost.
-        asked = ClaimIndex([wanted])
-        entries = (entry for place in wanted.places() for entry in self.search_for(owner, *place))
-        for own, entry in zip(self.by_owner.get(owner, {}).values(), entries, strict=False):
-            if entry is not None and owner != wanted.owner:
-                yield entry[1]
-            if asked.first_rival(own) is not None:
-                yield own
 
     def overlapping(self, path: str) -> Iterator[Claim]:
         """Everyone's claims that overlap `path`, once for each of their paths that does."""
         return (claim for tree in (self._written, self._pinned, self._read) for _, claim in tree.overlapping(path))
 
-    # What an owner has
+    # What a holder has
+
+    def holders_of(self, claim: Claim) -> Iterator[Holder]:
+        """Yield the holders whose locks work for this call: it passes the waiters that they hold up."""
+        yield claim.owner
+        if not claim.scoped:
+            yield (claim.owner,)
+        if claim.within:
+            yield from claim.outer_owners
+            yield from (block.token for block in self.blocks_around(claim))
+
+    def has_locks(self, holder: Holder) -> bool:
+        return holder in (self.by_token if isinstance(holder, int) else self.by_holder)
+
+    def locks_of(self, holder: Holder) -> Collection[Claim]:
+        if isinstance(holder, int):
+            return (self.by_token[holder],) if holder in self.by_token else ()
+        return self.by_holder.get(holder, {}).values()
+
+    def search_for(self, holder: Holder, path: str, writes: bool) -> Iterator[Entry | None]:
+        """Yield the holder's entries that overlap this path where one side writes, and `None` for each other step."""
+        if isinstance(holder, int):
+            block = self.by_token[holder]
+            for held in chain(block.paths, block.reads if writes else ()):
+                yield (held, block) if overlap(held, path) else None
+        else:
+            for tree in (self._written, self._pinned, self._read) if writes else (self._written, self._pinned):
+                if tree.root.labels:
+                    yield from tree.search_for(holder, path)
+        yield None
+
+    def rivals_among(self, holder: Holder, wanted: Claim) -> Iterator[Claim]:
+        """Yield those of `rivals` that are this holder's, perhaps twice."""
+        # The holder's claims and the tree are read in turns, so that the smaller of them sets the cost.
+        asked = ClaimIndex([Claim(NOBODY, wanted.paths, wanted.reads)])
+        entries = (entry for place in wanted.places() for entry in self.search_for(holder, *place))
+        for own, entry in zip(self.locks_of(holder), entries, strict=False):
+            if entry is not None and self.excludes(wanted, entry[1]):
+                yield entry[1]
+            if asked.first_rival(own) is not None and self.excludes(wanted, own):
+                yield own
 
     def uncovered(
-        self, owner: OwnerKey, paths: tuple[str, ...], token: int | None = None, now: float | None = None
+        self, holder: Holder, paths: tuple[str, ...], token: int | None = None, now: float | None = None
     ) -> tuple[str, ...]:
-        """Those of `paths` that lie under no write lock of the owner, or not under the one with `token`."""
+        """Those of `paths` that lie under no write lock of the holder, or not under the one with `token`.
+
+        A pin isn't a write lock.
+        """
         found = []
         for path in paths:
-            if not self._written.is_covered(path, owner, token, now):
+            if not self._written.is_covered(path, holder, token, now):
                 found.append(path)
         return tuple(found)
 
-    def owned_by(self, *owners: OwnerKey) -> list[Claim]:
-        return in_token_order(claim for owner in owners for claim in self.by_owner.get(owner, {}).values())
+    def is_alone(self, write: Claim, token: int | None) -> bool:
+        """Return whether a write is sure to be covered and to have no rival, which saves most writes the search.
 
-    def owned_within(self, owner: OwnerKey, paths: Collection[str]) -> list[Claim]:
-        """The owner's claims that lie wholly at or under `paths`."""
+        Under a write lock of its own, the only rivals could be blocks of its owner, or blocks inside one of those.
+        """
+        if len(write.paths) != 1 or write.reads or self.inside_others:
+            return False
+        blocks = (write.owner,)
+        if not write.within:
+            return blocks not in self.by_holder and self._written.is_covered(write.paths[0], write.owner, token)
+        is_inside_them_all = not write.outer_owners and len(self.by_holder[blocks]) == len(write.within)
+        return is_inside_them_all and self._written.is_covered(write.paths[0], blocks, token)
+
+    def holds_over(self, owner: OwnerKey, path: str) -> Iterator[Claim]:
+        return self._written.covering(path, (owner,))
+
+    # What an owner has
+
+    def owners(self) -> Iterator[OwnerKey]:
+        """Yield each owner that holds something, perhaps twice."""
+        return (next(iter(claims.values())).owner for claims in self.by_holder.values())
+
+    def is_an_owner(self, owner: OwnerKey) -> bool:
+        return owner in self.by_holder or (owner,) in self.by_holder
+
+    def plain_locks_of(self, *owners: OwnerKey) -> list[Claim]:
+        return in_token_order(claim for owner in owners for claim in self.locks_of(owner))
+
+    def plain_locks_within(self, owner: OwnerKey, paths: Collection[str]) -> list[Claim]:
+        """The owner's plain locks that lie wholly at or under `paths`."""
         uppers = set(paths)
-        return in_token_order(claim for claim in self._owned_near(owner, paths) if claim.lies_within(uppers))
+        return in_token_order(claim for claim in self._plain_locks_near(owner, paths) if claim.lies_within(uppers))
 
     def adoptable(self, claims: Iterable[Claim], adopter: OwnerKey) -> list[Claim]:
         """Those of `claims` that can change owner without conflicting with anything that stays behind."""
         moving = ClaimIndex(replace(claim, owner=adopter) for claim in claims if not claim.scoped)
-        # Only a lock's own owner can have anything that conflicts with it.
+        # Only a lock's own owner can have something that conflicts with it, or else a block inside one of that owner's.
         paths_by_owner: dict[OwnerKey, dict[str, None]] = {}
         for token, claim in moving.by_token.items():
             paths_by_owner.setdefault(self.by_token[token].owner, {}).update(dict.fromkeys(claim.paths + claim.reads))
-        near = (claim for owner, paths in paths_by_owner.items() for claim in self._owned_near(owner, paths))
-        staying = [claim for claim in near if claim.token not in moving.by_token]
+        staying = [block for blocks in self.inside_others.values() for block in blocks.values()]
+        for owner, paths in paths_by_owner.items():
+            staying += self.locks_of((owner,))
+            staying += (claim for claim in self._plain_locks_near(owner, paths) if claim.token not in moving.by_token)
         while staying:
             for held_back in in_token_order(rival for _, _, rival in moving.rivals(staying.pop())):
                 moving.remove(held_back)
                 staying.append(self.by_token[held_back.token])
         return [self.by_token[token] for token in sorted(moving.by_token)]
 
-    def _owned_near(self, owner: OwnerKey, paths: Iterable[str]) -> Iterable[Claim]:
-        """At least those of the owner's claims that overlap `paths`."""
+    def _plain_locks_near(self, owner: OwnerKey, paths: Iterable[str]) -> Iterable[Claim]:
+        """At least those of the owner's plain locks that overlap `paths`."""
         # Search whichever is smaller: what the owner has, or what anyone has there.
-        owned = self.by_owner.get(owner, {}).values()
+        owned = self.locks_of(owner)
         nearby = list(islice(chain.from_iterable(map(self.overlapping, paths)), len(owned)))
-        return in_token_order(claim for claim in nearby if claim.owner == owner) if len(nearby) < len(owned) else owned
+        return in_token_order(claim for claim in nearby if claim.holder == owner) if len(nearby) < len(owned) else owned
 
 
 def in_token_order(claims: Iterable[Claim]) -> list[Claim]:

@@ -26,6 +26,7 @@ from .changes import Ended, Granted
 from .claim import Claim, ConnectionKey, OwnerKey, split_owner
 from .deadlock import DeadlockDetector
 from .index import ClaimIndex, in_token_order
+from .nesting import place_block, place_plain_call, place_write, with_blocks_around
 from .queue import Wait
 from .staleness import staleness
 from .state import LockState
@@ -70,16 +71,19 @@ class LockManager:
             return _disconnected(owner)
         if wanted.key is not None and (owner, wanted.key) in state.by_key:
             return self._repeat(wanted)
-        if self._claims.first_rival(wanted) is not None or (
-            self._queue.by_arrival and self._queue.is_anyone_ahead(wanted)
-        ):
+        if self._claims.first_rival(wanted) is not None or (self._queue.by_arrival and self._is_anyone_ahead(wanted)):
             return self._deny(now, wanted) if explain else None
+        if wanted.since is not None and (stale := staleness(state.history, now, wanted)) is not None:
+            return stale
         if (state.held_paths > self._surely_within_limits or wanted.links) and (
             passed := self._limit_passed_by(wanted)
         ):
             return passed
         self.totals.granted += 1
-        return state.grant(now, wanted)
+        lock = state.grant(now, wanted)
+        if state.tells_of_waits:
+            self._tell_of_next_waiter(now, wanted)
+        return lock
 
     def steal(self, now: float, wanted: Claim) -> Lock | Denied | Refusal:
         """Revoke the locks in the way and grant, ahead of any waiter. A running block can't be made to stop."""
@@ -93,9 +97,12 @@ class LockManager:
             return denial.deny(ClaimIndex(blocks), wanted, now)
         if exceeded := self._limit_passed_by(wanted, rivals):
             return exceeded
-        self._end_all(now, rivals, "revoked")
+        self._end_all(now, rivals, "revoked", by=wanted.agent)
         self.totals.granted += 1
-        return self.state.grant(now, wanted)
+        lock = self.state.grant(now, wanted)
+        if self.state.tells_of_waits:
+            self._tell_of_next_waiter(now, wanted)
+        return lock
 
     def release(self, now: float, owner: OwnerKey, token: int) -> bool | Refusal:
         claim = self._claims.by_token.get(token)
@@ -109,7 +116,7 @@ class LockManager:
         return True
 
     def release_under(self, now: float, asked: Claim) -> Locks:
-        return self._end_all(now, _unscoped(self._claims.owned_within(asked.owner, asked.targets)), "released")
+        return self._end_all(now, self._claims.plain_locks_within(asked.owner, asked.targets), "released")
 
     def revoke(self, now: float, token: int) -> Lock | None:
         if (claim := self._claims.by_token.get(token)) is None:
@@ -159,19 +166,29 @@ class LockManager:
                 return LimitExceeded(limit, most)
         return None
 
-    def _end_all(self, now: float, claims: Sequence[Claim], kind: Ending) -> Locks:
+    def _end_all(self, now: float, claims: Sequence[Claim], kind: Ending, by: str | None = None) -> Locks:
         setattr(self.totals, kind, getattr(self.totals, kind) + len(claims))
         if claims and kind in ("expired", "revoked"):
             self.state.is_recording = True  # for the log, even if nobody else listens
         for claim in claims:
-            self.state.end(now, claim, kind)
+            self.state.end(now, claim, kind, by)
         return tuple(map(Claim.to_lock, claims))
+
+    def _is_anyone_ahead(self, wanted: Claim) -> bool:
+        self._place_if_plain(wanted)
+        return self._queue.is_anyone_ahead(wanted)
+
+    def _place_if_plain(self, wanted: Claim) -> None:
+        """Which blocks a plain call is inside matters only to the queue, so most calls never have to find out."""
+        if not wanted.scoped and not wanted.arrival and (wanted.within or wanted.run or self._claims.inside_others):
+            place_plain_call(self._claims, wanted)
 
     def _deny(self, now: float, wanted: Claim) -> Denied:
         self.totals.denied += 1
         return self._explain(now, wanted)
 
     def _explain(self, now: float, wanted: Claim) -> Denied:
+        self._place_if_plain(wanted)
         rank = self._queue.by_arrival[wanted.arrival].rank if wanted.arrival else math.inf
         ahead = self._queue.ahead(wanted, rank) if self._queue.by_arrival else ()
         return denial.deny(self._claims, wanted, now, ahead)
@@ -192,7 +209,7 @@ class LockManager:
     def renew_all(self, now: float, owner: OwnerKey, ttl: float | None) -> Locks | Refusal:
         if self.state.is_closed(owner):
             return _disconnected(owner)
-        return self._update(now, [_renewed(claim, ttl, now) for claim in _unscoped(self._claims.owned_by(owner))])
+        return self._update(now, [_renewed(claim, ttl, now) for claim in self._claims.plain_locks_of(owner)])
 
     def expire(self, now: float) -> Locks:
         return self._end_all(now, self.state.due(now), "expired")
@@ -215,28 +232,43 @@ class LockManager:
     def conflicts(self, now: float, wanted: Claim) -> tuple[Conflict, ...]:
         return tuple(denial.conflicts(self._claims, wanted, now))
 
-    def authorize(self, now: float, wanted: Claim, token: int | None, allow_unlocked: bool) -> Refusal | None:
-        """If `wanted` is a pin, it is also put in place."""
-        owner = wanted.owner
+    def authorize(self, now: float, wanted: Claim, token: int | None, allow_unlocked: bool) -> Lock | Refusal | None:
+        """Decide on a write, which counts as a block. If `wanted` is a pin, put it in place and return it."""
+        claims, owner = self._claims, wanted.owner
         if type(owner) is not str and owner not in self.state.connections:
             return _disconnected(owner)
-        uncovered = self._claims.uncovered(owner, wanted.targets if wanted.links else wanted.paths, token)
-        # Under its owner's write lock, a path has no rivals and passes every waiter.
-        if (uncovered or wanted.reads or wanted.links) and (
-            self._claims.first_rival(wanted) or self._queue.is_anyone_ahead(wanted)
-        ):
-            return LockConflict(self._deny(now, wanted))
-        if token is not None:
-            named = self.state.live_lock(token)
-            if uncovered or named is None or named.owner != owner:
-                return NotLocked(wanted.agent, uncovered, token)
-        elif uncovered and not allow_unlocked:
-            return NotLocked(wanted.agent, uncovered)
+        if (wanted.within or wanted.named is not None or wanted.run is not None) and (
+            misplaced := place_block(claims, wanted)
+        ) is not None:
+            return misplaced
+        # The commonest write is under its owner's own lock, with no other block about. Nothing can be in its way.
+        if (self._queue.by_arrival or not claims.is_alone(wanted, token)) and (
+            refusal := self._refusal_to_write(now, wanted, token, allow_unlocked)
+        ) is not None:
+            return refusal
         if wanted.since is not None and (stale := staleness(self.state.history, now, wanted)) is not None:
             return stale
-        if wanted.pinned and (wanted.paths or wanted.reads):
+        if not wanted.pinned:
+            return None
+        if wanted.paths or wanted.reads:
             self.state.pin(now, wanted)
-        return None
+        return wanted.to_lock()
+
+    def _refusal_to_write(self, now: float, write: Claim, token: int | None, allow_unlocked: bool) -> Refusal | None:
+        place_write(self._claims, write, token, allow_unlocked)
+        if self._claims.first_rival(write) is not None or (
+            self._queue.by_arrival and self._queue.is_anyone_ahead(write)
+        ):
+            return LockConflict(self._deny(now, write))
+        if token is None and allow_unlocked:
+            return None
+        # Any hold that overlaps the write is around it, or there would have been a conflict.
+        owners, uncovered = (write.owner, *write.outer_owners), write.targets
+        for owner in owners:
+            uncovered = self._claims.uncovered((owner,), self._claims.uncovered(owner, uncovered, token), token)
+        if token is not None and ((named := self.state.live_lock(token)) is None or named.owner not in owners):
+            return NotLocked(write.agent, uncovered, token)
+        return NotLocked(write.agent, uncovered, token) if uncovered else None
 
     # Connections and sweeps
 
@@ -248,7 +280,7 @@ class LockManager:
 
     def close_connection(self, now: float, owner: OwnerKey, grace: float) -> Locks:
         self._cut_off(now, [owner])
-        claims = _unscoped(self._claims.owned_by(owner))
+        claims = self._claims.plain_locks_of(owner)
         if not grace:
             return self._end_all(now, claims, "swept")
         self._update(now, [replace(claim, expires_at=now + grace) for claim in claims if now + grace < claim.deadline])
@@ -261,13 +293,13 @@ class LockManager:
 
     def release_agent(self, now: float, agent: str, children: bool) -> Locks:
         self._cut_off(now, owners := self.state.owners_of(agent, children))
-        return self._end_all(now, _unscoped(self._claims.owned_by(*owners)), "swept")
+        return self._end_all(now, self._claims.plain_locks_of(*owners), "swept")
 
     def adopt(self, now: float, adopter: ConnectionKey, tokens: list[int] | None) -> Locks | Refusal:
         if self.state.is_closed(adopter):
             return _disconnected(adopter)
         if tokens is None:
-            claims = self._claims.owned_by(*self.state.closed_holders_of(adopter[0]))
+            claims = self._claims.plain_locks_of(*self.state.closed_holders_of(adopter[0]))
         else:
             claims = [claim for claim in map(self.state.live_lock, tokens) if claim is not None]
         for claim in claims:
@@ -289,11 +321,11 @@ class LockManager:
         self, now: float, wanted: Claim, may_wait: bool, objection: Callable[[], Exception | None] | None
     ) -> Lock | Exception | None:
         """Try, or else join the queue and return `None`. `objection` says why this caller mustn't wait, if so."""
-        if wanted.since is not None and self._is_free(wanted) and (stale := staleness(self.state.history, now, wanted)):
-            return stale
-        if (answer := self.request(now, wanted, explain=False)) is not None:
-            assert not isinstance(answer, Denied)
-            return answer
+        is_nested = wanted.scoped and (wanted.within or wanted.named is not None or wanted.run is not None)
+        if is_nested and (misplaced := place_block(self._claims, wanted)) is not None:
+            return misplaced
+        if (answer := self.request(now, wanted, False)) is not None:
+            return answer  # type: ignore[return-value]  # Without `explain`, it is never a `Denied`.
         if not may_wait:
             return self.time_out(now, wanted)
         if objection is not None and (refusal := objection()) is not None:
@@ -301,40 +333,57 @@ class LockManager:
         if len(self._queue.by_arrival) >= _or_infinity(most := self._limits.waiters):
             return LimitExceeded("waiters", most or 0)
         wanted.member = self.member
+        self._place_if_plain(wanted)
+        if wanted.awaited_by:
+            wanted.awaited_by = with_blocks_around(self._claims, wanted.awaited_by)
         self.state.enqueue(now, wanted)
+        if self.state.tells_of_waits:
+            self._tell_holders(now, wanted)
         return None
-
-    def _is_free(self, wanted: Claim) -> bool:
-        is_blocked = self._claims.first_rival(wanted) is not None or self._queue.is_anyone_ahead(wanted)
-        return not (is_blocked or self.state.is_closed(wanted.owner))
-
-    def refuse_if_stale(self, now: float, hold: Claim) -> Refusal | None:
-        """For a hold that has waited. Whoever served it didn't know its stamp, and may be of an earlier release."""
-        stale = staleness(self.state.history, now, hold)
-        if stale is not None and (claim := self.state.live_lock(hold.token)) is not None:
-            self.totals.released += 1
-            self.state.end(now, claim, "released", is_unused=True)
-        return stale
 
     def next_in_line(self) -> Wait | None:
         """The oldest wait that can be answered now. The caller has it served, or disconnected."""
         scheduler = self.state.scheduler
         while (wait := scheduler.next_ready()) is not None:
-            if (wait.owner, wait.claim.key) in self.state.by_key or not scheduler.park(wait):
+            wanted = wait.claim
+            if self._is_repeat(wanted) or self._has_lost_its_block(wanted) or not scheduler.park(wait):
                 return wait
         return None
 
     def serve(self, now: float, wait: Wait) -> None:
-        wanted = wait.claim
-        if (wait.owner, wanted.key) in self.state.by_key:
+        wanted, state = wait.claim, self.state
+        if self._is_repeat(wanted):
             self._dequeue(now, wait, self._repeat(wanted))
-        elif (self.state.held_paths > self._surely_within_limits or wanted.links) and (
+        elif wanted.named is not None and self._has_lost_its_block(wanted):
+            self._dequeue(now, wait, LockLost(wanted.named))
+        elif wanted.since is not None and (stale := staleness(state.history, now, wanted)) is not None:
+            self._dequeue(now, wait, stale)
+        elif (state.held_paths > self._surely_within_limits or wanted.links) and (
             exceeded := self._limit_passed_by(wanted)
         ):
             self._dequeue(now, wait, exceeded)
         else:
             self.totals.granted += 1
-            self._dequeue(now, wait, self.state.grant(now, wanted))
+            self._dequeue(now, wait, state.grant(now, wanted))
+            if state.tells_of_waits:
+                self._tell_of_next_waiter(now, wanted)
+
+    def _is_repeat(self, wanted: Claim) -> bool:
+        return wanted.key is not None and (wanted.owner, wanted.key) in self.state.by_key
+
+    def _has_lost_its_block(self, wanted: Claim) -> bool:
+        """Others may have written since the block that it named has ended, so it mustn't go on as though inside."""
+        return wanted.named is not None and wanted.named not in self._claims.by_token
+
+    def _tell_holders(self, now: float, waiting: Claim) -> None:
+        locks = in_token_order(claim for _, _, claim in self._claims.rivals(waiting) if not claim.pinned)
+        if locks:
+            self.state.tell_wanted(now, tuple(map(Claim.to_lock, locks)), waiting.agent)
+
+    def _tell_of_next_waiter(self, now: float, lock: Claim) -> None:
+        """A lock can be wanted from the start, by someone who queued behind its predecessor."""
+        if (wait := self._queue.first_behind(lock)) is not None:
+            self.state.tell_wanted(now, (lock.to_lock(),), wait.claim.agent)
 
     def time_out(self, now: float, wanted: Claim) -> LockTimeout:
         """End a request that is queued, or that has just been denied and had no time to wait."""
@@ -358,7 +407,8 @@ class LockManager:
             if self._claims.first_rival(victim.claim) is None:
                 self.state.scheduler.let_through(victim)
                 continue
-            agents = tuple({wait.owner: wait.claim.agent for wait in (victim, *others)}.values())
+            # One owner is named once for each block of its that is in the cycle.
+            agents = tuple({(wait.owner, wait.claim.within): wait.claim.agent for wait in (victim, *others)}.values())
             self.totals.deadlocks += 1
             self._dequeue(now, victim, Deadlock(self._explain(now, victim.claim), agents))
         return bool(cycles)
@@ -424,10 +474,6 @@ def _renewed(claim: Claim, ttl: float | None, now: float) -> Claim:
     if ttl is None or ttl == math.inf:
         return replace(claim, ttl=None, expires_at=None)
     return replace(claim, ttl=ttl, expires_at=now + ttl)
-
-
-def _unscoped(claims: Iterable[Claim]) -> list[Claim]:
-    return [claim for claim in claims if not claim.scoped]
 
 
 def _or_infinity(limit: int | None) -> float:

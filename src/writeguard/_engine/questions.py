@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from .._values.errors import Lagged
 from .._values.snapshot import VERSION, Filter, Snapshot
-from .._values.structs import HistoryEntry, Lock, Member, Stats, Waiter
-from .claim import Claim
-from .denial import as_waiter
-from .index import in_token_order
+from .._values.structs import WITHIN_ADVICE, HistoryEntry, Lock, Member, Stats, Waiter
+from .._values.text import duration
+from .claim import Claim, Holder
+from .denial import as_waiter, deny
+from .index import ClaimIndex, in_token_order
 from .manager import LockManager
+from .nesting import with_blocks_around
 from .queue import Wait
 from .state import LockState
 
@@ -35,7 +39,8 @@ def snapshot(manager: LockManager, now: float, style_name: str, only: Filter) ->
         waits = (wait for wait in state.queue.overlapping(*only.paths) if only.names(wait.claim.agent))
     elif only.agent is not None:
         owners = state.owners_of(only.agent, only.children)
-        claims, waits = state.claims.owned_by(*owners), state.queue.owned_by(*owners)
+        claims = (claim for owner in owners for holder in (owner, (owner,)) for claim in state.claims.locks_of(holder))
+        waits = state.queue.owned_by(*owners)
     ordered = in_token_order(claims)
     waiters = {wait: as_waiter(state.claims, wait.claim, wait.since) for wait in waits}
     return Snapshot(
@@ -60,6 +65,20 @@ def _members_with(state: LockState, claims: list[Claim], waiters: dict[Wait, Wai
         waiting.setdefault(wait.claim.member, []).append(waiter)
     members = state.members.items()
     return tuple(Member(n, m.host, m.pid, (*tokens.get(n, ()),), (*waiting.get(n, ()),), m.program) for n, m in members)
+
+
+def long_wait(manager: LockManager, now: float, arrival: int, context: tuple[int, ...], before: int) -> str | None:
+    """Explain a wait that is behind a block of its own owner or `context` whose token is below `before`, if it is."""
+    claims, wait = manager.state.claims, manager.state.queue.by_arrival.get(arrival)
+    if wait is None:
+        return None
+    holders: list[Holder] = [*with_blocks_around(claims, context), (wait.owner,)]
+    blocks = (block for holder in holders for block in claims.rivals_among(holder, wait.claim) if block.token < before)
+    if (block := next(blocks, None)) is None:
+        return None
+    sentence = str(deny(ClaimIndex([replace(block)]), wait.claim, now))
+    advice = "" if WITHIN_ADVICE in sentence else f" This call was started inside that block. {WITHIN_ADVICE}"
+    return f"A call has waited for {duration(now - wait.since)}, and may be waiting for itself. {sentence}{advice}"
 
 
 def stamp(manager: LockManager, now: float) -> int:

@@ -1,32 +1,37 @@
 """Queue order: first come, first served among conflicting requests, and who may pass whom.
 
-An owner *holds up* a waiter if one of its locks is in the waiter's way, or if it holds up an earlier waiter that is.
-A request *passes* its owner's other requests, and the waiters that its owner holds up.
+A call has *holders*, which are the locks that work for it: each block that it is inside, and the plain locks of its
+owner and of those blocks' owners. A plain call also has all of its owner's blocks.
+
+A holder *holds up* a waiter if one of its locks is in that waiter's way. It also does if it holds up an earlier waiter
+that is in the way, unless it is one of the later waiter's own holders. A call *passes* the waiters that its holders
+hold up. Waiting for one of those would be waiting for itself.
 
 A background wait stands in no line, so nobody is behind it. And it ranks as a newcomer does, after all the others.
 
-To find out who is held up, it searches forwards from the owner's locks and backwards from the waiter in turns, and
-stops when either search ends. Asking that of each waiter in a long line would be slow, so there are three shortcuts. In
-each example alice asks to write `/a`, and its line is given oldest first.
+To find out who is held up, it searches forwards from the holder's locks and backwards from the waiter in turns, and
+stops when either search ends. Asking that of each waiter in a long line would be slow, so there are two shortcuts:
 
-- alice, alice, bob: `_own_at_head` starts reading at bob, since an owner passes its own waits.
-- bob, carol, dave, while she reads `/a/x`: `_leads_all_later_waiters` reads only bob. Her lock is in his way, and he
-  wants all of `/a`, so she holds up everyone after him.
-- bob, carol, bob, likewise: that doesn't apply, since bob doesn't block his own later wait. But he asks for `/a` alone,
-  so whatever holds him up holds up each later writer of it, and `_holds_up_the_rest` stops at him.
+- A plain call never conflicts with its owner's waits, so `_own_at_head` skips those that lead the line.
+- Once a claim is known to be in the way of a whole line, and to be a holder's lock or a waiter that it holds up,
+  everyone after that is held up too. The exceptions are a few owners' waits, so `_exceptions` reads those instead of
+  the line.
 """
 
 import heapq
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
-from itertools import chain, groupby
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, groupby, islice, takewhile
 from operator import attrgetter, or_
 
-from .._values.paths import ancestors, overlap
-from .claim import Claim, OwnerKey
+from .._values.paths import ancestors, covers, overlap
+from .claim import Claim, Holder, OwnerKey
 from .index import ClaimIndex
 from .memory import discard, discard_from, is_oversized
+
+_MOST_STEPS_FOR_A_SHORTCUT = 16
+_LOOKS_IN_A_SEARCH = 100  # Seeing whether a wait stands in a line is about this much cheaper than `holds_up`.
 
 
 class Line:
@@ -48,7 +53,7 @@ class Line:
 class Wait:
     """A queued request. `arrival` counts up from 1."""
 
-    __slots__ = ("arrival", "claim", "lines", "looks", "owner", "rank", "resume_at", "since")
+    __slots__ = ("arrival", "awaited_by", "claim", "holders", "lines", "looks", "owner", "rank", "resume_at", "since")
 
     def __init__(self, claim: Claim, arrival: int, since: float) -> None:
         self.claim = claim
@@ -57,6 +62,9 @@ class Wait:
         self.rank = math.inf if claim.background else arrival  # those who arrived before this may go first
         self.since = since
         self.lines: dict[Line, None] = {}  # every line that it stands in
+        self.holders: tuple[Holder, ...] = ()
+        # For deadlocks, the holders that are taken to stay until it ends: its own, and the claim's `awaited_by`.
+        self.awaited_by: tuple[Holder, ...] = ()
         # For the scheduler: how often it has been parked, and on which of its paths last.
         self.looks = self.resume_at = 0
 
@@ -77,7 +85,7 @@ class WaitQueue:
 
     def reindex(self) -> None:
         self.by_arrival = dict(self.by_arrival)
-        self.by_owner: dict[OwnerKey, dict[int, Wait]] = {}
+        self.by_holder: dict[Holder, dict[int, Wait]] = {}  # each wait is under all of its `awaited_by`
         self.in_background: dict[int, Wait] = {}
         # The lines by path: first the readers', then the writers'.
         self._exact: tuple[dict[str, Line], ...] = ({}, {})
@@ -87,12 +95,17 @@ class WaitQueue:
 
     def index(self, wait: Wait) -> None:
         """For a wait that arrived after all the others."""
-        self.by_owner.setdefault(wait.owner, {})[wait.arrival] = wait
+        claim = wait.claim
+        wait.holders = wait.awaited_by = tuple(self._claims.holders_of(claim))
+        if claim.awaited_by:
+            wait.awaited_by = tuple(dict.fromkeys(wait.holders + claim.awaited_by))
+        for holder in wait.awaited_by:
+            self.by_holder.setdefault(holder, {})[wait.arrival] = wait
         lines = wait.lines = {}
-        if wait.claim.background:
+        if claim.background:
             self.in_background[wait.arrival] = wait
             return
-        for path, writes in wait.claim.places():
+        for path, writes in claim.places():
             exact, beneath = self._exact[writes], self._beneath[writes]
             if path not in exact:
                 exact[path] = Line(path, writes, True)
@@ -105,7 +118,8 @@ class WaitQueue:
             line.arrivals.append(wait.arrival)
 
     def unindex(self, wait: Wait) -> None:
-        discard_from(self.by_owner, wait.owner, wait.arrival)
+        for holder in wait.awaited_by:
+            discard_from(self.by_holder, holder, wait.arrival)
         if wait.claim.background:
             discard(self.in_background, wait.arrival)
         for line in wait.lines:
@@ -117,7 +131,12 @@ class WaitQueue:
             self.by_arrival = dict(self.by_arrival)
 
     def owned_by(self, *owners: OwnerKey) -> list[Wait]:
-        return sorted((wait for owner in owners for wait in self.by_owner.get(owner, {}).values()), key=_arrival)
+        waits = (wait for owner in owners for wait in self.waits_of(owner) if wait.owner == owner)
+        return sorted(waits, key=_arrival)
+
+    def waits_of(self, holder: Holder) -> Collection[Wait]:
+        """The waits that this holder's locks are taken to stay for, oldest first."""
+        return self.by_holder.get(holder, {}).values()
 
     def overlapping(self, path: str) -> list[Wait]:
         arrivals = {arrival for line in self.lines_against(path, True) for arrival in line.arrivals}
@@ -143,71 +162,79 @@ class WaitQueue:
 
     def ahead(self, wanted: Claim, arrival: float = math.inf) -> Iterator[Wait]:
         """The waiters that must be served before a request with this arrival, oldest first."""
-        owner = wanted.owner
-        stops = dict(chain.from_iterable(self.lines_ahead(owner, *place, arrival) for place in wanted.places()))
-        each_line = (self.not_passed(owner, line, 0, stop) for line, stop in stops.items())
+        stops = dict(chain.from_iterable(self.lines_ahead(*place, arrival) for place in wanted.places()))
+        each_line = (self.not_passed(wanted, line, 0, stop) for line, stop in stops.items())
         return (wait for wait, _ in groupby(heapq.merge(*each_line, key=_arrival)))
 
     def is_anyone_ahead(self, wanted: Claim) -> bool:
         for path, writes in wanted.places():
-            for line, stop in self.lines_ahead(wanted.owner, path, writes, math.inf):
-                for _ in self.not_passed(wanted.owner, line, 0, stop):
+            for line in self.lines_against(path, writes):
+                for _ in self.not_passed(wanted, line, 0, len(line.arrivals)):
                     return True
         return False
 
     def goes_before(self, earlier: Wait, wait: Wait) -> bool:
         """Whether `earlier` is one of those `ahead` of `wait`."""
         lines = (line for place in wait.claim.places() for line in self.lines_against(*place))
-        if earlier.arrival > wait.rank or earlier.owner == wait.owner or earlier.lines.keys().isdisjoint(lines):
+        if earlier.arrival >= wait.rank or earlier.lines.keys().isdisjoint(lines):
             return False
-        return not self.holds_up(wait.owner, earlier)
+        return self.goes_first(earlier, wait.claim)
 
-    def lines_ahead(self, owner: OwnerKey, path: str, writes: bool, arrival: float) -> list[tuple[Line, int]]:
-        """The lines that may have someone who goes first at this path, and how far each has to be read."""
-        lines = self.lines_against(path, writes)
-        for line in lines:
+    def first_behind(self, lock: Claim) -> Wait | None:
+        """Return the oldest waiter that this lock is in the way of, leaving out those in the background."""
+        firsts: list[Wait] = []
+        for line in {line: None for place in lock.places() for line in self.lines_against(*place)}:
+            start = 0 if lock.scoped else self._own_at_head(lock.owner, line)
+            waits = (self.by_arrival[line.arrivals[position]] for position in range(start, len(line.arrivals)))
+            firsts += islice((wait for wait in waits if self._claims.excludes(wait.claim, lock)), 1)
+        return min(firsts, key=_arrival, default=None)
+
+    def lines_ahead(self, path: str, writes: bool, arrival: float) -> list[tuple[Line, int]]:
+        """The lines against this path that have someone who came before this arrival, and how many such each has."""
+        found = []
+        for line in self.lines_against(path, writes):
             if line.arrivals[0] < arrival:
-                break
-        else:
-            return []
-        if owner in self._claims.by_owner:
-            if not self._claims.uncovered(owner, (path,)):
-                return []  # the owner's write lock is in the way of them all
-            for line in lines:
-                if line.arrivals[0] < arrival and self._leads_all_later_waiters(owner, line):
-                    arrival = line.arrivals[0]
-        return [(line, bisect_left(line.arrivals, arrival)) for line in lines if line.arrivals[0] < arrival]
+                found.append((line, bisect_left(line.arrivals, arrival)))
+        return found
 
-    def not_passed(self, owner: OwnerKey, line: Line, start: int, stop: int) -> Iterator[Wait]:
-        """The waiters in this part of a line that the owner has to let go first."""
-        held_up: Wait | None = None
-        for position in range(max(start, self._own_at_head(owner, line)), stop):
+    def not_passed(self, wanted: Claim, line: Line, start: int, stop: int) -> Iterator[Wait]:
+        """The waiters in this part of a line that `wanted` has to let go first."""
+        for position in range(start if wanted.scoped else max(start, self._own_at_head(wanted.owner, line)), stop):
             wait = self.by_arrival[line.arrivals[position]]
-            if wait.owner == owner:
+            if not self._claims.excludes(wanted, wait.claim):
                 continue
-            if not self.holds_up(owner, wait):
+            if (holder := self._holding_up(wanted, wait)) is None:
                 yield wait
-            elif self._holds_up_the_rest(owner, line, wait, held_up):
+            elif (exceptions := self._exceptions(wanted, holder, line, position, stop)) is not None:
+                yield from (other for other in exceptions if self.goes_first(other, wanted))
                 return
-            else:
-                held_up = wait
 
-    def late_blocker(self, owner: OwnerKey, line: Line, stop: int) -> Wait | None:
+    def late_blocker(self, wanted: Claim, line: Line, stop: int) -> Wait | None:
         """One of `not_passed`, and the last if that is cheap to find. A line then waits as a chain."""
-        if (first := next(self.not_passed(owner, line, 0, stop), None)) is None:
+        if (first := next(self.not_passed(wanted, line, 0, stop), None)) is None:
             return None
         # Those who are passed mostly come last, so bisect. `low` is always one who isn't.
         low, high, probe = bisect_left(line.arrivals, first.arrival), stop, stop - 1
         while low + 1 < high:
-            wait = self.by_arrival[line.arrivals[probe]]
-            if wait.owner == owner or self.holds_up(owner, wait):
-                high = probe
-            else:
+            if self.goes_first(self.by_arrival[line.arrivals[probe]], wanted):
                 low = probe
+            else:
+                high = probe
             probe = (low + high) // 2
         return self.by_arrival[line.arrivals[low]]
 
-    # Three shortcuts, each of which spares reading a long line
+    def goes_first(self, earlier: Wait, wanted: Claim) -> bool:
+        """For a waiter that stands in a line against `wanted`."""
+        return self._claims.excludes(wanted, earlier.claim) and self._holding_up(wanted, earlier) is None
+
+    def _holding_up(self, wanted: Claim, wait: Wait) -> Holder | None:
+        """Return a holder of `wanted` that holds up this waiter, if there is one."""
+        for holder in self._claims.holders_of(wanted):
+            if self.holds_up(holder, wait):
+                return holder
+        return None
+
+    # Two shortcuts, each of which spares reading a long line
 
     def _own_at_head(self, owner: OwnerKey, line: Line) -> int:
         """How many of the owner's waits lead the line."""
@@ -217,52 +244,87 @@ class WaitQueue:
             count += 1
         return count
 
-    def _leads_all_later_waiters(self, owner: OwnerKey, line: Line) -> bool:
-        """Whether the owner holds up this line's first writer, and so everyone who came for that subtree later."""
-        first = self.by_arrival[line.arrivals[0]]
-        if not (line.writes and line.is_exact) or first.owner == owner:
-            return False
-        # A later wait of the same owner wouldn't conflict with it.
-        return next(reversed(self.by_owner[first.owner])) == first.arrival and self.holds_up(owner, first)
+    def _exceptions(self, wanted: Claim, holder: Holder, line: Line, position: int, stop: int) -> list[Wait] | None:
+        """The holder holds up the waiter at `position`. Return those after it, until `stop`, that it may not hold up.
 
-    def _holds_up_the_rest(self, owner: OwnerKey, line: Line, wait: Wait, previous: Wait | None) -> bool:
-        """Whether an owner that holds up `wait`, and `previous` before it, holds up all who follow in the line."""
-        if not line.is_exact:
-            return False
-        if line.writes:
-            # Each conflicts with `wait` or `previous`, or is held up just as `wait` is.
-            return wait.claim.size == 1 or (previous is not None and previous.owner != wait.owner)
-        return previous is None and any(self._claims.rivals_of_owner(owner, Claim(wait.owner, (), (line.path,))))
+        Return `None` if the line is quicker to read.
+        """
+        if position + 1 == stop:
+            return []
+        first, last = line.arrivals[position], line.arrivals[stop - 1]
+        if (cause := self._in_the_way_of_all(holder, line, first)) is None:
+            return None
+        exempt = {*cause.exempt_holders(), *(self._names_of(holder) if cause.arrival else ())}
+        if not wanted.scoped:  # It never conflicts with its owner's waits, of which there may be many.
+            exempt.discard((wanted.owner,))
+            if not cause.arrival:
+                exempt.discard(wanted.owner)
+        if sum(len(self.waits_of(name)) for name in exempt) > _LOOKS_IN_A_SEARCH * (stop - position):
+            return None
+        early = (wait for name in exempt for wait in takewhile(lambda wait: wait.arrival <= last, self.waits_of(name)))
+        return sorted({wait for wait in early if wait.arrival > first and line in wait.lines}, key=_arrival)
+
+    def _in_the_way_of_all(self, holder: Holder, line: Line, held_up: int) -> Claim | None:
+        """Return a lock of the holder, or a waiter that it holds up, that overlaps all in the line after `held_up`."""
+        for entry in islice(self._claims.search_for(holder, line.path, line.writes), _MOST_STEPS_FOR_A_SHORTCUT):
+            if entry is not None and (line.is_exact or covers(entry[0], line.path)):
+                return entry[1]
+        for path in _from_the_root(line.path):
+            if (upper := self._exact[True].get(path)) is line:
+                return self.by_arrival[held_up].claim
+            if upper is not None and upper.arrivals[0] <= held_up:
+                head = self.by_arrival[upper.arrivals[0]]
+                if self.holds_up(holder, head):
+                    return head.claim
+        return None
 
     # Who holds up whom
 
-    def holds_up(self, owner: OwnerKey, wait: Wait) -> bool:
-        if owner not in self._claims.by_owner:
+    def holds_up(self, holder: Holder, wait: Wait) -> bool:
+        if not self._claims.has_locks(holder):
             return False
         # Either search could be long, but seldom both. They take turns, and the first to end has the answer.
-        return any(map(or_, self._search_from_locks(owner, wait), self._search_from_wait(owner, wait)))
+        return any(map(or_, self._search_from_locks(holder, wait), self._search_from_wait(holder, wait)))
 
     def held_up_by(self, lock: Claim) -> Iterator[Wait | None]:
         """The waiters that one lock holds up, oldest first, with a `None` for each step that finds none."""
-        for step in self._spread(lock.owner, [lock], +1):
+        for step in self._spread(self._names_of(lock.holder), [lock], +1):
             yield step and self.by_arrival.get(step[0].arrival)
 
-    def _search_from_locks(self, owner: OwnerKey, wait: Wait) -> Iterator[bool]:
-        for step in self._spread(owner, self._claims.by_owner[owner].values(), +1):
+    def _names_of(self, holder: Holder) -> frozenset[Holder]:
+        """Return the holders of which a wait needs one to have this one's locks among its own."""
+        if isinstance(holder, int):
+            return frozenset((holder, self._claims.by_token[holder].holder))
+        return frozenset((holder,))
+
+    def _search_from_locks(self, holder: Holder, wait: Wait) -> Iterator[bool]:
+        names = self._names_of(holder)
+        for step in self._spread(names, self._claims.locks_of(holder), +1):
             if step is not None and step[0].arrival >= wait.arrival:
                 return
-            yield step is not None and step[0].owner != wait.owner and not wait.lines.keys().isdisjoint(step[3])
+            is_near = step is not None and not wait.lines.keys().isdisjoint(step[3])
+            yield is_near and step is not None and self._is_behind(wait, step[0], names)
 
-    def _search_from_wait(self, owner: OwnerKey, wait: Wait) -> Iterator[bool]:
-        for step in self._spread(owner, [wait.claim], -1):
-            yield from map(bool, [None] if step is None else self._claims.search_for(owner, step[1], step[2]))
+    def _search_from_wait(self, holder: Holder, wait: Wait) -> Iterator[bool]:
+        claims = self._claims
+        for step in self._spread(self._names_of(holder), [wait.claim], -1):
+            if step is None:
+                yield False
+                continue
+            for entry in claims.search_for(holder, step[1], step[2]):
+                yield entry is not None and claims.excludes(step[0], entry[1])
 
-    def _spread(self, owner: OwnerKey, starts: Iterable[Claim], direction: int) -> Iterator[_Step]:
-        """Follow conflicts from `starts` to later waiters (+1) or earlier ones (-1), leaving out the owner's own.
+    def _is_behind(self, wait: Wait, claim: Claim, names: frozenset[Holder]) -> bool:
+        """Return whether a claim that overlaps a wait holds it up. It is a holder's lock, or a waiter held up by it."""
+        return self._claims.excludes(wait.claim, claim) and (not claim.arrival or names.isdisjoint(wait.holders))
+
+    def _spread(self, names: frozenset[Holder], starts: Iterable[Claim], direction: int) -> Iterator[_Step]:
+        """Follow conflicts from a holder's locks to later waiters (+1), or from a waiter to earlier ones (-1).
 
         It goes in order of arrival, so each line is read once: from the first claim that conflicts with it.
         """
-        spared: dict[Line, OwnerKey | None] = {}  # by line: the one owner of all such claims so far, if there is one
+        # By line, the claims that have reached it. Of those that exclude just the same waits, it keeps one.
+        sources: dict[Line, dict[object, Claim]] = {}
         cursors: list[tuple[int, int, int, Line]] = []  # a heap, of the next waiter in each of those lines
         seen: set[int] = set()
 
@@ -270,33 +332,38 @@ class WaitQueue:
             if 0 <= position < len(line.arrivals):
                 heapq.heappush(cursors, (line.arrivals[position] * direction, rank, position, line))
 
+        def leads_to(source: Claim, wait: Wait) -> bool:
+            return self._is_behind(wait, source, names) if direction > 0 else self._claims.excludes(source, wait.claim)
+
         def reached() -> Iterator[Claim | None]:
             while cursors:
                 _, rank, position, line = heapq.heappop(cursors)
                 read(line, rank, position + direction)
                 wait = self.by_arrival[line.arrivals[position]]
-                if wait.arrival in seen or wait.owner in (owner, spared[line]):
-                    yield None
-                else:
+                if wait.arrival not in seen and any(leads_to(source, wait) for source in sources[line].values()):
                     seen.add(wait.arrival)
                     yield wait.claim
+                else:
+                    yield None
 
         for claim in chain(starts, reached()):
             if claim is None:
                 yield None
                 continue
+            # The holder can hold up one of its own waits only directly, so the search doesn't go back from that.
+            is_a_dead_end = direction < 0 and not names.isdisjoint(self.by_arrival[claim.arrival].holders)
+            kind = claim.owner, claim.outer_owners, claim.scoped, claim.scoped and claim.token, not claim.arrival
             for path, writes in claim.places():
                 lines = self.lines_against(path, writes)
                 yield claim, path, writes, lines
-                for line in lines:
-                    if line not in spared:
-                        spared[line] = claim.owner
+                for line in () if is_a_dead_end else lines:
+                    if line not in sources:
+                        sources[line] = {}
                         if direction > 0:
-                            read(line, len(spared), bisect_right(line.arrivals, claim.arrival))
+                            read(line, len(sources), bisect_right(line.arrivals, claim.arrival))
                         else:
-                            read(line, len(spared), bisect_left(line.arrivals, claim.arrival) - 1)
-                    elif spared[line] != claim.owner:
-                        spared[line] = None
+                            read(line, len(sources), bisect_left(line.arrivals, claim.arrival) - 1)
+                    sources[line].setdefault(kind, claim)
 
 
 def _from_the_root(path: str) -> list[str]:

@@ -1,8 +1,8 @@
 """A history's records, and an index that finds the newest of those on a path without reading the rest.
 
 A check for staleness has to look only at what has ended, since a live lock would have been a conflict. It reads the
-newest end of the lists on its path, above it and beneath it. A list keeps only the newest ten records of everyone but
-the asker, whoever that may be, so its length doesn't follow the history's.
+newest end of the lists on its path, above it and beneath it. A list keeps only the newest ten records but for
+the asker's own plain locks, whoever the asker may be, so its length doesn't follow the history's.
 """
 
 from collections.abc import Iterable, Iterator
@@ -33,6 +33,13 @@ class Record(Struct, array_like=True, gc=False):
     acquired_at: float
     expires_at: float | None
     links: tuple[str, ...]
+    leads_to: tuple[str, ...] = ()
+    within: tuple[int, ...] = ()
+
+    @property
+    def spares(self) -> OwnerKey | None:
+        """The owner whose stamps it doesn't spend: a plain lock's own. A block spends everyone's."""
+        return None if self.scoped else self.owner
 
     @property
     def agent(self) -> str:
@@ -41,6 +48,7 @@ class Record(Struct, array_like=True, gc=False):
     def to_entry(self) -> HistoryEntry:
         claim = Claim(self.owner, self.paths, self.reads, self.note, self.ttl, self.key, self.scoped, links=self.links)
         claim.token, claim.acquired_at, claim.expires_at = self.token, self.acquired_at, self.expires_at
+        claim.leads_to, claim.within = self.leads_to, self.within
         return HistoryEntry(self.stamp, self.kind, self.at, claim.to_lock())
 
 
@@ -85,14 +93,14 @@ class RecordIndex:
                         del self._beneath[folder]
                         folder = folder.rpartition("/")[0]
 
-    def overlapping(self, path: str, since: int, but: OwnerKey) -> Iterator[Record]:
-        """Other owners' records after this stamp, some perhaps twice. Of many, at least the newest `MOST_LISTED`."""
+    def overlapping(self, path: str, since: int, asker: OwnerKey) -> Iterator[Record]:
+        """The records that spend this stamp of the asker's, some perhaps twice. Of many, at least the newest ten."""
         on_or_above = map(self._exact.get, (path, *ancestors(path)))
         for records in filter(None, (*self._beneath.get(path, ())[:1], *on_or_above)):
             for record in reversed(records):
                 if record.stamp <= since:
                     break
-                if record.owner != but:
+                if record.spares != asker:
                     yield record
 
     def _new_folder(self, folder: str) -> tuple[list[Record], ...]:
@@ -109,16 +117,16 @@ def _lacking(newest: Record, lists: Iterable[list[Record]]) -> list[list[Record]
 
 
 def _shorten(records: list[Record]) -> None:
-    """Keep the newest `MOST_LISTED` of everyone but the asker, whoever that is. They are at most twice as many."""
-    if len({record.owner for record in records}) == 1:
+    """Keep the newest `MOST_LISTED` that don't spare the asker, whoever that is. They are at most twice as many."""
+    if len({None if record.scoped else record.owner for record in records}) == 1:
         del records[:-MOST_LISTED]
         return
     kept: list[Record] = []
-    counts: dict[OwnerKey, int] = {}
+    counts: dict[OwnerKey | None, int] = {}
     most = 0
     for record in reversed(records):
-        if (count := counts.get(record.owner, 0) + 1) <= MOST_LISTED:
-            counts[record.owner], most = count, max(most, count)
+        if (count := counts.get(record.spares, 0) + 1) <= MOST_LISTED:
+            counts[record.spares], most = count, max(most, count)
             kept.append(record)
             if len(kept) - most == MOST_LISTED:
                 break

@@ -11,6 +11,7 @@ from .._values.styles import DEFAULT_STYLE, PathArgument, PathStyle
 from . import denial
 from .claim import Claim, owner_of
 from .index import ClaimIndex
+from .nesting import index_of, place_block, with_outer_owners
 
 
 class LockTable:
@@ -30,6 +31,9 @@ class LockTable:
         self._claims = ClaimIndex()
         for lock in locks:
             self.add(lock)
+        # A block may have come before those that it is inside.
+        if any(claim.within for claim in self._claims.by_token.values()):
+            self._claims = index_of(self._claims.by_token.values())
 
     def add(self, lock: Lock) -> None:
         """Add a lock.
@@ -46,7 +50,7 @@ class LockTable:
         arguments.check_lock(lock, self._style)
         if lock.token in self._claims.by_token:
             raise ValueError(f"lock has the token {lock.token}, which is already in the table.")
-        self._claims.add(Claim.from_lock(lock))
+        self._claims.add(with_outer_owners(self._claims, Claim.from_lock(lock)))
 
     def remove(self, token: int) -> Lock | None:
         """Take out the lock with this `token`, and return it, or `None` if it isn't there.
@@ -82,11 +86,11 @@ class LockTable:
     __copy__ = copy
 
     def __getstate__(self) -> dict[str, Any]:
-        # The locks and not their index, whose shape may change between releases.
+        # The locks and not their index, which is several times larger.
         return {**vars(self), "_claims": list(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _claims=ClaimIndex(map(Claim.from_lock, state["_claims"])))
+        vars(self).update(state, _claims=index_of(map(Claim.from_lock, state["_claims"])))
 
     def __len__(self) -> int:
         return len(self._claims.by_token)
@@ -103,7 +107,7 @@ class LockRegistry:
     """Decides over a table that the caller holds. It has no state and changes nothing.
 
     `table` is a `LockTable`, or any iterable of locks in the default style. Locks that have ended by `now`
-    don't count.
+    don't count. A question is about a plain lock, unless `scoped` says that it is about a block.
     """
 
     __slots__ = ()
@@ -117,6 +121,8 @@ class LockRegistry:
         connection: int | None = None,
         now: float | None = None,
         limit: int | None = None,
+        scoped: bool = False,
+        within: Lock | int | None = None,
     ) -> tuple[Conflict, ...]:
         """List what is in the way of a request.
 
@@ -128,14 +134,18 @@ class LockRegistry:
             connection: The id of that agent's connection, if one asks.
             now: The time. Locks that have ended by then don't count.
             limit: The most to list.
+            scoped: Ask for a block, which conflicts with its owner's other blocks too.
+            within: The block of the table that this block is inside.
 
         Raises:
+            LockLost: `within` isn't in the table.
             InvalidPath: The table's style refuses a path.
 
         Example:
             assert LockRegistry.conflicts([Lock(1, "alice", ("/doc",))], "bob", "/doc/title")
         """
         claims, wanted, now = _question(table, agent, paths, read, connection, now)
+        _make_block(claims, wanted, scoped, within)
         most = None if limit is None else arguments.integer(limit, "limit", 0)
         return tuple(islice(denial.conflicts(claims, wanted, now), most))
 
@@ -150,6 +160,8 @@ class LockRegistry:
         now: float | None = None,
         ttl: Seconds | None = None,
         note: str = "",
+        scoped: bool = False,
+        within: Lock | int | None = None,
     ) -> Lock | Denied:
         """Return the `Lock` that the caller should now add to its table, or a `Denied`.
 
@@ -163,8 +175,11 @@ class LockRegistry:
             now: The time. Locks that have ended by then don't count.
             ttl: The lease in seconds, which needs `now`.
             note: What the lock is for. Those who are refused see it.
+            scoped: Ask for a block, which conflicts with its owner's other blocks too.
+            within: The block of the table that this block is inside.
 
         Raises:
+            LockLost: `within` isn't in the table.
             InvalidPath: The table's style refuses a path.
 
         Example:
@@ -173,6 +188,7 @@ class LockRegistry:
                 table.add(lock)
         """
         claims, wanted, now = _question(table, agent, paths, read, connection, now)
+        _make_block(claims, wanted, scoped, within)
         token = arguments.bare_token(token, "token")
         wanted.note = arguments.note(note)
         if not (wanted.paths or wanted.reads):
@@ -212,7 +228,16 @@ class LockRegistry:
             assert LockRegistry.uncovered([Lock(1, "alice", ("/doc",))], "alice", "/doc/a", "/b") == ("/b",)
         """
         claims, wanted, now = _question(table, agent, paths, (), connection, now)
-        return claims.uncovered(wanted.owner, wanted.targets, now=now)
+        return claims.uncovered((wanted.owner,), claims.uncovered(wanted.owner, wanted.targets, now=now), now=now)
+
+
+def _make_block(claims: ClaimIndex, wanted: Claim, scoped: object, within: object) -> None:
+    """Only a block can be inside another, so `within` implies `scoped`."""
+    wanted.scoped = arguments.flag(scoped, "scoped") or within is not None
+    if within is not None:
+        wanted.named = arguments.block_token(within)
+        if (refusal := place_block(claims, wanted)) is not None:
+            raise refusal
 
 
 def _question(
@@ -229,6 +254,6 @@ def _question(
         table = LockTable(table)
     if connection is not None:
         connection = arguments.integer(connection, "connection")
-    owner = owner_of(arguments.name(agent, "agent"), connection)
+    owner = owner_of(arguments.agent(agent, "agent"), connection)
     wanted = Claim.on(owner, arguments.places(table._style, paths, read))
     return table._claims, wanted, None if now is None else arguments.instant(now, "now")

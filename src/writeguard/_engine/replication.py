@@ -4,7 +4,6 @@ import math
 from collections.abc import Container
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from .changes import (
     Change,
@@ -23,6 +22,7 @@ from .changes import (
     Shared,
     Unpinned,
     Updated,
+    Wanted,
 )
 from .claim import Claim
 from .history import History, SavedHistory
@@ -47,25 +47,26 @@ def apply(state: LockState, change: Change, now: float) -> None:
         case Granted():
             assert change.lock.token not in claims
             state.next_token = change.lock.token
-            state.grant(change.lock.acquired_at, Claim.from_lock(change.lock, change.member))
+            state.grant(change.lock.acquired_at, Claim.from_lock(change.lock, change.member, change.outer_owners))
         case Ended():
-            state.end(change.at, claims[change.lock.token], change.kind, change.is_unused)
+            state.end(change.at, claims[change.lock.token], change.kind, change.by, change.is_unused)
+        case Wanted(_, _, at, locks, by):
+            state.tell_wanted(at, locks, by)
         case Updated(_, at, locks):
             state.update(at, state.successors(locks))
         case Kept(tokens):
             state.keep(tokens)
         case Shared(token, receivers):
             state.share(claims[token], receivers)
-        case Pinned(pin, member):
-            claim = Claim.from_lock(pin, member)
+        case Pinned(pin, member, outer_owners):
+            claim = Claim.from_lock(pin, member, outer_owners)
             state.next_token, claim.pinned = pin.token, True
             state.pin(pin.acquired_at, claim)
         case Unpinned(token, revoked):
             state.unpin(now, claims[token], revoked)
-        case Queued(arrival, since, request, member, background):
-            claim = Claim.from_lock(request, member)
-            state.last_arrival, claim.background = arrival - 1, background
-            state.enqueue(since, claim)
+        case Queued(arrival, since):
+            state.last_arrival = arrival - 1
+            state.enqueue(since, change.to_claim())
         case Dequeued(arrival):
             state.dequeue(state.queue.by_arrival[arrival], change.outcome)
         case Confirmed(arrival, member):
@@ -115,12 +116,9 @@ def image_of(state: LockState) -> Image:
     for claim in state.claims.by_token.values():
         lock = claim.to_lock()
         if claim.pinned:
-            changes.append(Pinned(lock, claim.member))
-        elif lock.ttl is None and lock.expires_at is not None:
-            # A lock in its grace. The first release to share tables overlooks a grant's deadline if it has no ttl.
-            changes += Granted(0, replace(lock, expires_at=None), claim.member), Updated(0, 0.0, (lock,), ())
+            changes.append(Pinned(lock, claim.member, claim.outer_owners))
         else:
-            changes.append(Granted(0, lock, claim.member))
+            changes.append(Granted(0, lock, claim.member, claim.outer_owners))
         if claim.receivers != 1:
             changes.append(Shared(claim.token, claim.receivers))
     for owner, (grace, member, is_dropped) in state.connections.items():
@@ -129,7 +127,7 @@ def image_of(state: LockState) -> Image:
         if is_dropped:
             changes.append(Dropped(owner))
     for wait in state.queue.by_arrival.values():
-        changes.append(Queued(wait.arrival, wait.since, wait.claim.to_lock(), wait.claim.member, wait.claim.background))
+        changes.append(Queued.of(wait.arrival, wait.since, wait.claim))
     unconfirmed = [outcome for outcomes in state.unconfirmed.values() for outcome in outcomes.values()]
     history = None if state.history is None else state.history.saved()
     return Image(changes, unconfirmed, state.next_token, state.last_arrival, state.seq, history)

@@ -8,9 +8,11 @@ from .claim import Claim, split_owner
 from .history import History
 from .records import Record
 
+_ADVICE = "Take a new stamp, and then read it again."
+
 
 def staleness(history: History | None, now: float, wanted: Claim) -> Stale | None:
-    """It looks only at what has ended. Another owner's live lock is a conflict, which is checked first."""
+    """It looks only at what has ended. Another's live lock is a conflict, which is checked first."""
     if (since := wanted.since) is None:
         return None
     assert history is not None
@@ -25,7 +27,12 @@ def staleness(history: History | None, now: float, wanted: Claim) -> Stale | Non
         return None
     records = [found[stamp] for stamp in sorted(found, reverse=True)[:MOST_LISTED]]
     cause = f"{_deed(records, wanted, list(stale), now)}, after {printable(wanted.agent)} read it"
-    message = f"{_refused(wanted)}: {cause}. Read it again."
+    message = f"{_refused(wanted)}: {cause}. {_ADVICE}"
+    if not set(wanted.stamped_in).isdisjoint(record.token for record in found.values()):
+        message += (
+            " That stamp was taken inside a write block, whose end has spent it. Take the next one outside, or in a "
+            "block that has the path only in read=."
+        )
     return Stale(wanted.agent, tuple(stale), tuple(record.to_entry() for record in records), False, message)
 
 
@@ -34,7 +41,7 @@ def _forgotten(history: History, wanted: Claim) -> Stale:
         f"the guard can't tell what was written since that stamp, which is from before the last {history.size:,} "
         "writes or from another history"
     )
-    message = f"{_refused(wanted)}: {cause}. Take a new stamp, and read it again."
+    message = f"{_refused(wanted)}: {cause}. {_ADVICE}"
     return Stale(wanted.agent, wanted.targets + wanted.reads, (), True, message)
 
 
@@ -49,7 +56,11 @@ def _deed(records: list[Record], wanted: Claim, stale: list[str], now: float) ->
     under_it = (r for r in records if r.kind == "written" and r.owner == newest.owner and r.token >= newest.token)
     told = next(under_it, newest)
     agent, connection = split_owner(told.owner)
-    who = owner_name(agent, connection) if agent == wanted.agent else printable(agent)
+    who = printable(agent)
+    if told.owner == wanted.owner:
+        who += " itself, in a block of its own,"
+    elif agent == wanted.agent:
+        who = owner_name(agent, connection)
     where = next(path for path in told.paths if any(overlap(path, asked) for asked in stale))
     ago = f"{duration(now - told.at)} ago"
     deed = f"wrote {printable(where)} {ago}" if told.kind == "written" else f"held {printable(where)} until {ago}"

@@ -28,6 +28,7 @@ from .changes import (
     Shared,
     Unpinned,
     Updated,
+    Wanted,
 )
 from .claim import Claim, ConnectionKey, OwnerKey, split_owner
 from .history import History
@@ -63,6 +64,7 @@ class LockState:
         # The changes that the caller hasn't taken yet. Unless it is recording, only those that a waiter must hear of.
         self.changes: list[Change] = []
         self.is_recording = False
+        self.tells_of_waits = False  # Someone listens for `wanted` events, which may take a while to find.
         self.scheduler = Scheduler(self.claims, self.queue)
         self._counts_agents = counts_agents
         self.held_paths = self._peak = 0
@@ -85,7 +87,11 @@ class LockState:
         """Its plain name and its connections. Finding its children's takes a look at each owner that there is."""
         owners: list[OwnerKey] = [agent, *self._open_by_agent.get(agent, ()), *self.closed_holders_of(agent)]
         if children:
-            everyone = {**self.connections, **self.claims.by_owner, **self.queue.by_owner}
+            everyone = {
+                *self.connections,
+                *self.claims.owners(),
+                *(wait.owner for wait in self.queue.by_arrival.values()),
+            }
             # In an order that doesn't depend on how this replica came by them.
             owners += sorted((owner for owner in everyone if is_child(split_owner(owner)[0], agent)), key=str)
         return owners
@@ -106,8 +112,11 @@ class LockState:
         claim.acquired_at = now
         if claim.ttl is not None and claim.expires_at is None:
             claim.expires_at = now + claim.ttl
+        if claim.within and not claim.scoped:
+            claim.within = claim.outer_owners = ()
         if self.is_recording:
-            self.changes += (Granted(self.seq + 1, claim.to_lock(), claim.member if claim.scoped else 0),)
+            member = claim.member if claim.scoped else 0
+            self.changes += (Granted(self.seq + 1, claim.to_lock(), member, claim.outer_owners),)
         self.claims.by_token[token] = claim
         self.seq += 1
 
@@ -115,16 +124,17 @@ class LockState:
         self.held_paths += len(claim.paths) + len(claim.reads)
         if self.held_paths > self._peak:
             self._note_peak()
-        self._index_lock(claim)
+        if claim.expires_at is not None or claim.key is not None or self._counts_agents:
+            self._index_lock(claim)
         if self.queue.by_arrival:
             self.scheduler.lock_came(claim)
         return claim.to_lock()
 
-    def end(self, now: float, claim: Claim, kind: Ending, is_unused: bool = False) -> None:
+    def end(self, now: float, claim: Claim, kind: Ending, by: str | None = None, is_unused: bool = False) -> None:
         if (history := self.history) is not None:
             records = (history.new_record(now, claim, kind),) if claim.paths and not is_unused else ()
         if self.is_recording:
-            self.changes += (Ended(self.seq + 1, now, kind, claim.to_lock(), claim.member, is_unused),)
+            self.changes += (Ended(self.seq + 1, now, kind, claim.to_lock(), claim.member, is_unused, by),)
         del self.claims.by_token[claim.token]
         self.seq += 1
         if kind == "revoked":
@@ -135,7 +145,8 @@ class LockState:
 
         self.claims.unindex(claim)
         self.held_paths -= len(claim.paths) + len(claim.reads)
-        self._unindex_lock(claim)
+        if claim.expires_at is not None or claim.key is not None or self._counts_agents:
+            self._unindex_lock(claim)
         if self.queue.by_arrival:
             self.scheduler.lock_left(claim)
         if type(claim.owner) is not str:
@@ -173,6 +184,9 @@ class LockState:
     def keep(self, tokens: tuple[int, ...]) -> None:
         self.changes += (Kept(tokens),)
 
+    def tell_wanted(self, now: float, locks: tuple[Lock, ...], by: str) -> None:
+        self.changes += (Wanted(self.seq, self.last_arrival, now, locks, by),)
+
     def share(self, claim: Claim, receivers: int) -> None:
         if self.is_recording:
             self.changes += (Shared(claim.token, receivers),)
@@ -183,7 +197,7 @@ class LockState:
         self.next_token = token + 1
         claim.acquired_at = now
         if self.is_recording:
-            self.changes += (Pinned(claim.to_lock(), claim.member),)
+            self.changes += (Pinned(claim.to_lock(), claim.member, claim.outer_owners),)
         self.claims.by_token[token] = claim
 
         self.claims.index(claim)
@@ -213,7 +227,7 @@ class LockState:
         self.last_arrival += 1
         wait = Wait(claim, self.last_arrival, now)
         if self.is_recording:
-            self.changes += (Queued(wait.arrival, now, claim.to_lock(), claim.member, claim.background),)
+            self.changes += (Queued.of(wait.arrival, now, claim),)
         self.queue.by_arrival[wait.arrival] = wait
 
         self.queue.index(wait)
@@ -262,7 +276,7 @@ class LockState:
         del self.connections[owner]
 
         self._unindex_connection(owner)
-        if owner in self.claims.by_owner:
+        if self.claims.is_an_owner(owner):
             self._closed_by_agent.setdefault(owner[0], {})[owner] = None
 
     def join(self, member: Joined) -> None:
@@ -373,7 +387,7 @@ class LockState:
     def index_connections(self) -> None:
         self._open_by_agent: dict[str, dict[ConnectionKey, None]] = {}
         self._closed_by_agent: dict[str, dict[ConnectionKey, None]] = {}
-        for owner in (*self.connections, *self.claims.by_owner):
+        for owner in (*self.connections, *self.claims.owners()):
             if not isinstance(owner, str):
                 by_agent = self._open_by_agent if owner in self.connections else self._closed_by_agent
                 by_agent.setdefault(owner[0], {})[owner] = None
@@ -385,7 +399,7 @@ class LockState:
 
     def _forget_if_idle(self, owner: OwnerKey) -> None:
         """A connection that is closed or dropped is remembered only while it holds something."""
-        if isinstance(owner, str) or owner in self.claims.by_owner:
+        if isinstance(owner, str) or self.claims.is_an_owner(owner):
             return
         if owner in self.connections and self.connections[owner].is_dropped:
             del self.connections[owner]

@@ -1,7 +1,7 @@
-"""An index from paths to the claims on them. It knows about overlap and owners, not about reading or writing.
+"""An index from paths to the claims on them. It knows about overlap and holders, not about reading or writing.
 
 A claim that has a subtree to itself stands in for that subtree, so a deep, lonely path makes no nodes. Each node has a
-*label*, which is its one owner or else "mixed", and lists its children by label. So a search skips the asker's own
+*label*, which is its one holder or else "mixed", and lists its children by label. So a search skips the asker's own
 subtrees without reading them. `benchmarks/indexes.py` times the simpler alternatives.
 """
 
@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from .._values.paths import ROOTS, covers, overlap
-from .claim import Claim, OwnerKey
+from .claim import Claim, Holder
 from .memory import LENGTH_MASK, LENGTH_TO_CHECK, discard, shrink
 
 # One path of a claim.
@@ -19,7 +19,7 @@ Entry = tuple[str, Claim]
 # `iter` for the oldest entries first, or `reversed` for the newest.
 Order = Callable[[Any], Iterator[Any]]
 
-# A label says whose entries a part of the tree has: one owner's, or several owners'. No agent's name is empty.
+# A label says whose entries a part of the tree has: one holder's, or several holders'. No agent's name is empty.
 _MIXED = ""
 # Where a child's path is expected, this means the node's own path.
 _HERE = ""
@@ -34,14 +34,14 @@ class _Node:
         # By the child's path. An entry with a child's subtree to itself stands in for it, however deep it goes.
         # A child that is a node is `None` here: with no reference downwards, a dropped tree is freed at once.
         self.children: dict[str, Entry | None] = {}
-        # The entries on exactly this path, by owner and token.
-        self.here: dict[OwnerKey, dict[int, Entry]] | None = None
+        # The entries on exactly this path, by holder and token.
+        self.here: dict[Holder, dict[int, Entry]] | None = None
         # The children that have each label, so that a search skips the asker's own without reading them.
         # Most labels have one child, and then its path stands in for the dict.
-        self.labels: dict[OwnerKey, str | dict[str, None]] = {}
-        self.label: OwnerKey | None = None
+        self.labels: dict[Holder, str | dict[str, None]] = {}
+        self.label: Holder | None = None
 
-    def add_label(self, label: OwnerKey, child: str) -> None:
+    def add_label(self, label: Holder, child: str) -> None:
         others = self.labels.get(label)
         if others is None:
             self.labels[label] = child
@@ -50,7 +50,7 @@ class _Node:
         else:
             others[child] = None
 
-    def remove_label(self, label: OwnerKey, child: str) -> None:
+    def remove_label(self, label: Holder, child: str) -> None:
         children = self.labels[label]
         if isinstance(children, str) or len(children) == 1:
             discard(self.labels, label)
@@ -60,23 +60,23 @@ class _Node:
     def put_here(self, entry: Entry) -> None:
         claim = entry[1]
         self.here = self.here or {}
-        if claim.owner not in self.here:
-            self.here[claim.owner] = {}
-            self.add_label(claim.owner, _HERE)
-        self.here[claim.owner][claim.token] = entry
+        if claim.holder not in self.here:
+            self.here[claim.holder] = {}
+            self.add_label(claim.holder, _HERE)
+        self.here[claim.holder][claim.token] = entry
 
     def take_here(self, claim: Claim) -> None:
         assert self.here is not None
-        discard(self.here[claim.owner], claim.token)
-        if not self.here[claim.owner]:
-            discard(self.here, claim.owner)
-            self.remove_label(claim.owner, _HERE)
+        discard(self.here[claim.holder], claim.token)
+        if not self.here[claim.holder]:
+            discard(self.here, claim.holder)
+            self.remove_label(claim.holder, _HERE)
         self.here = self.here or None
 
     def entries_here(self, search: "_Search") -> Iterator[Entry]:
         here = self.here or {}
-        for owner in search.choose(here):
-            yield from search.order(here[owner].values())
+        for holder in search.choose(here):
+            yield from search.order(here[holder].values())
 
     def children_for(self, search: "_Search") -> Iterator[tuple[str, Entry | None]]:
         for label in search.choose(self.labels):
@@ -87,16 +87,16 @@ class _Node:
 
 
 class _Search(NamedTuple):
-    """For one owner's entries, or for everyone else's."""
+    """For some holders' entries, or for everyone else's."""
 
-    owner: OwnerKey | None
+    holders: tuple[Holder, ...]
     wants_own: bool
     order: Order
 
-    def choose(self, by_label: dict[OwnerKey, Any]) -> Iterator[OwnerKey]:
+    def choose(self, by_label: dict[Holder, Any]) -> Iterator[Holder]:
         if self.wants_own:
-            return (label for label in (self.owner, _MIXED) if label is not None and label in by_label)
-        return (label for label in self.order(by_label) if label != self.owner)
+            return (label for label in (*self.holders, _MIXED) if label in by_label)
+        return (label for label in self.order(by_label) if label not in self.holders)
 
 
 # A path, the deepest node at or above it, and that node's child that leads there.
@@ -132,10 +132,10 @@ class PathTree:
             node.put_here((path, claim))
         else:
             node.children[child] = (path, claim)
-            if claim.owner in node.labels:
-                node.add_label(claim.owner, child)
+            if claim.holder in node.labels:
+                node.add_label(claim.holder, child)
                 return
-            node.labels[claim.owner] = child
+            node.labels[claim.holder] = child
         if node.label is not _MIXED:
             self._relabel(node)
 
@@ -147,53 +147,53 @@ class PathTree:
         else:
             children = node.children
             del children[child]
-            if type(labels[claim.owner]) is str:
-                del labels[claim.owner]
+            if type(labels[claim.holder]) is str:
+                del labels[claim.holder]
             else:
-                node.remove_label(claim.owner, child)
+                node.remove_label(claim.holder, child)
             if len(children) & LENGTH_MASK == LENGTH_TO_CHECK:
                 shrink(children)
                 shrink(labels)
         if len(labels) < 2 and node.parent is not None:
             self._relabel(node)
 
-    def overlapping(self, path: str, but: OwnerKey | None = None, order: Order = iter) -> Iterable[Entry]:
-        """The entries beneath, on and above `path`, except those of one owner. Lazy where there may be many."""
+    def overlapping(self, path: str, but: tuple[Holder, ...] = (), order: Order = iter) -> Iterable[Entry]:
+        """The entries beneath, on and above `path`, except some holders'. Lazy where there may be many."""
         _, home, child = self._locate(path)
         found: Iterable[Entry] = ()
         node: _Node | None = home
         if not child:
             found, node = filter(None, self._entries_from(home, _Search(but, False, order))), home.parent
         elif child in home.children and (lone := home.children[child]):
-            found = (lone,) if lone[1].owner != but and overlap(lone[0], path) else ()
+            found = (lone,) if lone[1].holder not in but and overlap(lone[0], path) else ()
         while node is not None:
             if node.here is not None:
                 found = chain(found, node.entries_here(_Search(but, False, order)))
             node = node.parent
         return found
 
-    def search_for(self, owner: OwnerKey, path: str) -> Iterator[Entry | None]:
-        """The owner's entries that overlap `path`, and a `None` for each node read, so that the caller can give up."""
-        (_, home, child), search = self._locate(path), _Search(owner, True, iter)
+    def search_for(self, holder: Holder, path: str) -> Iterator[Entry | None]:
+        """The holder's entries that overlap `path`, and a `None` for each node read, so that the caller can give up."""
+        (_, home, child), search = self._locate(path), _Search((holder,), True, iter)
         node = home if child else home.parent
         while node is not None:
             yield from node.entries_here(search)
             node = node.parent
         if not child:
             yield from self._entries_from(home, search)
-        elif (lone := home.children.get(child)) and lone[1].owner == owner and overlap(lone[0], path):
+        elif (lone := home.children.get(child)) and lone[1].holder == holder and overlap(lone[0], path):
             yield lone
 
-    def is_covered(self, path: str, owner: OwnerKey, token: int | None = None, now: float | None = None) -> bool:
-        """Whether the owner has a claim on `path` or above it: the one with `token`, and not ended by `now`."""
+    def is_covered(self, path: str, holder: Holder, token: int | None = None, now: float | None = None) -> bool:
+        """Whether the holder has a claim on `path` or above it: the one with `token`, and not ended by `now`."""
         _, home, child = self._last if self._last[0] is path else self._locate(path)
-        if (lone := home.children.get(child)) and lone[1].owner == owner and covers(lone[0], path):
+        if (lone := home.children.get(child)) and lone[1].holder == holder and covers(lone[0], path):
             claim = lone[1]
             if (token is None or token == claim.token) and (now is None or not claim.has_ended(now)):
                 return True
         node: _Node | None = home
         while node is not None:
-            if node.here is not None and (entries := node.here.get(owner)):
+            if node.here is not None and (entries := node.here.get(holder)):
                 if token is not None:
                     entries = {token: entries[token]} if token in entries else {}
                 for _, claim in entries.values():
@@ -201,6 +201,17 @@ class PathTree:
                         return True
             node = node.parent
         return False
+
+    def covering(self, path: str, holder: Holder) -> Iterator[Claim]:
+        """The holder's claims on `path` or above it."""
+        _, home, child = self._locate(path)
+        if (lone := home.children.get(child)) and lone[1].holder == holder and covers(lone[0], path):
+            yield lone[1]
+        node: _Node | None = home
+        while node is not None:
+            if node.here is not None and holder in node.here:
+                yield from (claim for _, claim in node.here[holder].values())
+            node = node.parent
 
     def _relabel(self, node: _Node) -> None:
         """Bring the labels up to date from this node upwards, and drop the nodes that are left empty."""
@@ -227,10 +238,10 @@ class PathTree:
         while child in node.children:
             node.children[child] = None
             node = self._nodes[child] = _Node(child, node)
-            node.label = claim.owner
+            node.label = claim.holder
             if towards_held := _child_towards(child, held):
                 node.children[towards_held] = entry
-                node.labels[claim.owner] = towards_held
+                node.labels[claim.holder] = towards_held
             else:
                 node.put_here(entry)
             child = _child_towards(child, path)

@@ -171,7 +171,8 @@ class Event:
 
 
 def _start_watcher(key: str, options: Options) -> int:
-    from .._project.project import TABLE_VARIABLE, stated_table
+    from .._project.project import stated_table
+    from ..state._shared_table import TABLE_VARIABLE
 
     # In full, since it starts in another folder. And not as an argument, since a URL's password would show there.
     environment = os.environ | {TABLE_VARIABLE: stated_table(options.table) or ""}

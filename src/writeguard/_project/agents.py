@@ -8,7 +8,7 @@ from .coding_agents import coding_agent, coding_agents
 from .processes import ancestors
 from .sessions import Session, SessionFolder, key_of, sessions
 
-AGENT_VARIABLE, TOKEN_VARIABLE = "WRITEGUARD_AGENT", "WRITEGUARD_TOKEN"
+AGENT_VARIABLE = "WRITEGUARD_AGENT"
 # For `run` to tell its command: the agent and the runs around it, outermost first, as a JSON array.
 WITHIN_VARIABLE = "WRITEGUARD_WITHIN"
 

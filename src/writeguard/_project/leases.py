@@ -57,7 +57,7 @@ class Leases:
                 lease = max(ttl, _TIME_TO_SPLIT)
                 whole = guard.acquire(agent, *paths, read=reads, ttl=lease, note=note or "", timeout=wait)
                 stack.callback(guard.release, agent, whole)
-            had = {Places(lock.paths, lock.reads, lock.links): lock for lock in self.taken()}
+            had = {Places(lock.paths, lock.reads, lock.links, lock.leads_to): lock for lock in self.taken()}
             return self._lock_each(wanted, had, ttl, note)
 
     def lock_what_is_not_held_by(

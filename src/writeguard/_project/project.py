@@ -10,12 +10,12 @@ from .. import FilePaths, InvalidPath, StateError, WriteGuard
 from .._values.file_paths import OUTSIDE, LiteralName
 from .._values.styles import path_text
 from ..state._location import as_checked, checked_location, checked_path
-from ..state._shared_table import SharedTable
+from ..state._shared_table import TABLE_VARIABLE, SharedTable
 from ..state._url import as_url
 from .enrolment import Enrolment
 from .git import common_folder, is_cut_off, own_folder, work_tree_around
 
-ROOT_VARIABLE, TABLE_VARIABLE = "WRITEGUARD_ROOT", "WRITEGUARD_TABLE"
+ROOT_VARIABLE = "WRITEGUARD_ROOT"
 
 HISTORY = 1000
 

@@ -5,7 +5,7 @@ from .._values.arguments import Reads, Seconds
 from .._values.snapshot import Snapshot
 from .._values.structs import Conflict, Denied, HistoryEntry, Lock, Stats
 from .._values.styles import PathArgument
-from . import operations
+from . import frames, operations
 from .checks import ArgumentChecks
 from .connection import Connection, Owner
 from .runner import Runner
@@ -28,10 +28,11 @@ class AsyncGuard:
         note: str = "",
         key: str | None = None,
         steal: bool = False,
+        since: int | None = None,
     ) -> Lock | Denied:
         """As `WriteGuard.request`: lock all of these paths now, or say why not."""
-        wanted = self._checks.request(owner, paths, read, ttl, note, key)
-        return await self._run(operations.STEAL if arguments.flag(steal, "steal") else operations.REQUEST, wanted)
+        wanted = self._checks.request(owner, paths, read, ttl, note, key, since)
+        return await self._run(operations.STEAL if self._checks.steals(steal, since) else operations.REQUEST, wanted)
 
     async def acquire(
         self,
@@ -43,9 +44,10 @@ class AsyncGuard:
         key: str | None = None,
         timeout: Seconds | None = None,
         background: bool = False,
+        since: int | None = None,
     ) -> Lock:
         """The same as `WriteGuard.acquire_async`."""
-        wanted = self._checks.wait(owner, paths, read, ttl, note, key, background)
+        wanted = self._checks.wait(owner, paths, read, ttl, note, key, since, background)
         return await self._runner.acquire_async(wanted, arguments.patience(timeout, "timeout"))
 
     async def release(self, owner: Owner, lock: Lock | int) -> bool:
@@ -90,14 +92,16 @@ class AsyncGuard:
         token: Lock | int | None = None,
         allow_unlocked: bool = False,
         since: int | None = None,
+        within: Lock | int | None = None,
     ) -> None:
         """As `WriteGuard.authorize`: raise unless the owner may write these paths at this instant."""
-        await self._run(operations.AUTHORIZE, *self._checks.write(owner, paths, read, token, allow_unlocked, since))
+        write = self._checks.block(owner, paths, read, since, within)
+        await self._run(operations.AUTHORIZE, write, *self._checks.authorize(write, token, allow_unlocked))
 
     async def stamp(self) -> int:
         """As `WriteGuard.stamp`: mark this point in the guard's history."""
         self._checks.require_history("stamp()")
-        return await self._run(operations.STAMP)
+        return frames.note_stamp(self._runner.table, await self._run(operations.STAMP))
 
     async def history(
         self,
@@ -113,7 +117,7 @@ class AsyncGuard:
 
     async def connect(self, agent: str, *, grace: Seconds = 0) -> Connection:
         """A new owner for this agent. Close it with `async with`, or `await connection.aio.close()`."""
-        agent, grace = arguments.name(agent, "agent"), arguments.seconds(grace, "grace")
+        agent, grace = arguments.agent(agent, "agent"), arguments.seconds(grace, "grace")
         return Connection(self._runner, await self._run(operations.CONNECT, agent, grace), grace)
 
     async def snapshot(

@@ -1,22 +1,31 @@
 """The with-blocks: pins and holds. Classes, so that one object serves both `with` and `async with`."""
 
-from collections.abc import Coroutine
-from typing import Any
+import math
+import warnings
+from typing import ClassVar
+
+from msgspec import Struct
 
 from .._engine.claim import Claim
 from .._values.errors import LockLost
 from .._values.structs import Lock
+from .._values.text import listing
+from .frames import Frame, enter, forget_ended_outers
 from .operations import GIVE_BACK, PIN
 from .runner import Runner
 
 
-class _Block:
-    """It keeps the owner as it was passed, so that a `Connection` that nothing else refers to isn't dropped."""
+class _Block(Struct, eq=False):
+    """A struct, because that is made several times as fast as a plain class."""
 
-    __slots__ = ("_claim", "_owner", "_runner", "_unused")
     _runner: Runner
     _claim: Claim
-    _unused: list[object]
+    _owner: object  # as it was passed, so that a `Connection` which nothing else refers to isn't dropped
+    _timeout: float = 0.0
+    _token: int | None = None
+    _allow_unlocked: bool = False
+    _is_unused: bool = True  # Entering the block deletes this.
+    _frame: Frame | None = None
 
     @property
     def lost(self) -> bool:
@@ -40,59 +49,74 @@ class _Block:
             raise LockLost(self._claim.token) if self._claim.token else LockLost.before_its_block()
         return statement
 
-    def _use(self) -> None:
+    def _begin(self, waits_for_ever: bool, is_exclusive: bool) -> Frame:
         try:
-            self._owner = self._unused.pop()  # atomic, so two threads can't both get in
-        except IndexError:
+            del self._is_unused  # That is atomic, so two threads can't both get in.
+        except AttributeError:
             raise RuntimeError("A block can be entered once. Call the guard again for a new one.") from None
+        if is_exclusive:
+            self._claim.owner = self._runner.new_caller_name()
+        self._frame = frame = enter(self._runner.table, self._claim, waits_for_ever, is_exclusive)
+        return frame
 
     def __exit__(self, error_type: type[BaseException] | None, error: object = None, traceback: object = None) -> None:
+        if (frame := self._frame) is not None:
+            frame.lock = frame.proof = None
         try:
             self._runner.run(GIVE_BACK, self._claim)
         except BaseException:
             # An interrupt may have come before the release, and no sweep would ever end this claim.
             self._runner.let_go(GIVE_BACK, self._claim)
             raise
+        if frame is not None and frame.outer is not None:
+            forget_ended_outers(frame)
         if self._claim.revoked and error_type is None:
             raise LockLost(self._claim.token)
 
     async def __aexit__(
         self, error_type: type[BaseException] | None, error: object = None, traceback: object = None
     ) -> None:
+        if (frame := self._frame) is not None:
+            frame.lock = frame.proof = None
         try:
             await self._runner.run_async(GIVE_BACK, self._claim)
         except BaseException:
             self._runner.let_go(GIVE_BACK, self._claim)
             raise
+        if frame is not None and frame.outer is not None:
+            forget_ended_outers(frame)
         if self._claim.revoked and error_type is None:
             raise LockLost(self._claim.token)
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {listing(self._claim.targets + self._claim.reads)}>"
+
+    def __del__(self) -> None:
+        """This releases nothing. Like a coroutine that is never awaited, a block without `with` does nothing at all."""
+        if self._frame is None and hasattr(self, "_is_unused"):
+            call, paths = type(self).__name__.lower(), listing(self._claim.targets + self._claim.reads)
+            message = f"{call}() on {paths} was never entered, so nothing was checked or locked. Put it in a `with`."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
 
 class Writing(_Block):
-    __slots__ = ("_allow_unlocked", "_token")
+    def __enter__(self) -> Lock:
+        frame = self._begin(False, False)
+        try:
+            lock = frame.lock = self._runner.run(PIN, self._claim, self._token, self._allow_unlocked)
+        except BaseException:
+            frame.proof = None
+            raise
+        return lock
 
-    def __init__(
-        self,
-        runner: Runner,
-        owner: object,
-        pin: Claim,
-        token: int | None,
-        allow_unlocked: bool,
-    ) -> None:
-        self._runner = runner
-        self._unused = [owner]
-        self._claim = pin
-        pin.scoped = pin.pinned = True
-        self._token = token
-        self._allow_unlocked = allow_unlocked
-
-    def __enter__(self) -> None:
-        self._use()
-        self._runner.run(PIN, self._claim, self._token, self._allow_unlocked)
-
-    async def __aenter__(self) -> None:
-        self._use()
-        await self._runner.run_async(PIN, self._claim, self._token, self._allow_unlocked)
+    async def __aenter__(self) -> Lock:
+        frame = self._begin(False, False)
+        try:
+            lock = frame.lock = await self._runner.run_async(PIN, self._claim, self._token, self._allow_unlocked)
+        except BaseException:
+            frame.proof = None
+            raise
+        return lock
 
 
 class Hold(_Block):
@@ -106,28 +130,28 @@ class Hold(_Block):
                     break
     """
 
-    __slots__ = ("_timeout",)
-
-    def __init__(self, runner: Runner, owner: object, claim: Claim, timeout: float) -> None:
-        self._runner = runner
-        self._unused = [owner]
-        self._claim = claim
-        self._timeout = timeout
+    _is_exclusive: ClassVar[bool] = False
 
     def __enter__(self) -> Lock:
-        self._use()
-        return self._runner.acquire(self._claim, self._timeout)
+        frame = self._begin(self._timeout == math.inf, self._is_exclusive)
+        try:
+            lock = frame.lock = self._runner.acquire(self._claim, self._timeout)
+        except BaseException:
+            frame.proof = None
+            raise
+        return lock
 
-    def __aenter__(self) -> Coroutine[Any, Any, Lock]:
-        self._use()
-        return self._runner.acquire_async(self._claim, self._timeout)
+    async def __aenter__(self) -> Lock:
+        frame = self._begin(self._timeout == math.inf, self._is_exclusive)
+        try:
+            lock = frame.lock = await self._runner.acquire_async(self._claim, self._timeout)
+        except BaseException:
+            frame.proof = None
+            raise
+        return lock
 
 
 class Exclusive(Hold):
-    """A hold for the task or thread that enters it, whichever made it."""
+    """A hold under a name that is made up when it is entered. Only the blocks nested in it by its caller share that."""
 
-    __slots__ = ()
-
-    def _use(self) -> None:
-        super()._use()
-        self._claim.owner = self._runner.caller_name()
+    _is_exclusive: ClassVar[bool] = True

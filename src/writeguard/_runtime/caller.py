@@ -3,56 +3,36 @@
 import itertools
 import sys
 import threading
-import weakref
-from contextvars import ContextVar
 from typing import Any
 
 from .._values.text import printable
 
-# Ids and names of tasks and threads are reused, so each caller gets a number that isn't.
+# Ids and names of tasks and threads are reused, so each name gets a number that isn't.
 _numbers = itertools.count(1)
-_caller: ContextVar["_Caller"] = ContextVar("writeguard.caller")
-_marker: ContextVar[None] = ContextVar("writeguard.marker")
 
 
-class _Caller:
-    """One task or thread, in one `contextvars` context.
-
-    A thread alone won't do: a pool's thread works for many callers, each in a context of its own, and so does a
-    thread with greenlets.
-    """
-
-    def __init__(self, runner: object, name: str) -> None:
-        self.name = name
-        self._runner = weakref.ref(runner)
-        self._token = _marker.set(None)
-
-    def is_calling(self, runner: object) -> bool:
-        if self._runner() is not runner:
-            return False
-        # A copied context inherits this object. But only the very context that gave a token takes it back.
-        try:
-            _marker.reset(self._token)
-        except (ValueError, RuntimeError):
-            return False
-        self._token = _marker.set(None)
-        return True
-
-
-def caller_name() -> str:
-    """An agent's name for the current task, else the current thread."""
-    task = current_asyncio_task() or current_trio_task()
-    runner = task or threading.current_thread()
-    caller = _caller.get(None)
-    if caller is None or not caller.is_calling(runner):
-        label = runner.get_name() if hasattr(runner, "get_name") else runner.name
-        caller = _Caller(runner, f"{'task' if task else 'thread'} {next(_numbers)} ({printable(label)[:100]})")
-        _caller.set(caller)
-    return caller.name
+def new_caller_name() -> str:
+    """Make up an agent's name, which no other call returns, that shows which task or thread is calling."""
+    caller = current_task() or threading.current_thread()
+    kind = "thread" if isinstance(caller, threading.Thread) else "task"
+    label = caller.get_name() if hasattr(caller, "get_name") else caller.name
+    return f"{kind} {next(_numbers)} ({printable(label)[:100]})"
 
 
 def is_on_event_loop() -> bool:
     return (_ask("asyncio", "get_running_loop") or _ask("trio.lowlevel", "current_trio_token")) is not None
+
+
+def current_task() -> Any:
+    """Return the running task, or `None`. Every block asks, so this is flat and makes no call that raises."""
+    modules = sys.modules
+    try:
+        loop = modules["asyncio"]._get_running_loop() if "asyncio" in modules else None
+    except AttributeError:  # Another thread is halfway through importing it.
+        loop = None
+    if loop is not None and (task := modules["asyncio"].current_task(loop)) is not None:
+        return task
+    return current_trio_task() if "trio.lowlevel" in modules else None  # It may be a guest on that loop.
 
 
 def current_asyncio_task() -> Any:
@@ -60,7 +40,10 @@ def current_asyncio_task() -> Any:
 
 
 def current_trio_task() -> Any:
-    return _ask("trio.lowlevel", "current_task")
+    if (lowlevel := sys.modules.get("trio.lowlevel")) is None:
+        return None
+    is_in_task = getattr(lowlevel, "in_trio_task", None)  # It is new in trio 0.29.
+    return _ask("trio.lowlevel", "current_task") if is_in_task is None or is_in_task() else None
 
 
 def _ask(module: str, function: str) -> Any:

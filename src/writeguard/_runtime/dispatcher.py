@@ -82,11 +82,10 @@ class Dispatcher(Driver):
         store = self._file
         assert store is not None
         changes, start, refusal = self._state.changes, self._stored, None
-        # A steal has its grant last.
         if (
             is_refusable
             and start < len(changes)
-            and (type(changes[start]) in (Granted, Updated) or type(changes[-1]) is Granted)
+            and (type(changes[start]) is Updated or Granted in map(type, changes[start:]))
         ):
             try:
                 store.commit(self._state, now, changes[start:])
@@ -121,6 +120,7 @@ class Dispatcher(Driver):
             self.callbacks.inform(log_lines(state.changes))
         if self.events.listeners:
             self.events.publish(state.changes, state.lock_count)
+            state.tells_of_waits = state.tells_of_waits and self.events.hears_of_waits()
         else:
-            state.is_recording = self.has_store
+            state.is_recording, state.tells_of_waits = self.has_store, False
         state.changes, self._stored = [], 0

@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from .._engine.changes import Change, Dequeued, Ended, Granted, Unpinned, Updated
+from .._engine.changes import Change, Dequeued, Ended, Granted, Unpinned, Updated, Wanted
 from .._values.errors import Deadlock
 from .._values.snapshot import Filter
 from .._values.structs import Event
@@ -15,16 +15,22 @@ from .._values.text import listing, owner_name
 from .callbacks import CallbackQueue, logger
 from .wakers import Waker
 
+# Where an event stands in the order of all: its `seq`, and for one that is `wanted` the latest wait at that time.
+Position = tuple[int, int]
 
-def events_of(changes: Iterable[Change]) -> Iterator[Event]:
+
+def events_of(changes: Iterable[Change]) -> Iterator[tuple[Position, Event]]:
     for change in changes:
         if type(change) is Granted:
-            yield Event(change.seq, "granted", change.lock.acquired_at, change.lock)
+            yield (change.seq, 0), Event(change.seq, "granted", change.lock.acquired_at, change.lock)
         elif type(change) is Ended:
-            yield Event(change.seq, change.kind, change.at, change.lock)
+            yield (change.seq, 0), Event(change.seq, change.kind, change.at, change.lock, change.by)
         elif type(change) is Updated:
             for seq, lock in enumerate(change.locks, change.seq - len(change.locks) + 1):
-                yield Event(seq, "updated", change.at, lock)
+                yield (seq, 0), Event(seq, "updated", change.at, lock)
+        elif type(change) is Wanted:
+            for lock in change.locks:
+                yield (change.seq, change.arrival), Event(change.seq, "wanted", change.at, lock, change.by)
 
 
 def log_lines(changes: Iterable[Change]) -> Iterator[str]:
@@ -41,12 +47,13 @@ def log_lines(changes: Iterable[Change]) -> Iterator[str]:
 
 
 def copy_of(event: Event) -> Event:
-    return Event(event.seq, event.kind, event.at, replace(event.lock))
+    return Event(event.seq, event.kind, event.at, replace(event.lock), event.by)
 
 
 class _Listener:
-    def __init__(self) -> None:
-        self.seq = 0  # the last event that it has been given
+    def __init__(self, hears_of_waits: bool) -> None:
+        self.hears_of_waits = hears_of_waits
+        self.position: Position = 0, 0  # of the last event that it has been given
         self.ended = False
         self.bus: EventBus | None = None
 
@@ -61,8 +68,8 @@ class _Listener:
 
 
 class Subscriber(_Listener):
-    def __init__(self, callback: Callable[[Event], object]) -> None:
-        super().__init__()
+    def __init__(self, callback: Callable[[Event], object], hears_of_waits: bool) -> None:
+        super().__init__(hears_of_waits)
         self.callback = callback
 
     def hear(self, event: Event) -> None:
@@ -76,8 +83,8 @@ class Subscriber(_Listener):
 class StreamBuffer(_Listener):
     """The guard's end of a stream. It is filled under the mutex, and its reader empties it without."""
 
-    def __init__(self, size: int, only: Filter, waker: Waker) -> None:
-        super().__init__()
+    def __init__(self, size: int, only: Filter, waker: Waker, hears_of_waits: bool) -> None:
+        super().__init__(hears_of_waits)
         self.size = size
         self.only = only
         self.waker = waker
@@ -86,10 +93,11 @@ class StreamBuffer(_Listener):
         self.lagged = False
         self._event_count = self._most_held = 0  # since it was last empty
 
-    def add(self, events: list[Event], held: int) -> None:
+    def add(self, events: list[tuple[Position, Event]], held: int) -> None:
+        batch = [event for at, event in events if at > self.position and (self.hears_of_waits or not at[1])]
         if self.only:
-            events = [event for event in events if self.only.picks(event.lock)]
-        if not (batch := [event for event in events if event.seq > self.seq]):
+            batch = [event for event in batch if self.only.picks(event.lock)]
+        if not batch:
             return
         if not self.batches:
             self._event_count = self._most_held = 0
@@ -101,7 +109,7 @@ class StreamBuffer(_Listener):
         else:
             # No call comes between these two lines, so no interrupt can.
             self.batches += (batch,)
-            self.seq = batch[-1].seq
+            self.position = events[-1][0]
 
     def lag(self) -> None:
         self.lagged = self.ended = True
@@ -119,11 +127,14 @@ class EventBus:
     def __init__(self, callbacks: CallbackQueue) -> None:
         self._callbacks = callbacks
         self.listeners: dict[Listener, None] = {}
-        self._published = 0  # the last event that subscribers' callbacks have been queued for
+        self._published: Position = 0, 0  # of the last event that subscribers' callbacks have been queued for
 
-    def add(self, listener: Listener, seq: int) -> None:
-        listener.seq, listener.bus = seq, self
+    def add(self, listener: Listener, position: Position) -> None:
+        listener.position, listener.bus = position, self
         self.listeners[listener] = None
+
+    def hears_of_waits(self) -> bool:
+        return any(listener.hears_of_waits for listener in list(self.listeners))
 
     def publish(self, changes: Iterable[Change], held: int) -> None:
         """If this is cut short, it can run again without repeating an event."""
@@ -141,19 +152,19 @@ class EventBus:
         thread = threading.get_ident()
         calls = [
             (thread, partial(subscriber.hear, event))
-            for event in events
+            for at, event in events
             for subscriber in subscribers
-            if event.seq > subscriber.seq and event.seq > self._published
+            if at > subscriber.position and at > self._published and (subscriber.hears_of_waits or not at[1])
         ]
         # No call comes between these two lines, so no interrupt can.
         self._callbacks.pending += calls
-        self._published = events[-1].seq
+        self._published = events[-1][0]
 
     def skip_to(self, seq: int) -> None:
         """Some events are lost, or the numbering went back. The streams lag, and the subscribers go on from here."""
-        self._published = seq
+        self._published = seq, 0
         for listener in list(self.listeners):
-            listener.seq = seq
+            listener.position = seq, 0
             if isinstance(listener, StreamBuffer):
                 listener.lag()
                 listener.end()

@@ -1,6 +1,7 @@
 """The public front. Each call checks its arguments, then has its runner ask the engine."""
 
 import inspect
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import NoReturn, Self
@@ -10,7 +11,7 @@ from .._values.arguments import Reads, Seconds
 from .._values.snapshot import Snapshot
 from .._values.structs import Conflict, Denied, Event, HistoryEntry, Limits, Lock, Stats
 from .._values.styles import DEFAULT_STYLE, PathArgument, PathStyle
-from . import operations
+from . import frames, operations
 from .aio import AsyncGuard
 from .blocks import Exclusive, Hold, Writing
 from .checks import ArgumentChecks
@@ -72,7 +73,9 @@ class WriteGuard:
         self._runner: Runner = LocalRunner(settings) if state is None else state._start(settings)
         self._run = self._runner.run
         self._is_shared = not isinstance(self._runner, LocalRunner)
-        self._checks = ArgumentChecks(self._runner, style, lease, history > 0)
+        self._checks = ArgumentChecks(
+            self._runner, style, lease, history > 0, None if state is None else state._run_around()
+        )
 
     @property
     def style(self) -> PathStyle:
@@ -95,8 +98,11 @@ class WriteGuard:
         note: str = "",
         key: str | None = None,
         steal: bool = False,
+        since: int | None = None,
     ) -> Lock | Denied:
         """Lock all of these paths now, or say why not. It never waits.
+
+        The lock goes by owner, so it is no mutex between callers that share a name. For that, use `hold`.
 
         Args:
             owner: An agent's name, or a `Connection`.
@@ -108,6 +114,7 @@ class WriteGuard:
             key: An idempotency key. Repeating the key of a live lock returns that lock as it is, whatever the new
                 `ttl`.
             steal: Revoke the locks in the way, and go ahead of any waiter. A hold or a pin is still a denial.
+            since: A `stamp`, taken before reading. The lock is refused if that read may be out of date.
 
         Returns:
             A `Lock`, which is truthy, or a `Denied`, which is falsy and reads as a sentence.
@@ -116,15 +123,16 @@ class WriteGuard:
             InvalidPath: The guard's style refuses a path.
             Disconnected: The owner is a closed connection.
             LimitExceeded: It would pass one of the guard's `Limits`.
-            ValueError: `key` names a live lock on other paths.
+            Stale: These paths may have been written since the stamp.
+            ValueError: `key` names a live lock on other paths, or `since` is given with `steal`.
 
         Example:
             answer = guard.request("alice", "/doc", read="/refs", ttl=60, note="rewording")
             if not answer:
                 print(answer)
         """
-        wanted = self._checks.request(owner, paths, read, ttl, note, key)
-        if steal is not False and arguments.flag(steal, "steal"):
+        wanted = self._checks.request(owner, paths, read, ttl, note, key, since)
+        if steal is not False and self._checks.steals(steal, since):
             return self._run(operations.STEAL, wanted)
         return self._run(REQUEST, wanted)
 
@@ -248,7 +256,7 @@ class WriteGuard:
     # The write gate
 
     def conflicts(self, owner: Owner, *paths: PathArgument, read: Reads = ()) -> tuple[Conflict, ...]:
-        """List every lock and pin that is in the way of such a request. It takes nothing, and ignores waiters.
+        """List every lock and pin that is in the way of such a `request`. It takes nothing, and ignores waiters.
 
         Args:
             owner: An agent's name, or a `Connection`.
@@ -271,6 +279,7 @@ class WriteGuard:
         token: Lock | int | None = None,
         allow_unlocked: bool = False,
         since: int | None = None,
+        within: Lock | int | None = None,
     ) -> None:
         """Raise unless the owner may write these paths at this instant. `writing` keeps the answer true for a block.
 
@@ -281,20 +290,24 @@ class WriteGuard:
             token: Demand that this very lock covers the write.
             allow_unlocked: Let a write through without a lock, if nobody is in the way.
             since: A `stamp`, taken before reading. The write is refused if that read may be out of date.
+            within: The lock of a running block that is waiting for this code. It may be any owner's, in any process.
 
         Raises:
-            LockConflict: Another owner is in the way.
+            LockConflict: Another owner is in the way, or a block of this owner's that this code isn't inside.
             NotLocked: The owner's locks don't cover `paths`.
-            Stale: Another owner has had a write lock or pin on these paths since the stamp.
+            Stale: These paths may have been written since the stamp.
             InvalidPath: The guard's style refuses a path.
             Disconnected: The owner is a closed connection.
+            LockLost: The block that `within` names has ended.
+            ValueError: `since` is given with `allow_unlocked`, which takes `writing`.
 
         Example:
             guard.request("alice", "/doc")
             guard.authorize("alice", "/doc/title")
         """
-        wanted, named, may_be_unlocked = self._checks.write(owner, paths, read, token, allow_unlocked, since)
-        self._run(operations.AUTHORIZE, wanted, named, may_be_unlocked)
+        write = self._checks.block(owner, paths, read, since, within)
+        named, may_be_unlocked = self._checks.authorize(write, token, allow_unlocked)
+        self._run(operations.AUTHORIZE, write, named, may_be_unlocked)
 
     def writing(
         self,
@@ -304,10 +317,11 @@ class WriteGuard:
         token: Lock | int | None = None,
         allow_unlocked: bool = False,
         since: int | None = None,
+        within: Lock | int | None = None,
     ) -> Writing:
         """Authorize a write, and keep others off its paths until the block ends, even if the lock ends first.
 
-        It is for `with` or `async with`, and never waits.
+        It is for `with` or `async with`, and is given the pin's `Lock`. It never waits.
 
         Args:
             owner: An agent's name, or a `Connection`.
@@ -316,21 +330,26 @@ class WriteGuard:
             token: Demand that this very lock covers the write.
             allow_unlocked: Let a write through without a lock, if nobody is in the way.
             since: A `stamp`, taken before reading. The write is refused if that read may be out of date.
+            within: The lock of a running block that is waiting for this code. It may be any owner's, in any process.
 
         Raises:
-            LockConflict: Another owner is in the way.
+            LockConflict: Another owner is in the way, or a block of this owner's that this code isn't inside.
             NotLocked: The owner's locks don't cover `paths`.
-            Stale: Another owner has had a write lock or pin on these paths since the stamp.
+            Stale: These paths may have been written since the stamp.
             InvalidPath: The guard's style refuses a path.
             Disconnected: The owner is a closed connection.
-            LockLost: On leaving, if the block's pin was revoked.
+            LockLost: The block that `within` names has ended. Or, on leaving, this block's pin was revoked.
 
         Example:
             lock = guard.request("alice", "/doc", ttl=30)
             with guard.writing("alice", "/doc/title", token=lock.token):
                 title = "A better title"
         """
-        return Writing(self._runner, owner, *self._checks.write(owner, paths, read, token, allow_unlocked, since))
+        pin = self._checks.block(owner, paths, read, since, within)
+        pin.pinned = True
+        if token is None and allow_unlocked is False:
+            return Writing(self._runner, pin, owner)
+        return Writing(self._runner, pin, owner, 0.0, *self._checks.write(token, allow_unlocked))
 
     # Stale reads
 
@@ -347,7 +366,7 @@ class WriteGuard:
                 intro = "A better opening"
         """
         self._checks.require_history("stamp()")
-        return self._run(operations.STAMP)
+        return frames.note_stamp(self._runner.table, self._run(operations.STAMP))
 
     def history(
         self,
@@ -390,6 +409,7 @@ class WriteGuard:
         key: str | None = None,
         timeout: Seconds | None = None,
         background: bool = False,
+        since: int | None = None,
     ) -> Lock:
         """Lock all of these paths, waiting in line for them if need be.
 
@@ -404,8 +424,10 @@ class WriteGuard:
                 `ttl`.
             timeout: How many seconds to wait. `None` is without end.
             background: Hold nobody up while waiting. It is granted once a `request` would be, which may be never.
+            since: A `stamp`, taken before reading. The lock is refused if that read may be out of date.
 
         Raises:
+            Stale: These paths may have been written since the stamp.
             LockTimeout: The time ran out. Its `denied` says who was in the way.
             Deadlock: This wait was ended to break a cycle.
             Disconnected: The owner was swept or closed.
@@ -416,7 +438,7 @@ class WriteGuard:
         Example:
             lock = guard.acquire("alice", "/doc", ttl=30, timeout=5)
         """
-        wanted = self._checks.wait(owner, paths, read, ttl, note, key, background)
+        wanted = self._checks.wait(owner, paths, read, ttl, note, key, since, background)
         return self._runner.acquire(wanted, arguments.patience(timeout, "timeout"))
 
     async def acquire_async(
@@ -429,6 +451,7 @@ class WriteGuard:
         key: str | None = None,
         timeout: Seconds | None = None,
         background: bool = False,
+        since: int | None = None,
     ) -> Lock:
         """`acquire` for asyncio and trio. Cancelling it leaves nothing behind.
 
@@ -443,8 +466,10 @@ class WriteGuard:
                 `ttl`.
             timeout: How many seconds to wait. `None` is without end.
             background: Hold nobody up while waiting. It is granted once a `request` would be, which may be never.
+            since: A `stamp`, taken before reading. The lock is refused if that read may be out of date.
 
         Raises:
+            Stale: These paths may have been written since the stamp.
             LockTimeout: The time ran out. Its `denied` says who was in the way.
             Deadlock: This wait was ended to break a cycle.
             Disconnected: The owner was swept or closed.
@@ -454,7 +479,7 @@ class WriteGuard:
         Example:
             lock = await guard.acquire_async("alice", "/doc", ttl=30, timeout=5)
         """
-        wanted = self._checks.wait(owner, paths, read, ttl, note, key, background)
+        wanted = self._checks.wait(owner, paths, read, ttl, note, key, since, background)
         return await self._runner.acquire_async(wanted, arguments.patience(timeout, "timeout"))
 
     def hold(
@@ -466,10 +491,12 @@ class WriteGuard:
         timeout: Seconds | None = None,
         since: int | None = None,
         background: bool = False,
+        within: Lock | int | None = None,
     ) -> Hold:
         """Wait for these paths, and hold them for a `with` or `async with` block, which is given the `Lock`.
 
-        A hold has no lease, and sweeps leave it alone.
+        It excludes the owner's other blocks too, but for those that the same task or thread has entered around it. A
+        hold has no lease, and sweeps leave it alone.
 
         Args:
             owner: An agent's name, or a `Connection`.
@@ -479,21 +506,22 @@ class WriteGuard:
             timeout: How many seconds to wait. `None` is without end.
             since: A `stamp`, taken before reading. The write is refused if that read may be out of date.
             background: Hold nobody up while waiting. It is granted once a `request` would be, which may be never.
+            within: The lock of a running block that is waiting for this code. It may be any owner's, in any process.
 
         Raises:
             LockTimeout: The time ran out. Its `denied` says who was in the way.
             Deadlock: This wait was ended to break a cycle.
             Disconnected: The owner was swept or closed.
             InvalidPath: The guard's style refuses a path.
-            Stale: Another owner has had a write lock or pin on these paths since the stamp.
-            LockLost: On leaving, if the hold was revoked or lost.
+            Stale: These paths may have been written since the stamp.
+            LockLost: The block that `within` names has ended. Or, on leaving, this hold was revoked or lost.
 
         Example:
             with guard.hold("alice", "/old", "/new", timeout=5) as lock:
                 print("moving under", lock.token)
         """
-        wanted = self._checks.hold(owner, paths, read, note, since, background)
-        return Hold(self._runner, owner, wanted, arguments.patience(timeout, "timeout"))
+        wanted = self._checks.hold(self._checks.block(owner, paths, read, since, within), note, background)
+        return Hold(self._runner, wanted, owner, math.inf if timeout is None else arguments.seconds(timeout, "timeout"))
 
     def exclusive(
         self,
@@ -503,8 +531,9 @@ class WriteGuard:
         timeout: Seconds | None = None,
         since: int | None = None,
         background: bool = False,
+        within: Lock | int | None = None,
     ) -> Hold:
-        """A mutex on a subtree: a `hold` whose owner is the current task, or else the current thread. Blocks may nest.
+        """A mutex on a subtree: a `hold` under a name that the guard makes up. Blocks may nest.
 
         Args:
             paths: What to write. Each covers all that lies beneath it.
@@ -513,20 +542,22 @@ class WriteGuard:
             timeout: How many seconds to wait. `None` is without end.
             since: A `stamp`, taken before reading. The write is refused if that read may be out of date.
             background: Hold nobody up while waiting. It is granted once a `request` would be, which may be never.
+            within: The lock of a running block that is waiting for this code. It may be any owner's, in any process.
 
         Raises:
             LockTimeout: The time ran out. Its `denied` says who was in the way.
             Deadlock: This wait was ended to break a cycle.
             InvalidPath: The guard's style refuses a path.
-            Stale: Another owner has had a write lock or pin on these paths since the stamp.
-            LockLost: On leaving, if the hold was revoked or lost.
+            Stale: These paths may have been written since the stamp.
+            LockLost: The block that `within` names has ended. Or, on leaving, this hold was revoked or lost.
 
         Example:
             with guard.exclusive("/counters"):
                 print("nobody else is here")
         """
-        wanted = self._checks.hold("whoever enters the block", paths, read, note, since, background)
-        return Exclusive(self._runner, None, wanted, arguments.patience(timeout, "timeout"))
+        wanted = self._checks.block("whoever enters the block", paths, read, since, within)
+        wanted = self._checks.hold(wanted, note, background)
+        return Exclusive(self._runner, wanted, None, arguments.patience(timeout, "timeout"))
 
     def connect(self, agent: str, *, grace: Seconds = 0) -> Connection:
         """Make a new owner for one client of an agent. Closing it sweeps its locks.
@@ -539,7 +570,7 @@ class WriteGuard:
             with guard.connect("alice", grace=5) as tab:
                 guard.request(tab, "/doc")
         """
-        agent, grace = arguments.name(agent, "agent"), arguments.seconds(grace, "grace")
+        agent, grace = arguments.agent(agent, "agent"), arguments.seconds(grace, "grace")
         return Connection(self._runner, self._run(operations.CONNECT, agent, grace), grace)
 
     # Looking
@@ -582,11 +613,12 @@ class WriteGuard:
         """
         return self._run(operations.STATS)
 
-    def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
+    def subscribe(self, callback: Callable[[Event], object], *, waits: bool = False) -> Callable[[], None]:
         """Call a function with each later `Event`, in order.
 
         Args:
             callback: A plain function, which should be quick. What it raises is logged.
+            waits: Also tell it, by a `wanted` event, of each lock that a wait queues behind.
 
         Returns:
             The function that stops it.
@@ -597,7 +629,7 @@ class WriteGuard:
         """
         if not callable(callback) or inspect.iscoroutinefunction(callback):
             raise TypeError("callback must be a plain function. For async code, use events().")
-        subscriber = Subscriber(callback)
+        subscriber = Subscriber(callback, arguments.flag(waits, "waits"))
         self._run(operations.LISTEN, subscriber, self._runner.events)
 
         def unsubscribe() -> None:
@@ -606,13 +638,16 @@ class WriteGuard:
 
         return unsubscribe
 
-    def events(self, buffer: int = 1024, *, path: PathArgument | None = None, agent: str | None = None) -> EventStream:
+    def events(
+        self, buffer: int = 1024, *, path: PathArgument | None = None, agent: str | None = None, waits: bool = False
+    ) -> EventStream:
         """Follow the guard from async code: the stream has a `snapshot`, and then yields each later `Event`.
 
         Args:
             buffer: How many calls the reader may fall behind. Calls that don't concern it aren't counted.
             path: Only what overlaps this path.
             agent: Only this agent's.
+            waits: Also yield a `wanted` event for each lock that a wait queues behind.
 
         Raises:
             Lagged: While reading, if the reader has fallen further behind than that.
@@ -624,7 +659,8 @@ class WriteGuard:
                 print(stream.snapshot, await anext(stream))
         """
         size = arguments.integer(buffer, "buffer", 1)
-        return EventStream(self._runner, self._style.name, size, self._checks.narrowing(path, agent))
+        only = self._checks.narrowing(path, agent)
+        return EventStream(self._runner, self._style.name, size, only, arguments.flag(waits, "waits"))
 
     def now(self) -> float:
         """Read the guard's clock, which is what a lock's times go by.

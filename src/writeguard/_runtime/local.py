@@ -12,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from .._engine.claim import Claim, ConnectionKey
@@ -22,16 +22,25 @@ from .._platform import clocks, threads
 from .._values.errors import GuardClosed
 from .._values.structs import Lock
 from .._values.styles import PathStyle
-from .caller import caller_name
+from .caller import new_caller_name
 from .dispatcher import Dispatcher
+from .long_waits import LongWaitCheck, may_wait_for_itself
 from .operations import ACQUIRE, CLOSE, DROP, FAIL, FINISH, GIVE_BACK, NOW, RAISE, RETRY_QUIETLY, Args, Operation, R
 from .runner import CLOCK_FAILED, NO_FENCE, Settings, first_token, refusal_to_hang, refusal_to_reenter
-from .sleepers import Sleeper, W
+from .sleepers import Sleeper, Sleepers
 from .store import Restored
-from .wakers import Alarm, TaskWaker, ThreadWaker, lease_alarm, load_anyio, task_waker
+from .wakers import Alarm, TaskWaker, ThreadWaker, Waker, lease_alarm, load_anyio, task_waker
 
 _PAUSE = 50e-6
 _MOST_PAUSES = 40
+
+
+class _Sleeping(NamedTuple):
+    """How one kind of caller waits."""
+
+    sleepers: Sleepers
+    new_waker: Callable[[], Waker]
+    objection: Callable[[], Exception | None] | None  # It says why the caller mustn't wait for ever, if it mustn't.
 
 
 class LocalRunner:
@@ -50,6 +59,8 @@ class LocalRunner:
         self.events = self._dispatcher.events
         self._sleepers = self._dispatcher.sleepers
         self._callbacks = self._dispatcher.callbacks.pending
+        self._of_threads = _Sleeping(self._sleepers, ThreadWaker, partial(refusal_to_hang, self._dispatcher.callbacks))
+        self._of_tasks = _Sleeping(self._sleepers, task_waker, None)
         # Re-entrant, so that a finalizer or signal handler finds `_busy` instead of hanging.
         self._mutex = threading.RLock()
         self._busy = False  # a call is under way, or the guard is closed
@@ -58,6 +69,7 @@ class LocalRunner:
         self._deferred: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
         self._forked = False
         self.closed = False
+        self.table = object()
         _runners.add(self)
 
     def run(self, operation: Operation[R, *Args], *args: *Args) -> R:
@@ -119,8 +131,8 @@ class LocalRunner:
     async def close_async(self) -> None:
         self.close()
 
-    def caller_name(self) -> str:
-        return caller_name()
+    def new_caller_name(self) -> str:
+        return new_caller_name()
 
     def task_waker(self) -> TaskWaker:
         return task_waker()
@@ -142,16 +154,15 @@ class LocalRunner:
     # Waiting: try, or else join the queue and sleep until there is an outcome
 
     def acquire(self, wanted: Claim, timeout: float) -> Lock:
-        objection = partial(refusal_to_hang, self._dispatcher.callbacks) if timeout == math.inf else None
         try:
-            tried: Lock | Sleeper[ThreadWaker] = self.run(_TRY_OR_SLEEP, wanted, timeout, objection, ThreadWaker, self)
+            tried: Lock | Sleeper[ThreadWaker] = self.run(_TRY_OR_SLEEP, wanted, timeout, self._of_threads)
             if isinstance(tried, Lock):
                 return tried
             while tried.must_sleep():
                 tried.waker.sleep(self._sleepers.alarms_of(tried))
                 if tried.outcome is None:
                     self.run(_LOOK, tried, self)
-            return self._outcome_of(tried)
+            return tried.result()
         except BaseException:
             self.run(GIVE_BACK, wanted)
             raise
@@ -160,7 +171,7 @@ class LocalRunner:
         lowlevel = load_anyio().lowlevel
         await lowlevel.checkpoint()
         try:
-            tried: Lock | Sleeper[TaskWaker] = self.run(_TRY_OR_SLEEP, wanted, timeout, None, task_waker, self)
+            tried: Lock | Sleeper[TaskWaker] = self.run(_TRY_OR_SLEEP, wanted, timeout, self._of_tasks)
             if isinstance(tried, Lock):
                 return tried
             while tried.must_sleep():
@@ -168,17 +179,11 @@ class LocalRunner:
                 if tried.outcome is None:
                     self.run(_LOOK, tried, self)
             await lowlevel.checkpoint_if_cancelled()  # a cancellation that raced with the grant wins
-            return self._outcome_of(tried)
+            return tried.result()
         except BaseException:
             # Never awaits, so a second cancellation can't cut it short.
             self.run(GIVE_BACK, wanted)
             raise
-
-    def _outcome_of(self, sleeper: Sleeper[Any]) -> Lock:
-        lock = sleeper.result()
-        if sleeper.claim.since is not None:
-            self.run(_REFUSE_IF_STALE, sleeper.claim)
-        return lock
 
     # Around a call
 
@@ -229,25 +234,24 @@ def _start_empty(style: PathStyle, now: float, first_token: int) -> Restored:
 # The runner's own operations, which no public call names
 
 
-def _try_or_sleep(
-    manager: LockManager,
-    now: float,
-    wanted: Claim,
-    timeout: float,
-    objection: Callable[[], Exception | None] | None,
-    new_waker: Callable[[], W],
-    runner: LocalRunner,
-) -> Any:
+def _try_or_sleep(manager: LockManager, now: float, wanted: Claim, timeout: float, sleeping: _Sleeping) -> Any:
+    objection = sleeping.objection if timeout == math.inf else None
     if (answer := manager.acquire(now, wanted, timeout > 0, objection)) is not None:
         return answer
-    runner._sleepers.add(sleeper := Sleeper(wanted, new_waker(), clocks.monotonic() + timeout))
+    monotonic = clocks.monotonic()
+    sleeping.sleepers.add(sleeper := Sleeper(wanted, sleeping.new_waker(), monotonic + timeout))
+    if may_wait_for_itself(manager, wanted):
+        sleeper.long_wait = LongWaitCheck(manager, wanted, monotonic)
     return sleeper
 
 
 def _look(manager: LockManager, now: float, sleeper: Sleeper[Any], runner: LocalRunner) -> None:
     """Like any operation, it comes after the leases that are due have ended, and before deadlocks are broken."""
     runner._sleepers.note_a_look()
-    if sleeper.claim.arrival and clocks.monotonic() >= sleeper.gives_up_at:
+    monotonic = clocks.monotonic()
+    if sleeper.long_wait is not None:
+        sleeper.long_wait.make(manager, now, sleeper.claim.arrival, monotonic, runner._dispatcher.callbacks)
+    if sleeper.claim.arrival and monotonic >= sleeper.gives_up_at:
         manager.time_out(now, sleeper.claim)
 
 
@@ -261,7 +265,6 @@ def _run_deferred(manager: LockManager, now: float, runner: LocalRunner) -> None
 
 _TRY_OR_SLEEP: Operation[Any, *tuple[Any, ...]] = Operation(_try_or_sleep, True, True, RAISE, FAIL, DROP, ACQUIRE.undo)
 _LOOK = Operation(_look, True, True, RAISE, FAIL, DROP)
-_REFUSE_IF_STALE = Operation(LockManager.refuse_if_stale, True, True, RAISE, FAIL, DROP)
 _RUN_DEFERRED = Operation(_run_deferred, True, True, None, RETRY_QUIETLY, FINISH)
 
 _runners: WeakSet[LocalRunner] = WeakSet()

@@ -73,7 +73,8 @@ class Operation(Generic[R, *Args]):
 
 def _listen(manager: LockManager, now: float, listener: Listener, bus: EventBus) -> None:
     manager.state.is_recording = True
-    bus.add(listener, manager.state.seq)
+    manager.state.tells_of_waits |= listener.hears_of_waits
+    bus.add(listener, (manager.state.seq, manager.state.last_arrival))
 
 
 def _open_stream(manager: LockManager, now: float, buffer: StreamBuffer, bus: EventBus, style_name: str) -> Snapshot:
@@ -107,12 +108,14 @@ _M, _Q = LockManager, questions
 STEAL: Operation[Lock | Denied, Claim]
 # It explains a denial unless it is told not to, so here it never returns `None`.
 _request = cast(Callable[[LockManager, float, Claim], Lock | Denied | Exception], _M.request)
+# It returns the pin, and `None` only for a write that isn't one.
+_pin = cast(Callable[[LockManager, float, Claim, int | None, bool], Lock | Exception], _M.authorize)
 # fmt: off
 #                            perform              changes brief  closed unanswered         left    undo
 REQUEST          = Operation(_request,            True,   True,  RAISE, FAIL,              DROP,   _give_back)
 STEAL            = Operation(_M.steal,            True,   True,  RAISE, FAIL,              DROP,   _give_back)
 ACQUIRE          = Operation(_M.acquire,          True,   True,  RAISE, FAIL,              DROP,   _give_back)
-PIN              = Operation(_M.authorize,        True,   True,  RAISE, FAIL,              DROP,   _give_back)
+PIN              = Operation(_pin,                True,   True,  RAISE, FAIL,              DROP,   _give_back)
 CONNECT          = Operation(_M.connect,          True,   True,  RAISE, FAIL,              DROP,   _close_unused)
 LISTEN           = Operation(_listen,             True,   False, RAISE, FAIL,              DROP,   _unlisten)
 OPEN_STREAM      = Operation(_open_stream,        True,   False, RAISE, FAIL,              DROP,   _unlisten)

@@ -23,6 +23,7 @@ class Runner(Protocol):
     manager: LockManager
     events: EventBus
     closed: bool
+    table: object  # It is equal for all the guards of one table, and for no others.
 
     def run(self, operation: Operation[R, *Args], *args: *Args) -> R:
         """Have the engine's driver run it, record and tell what it changed, and return its result."""
@@ -39,8 +40,8 @@ class Runner(Protocol):
 
     async def acquire_async(self, wanted: Claim, timeout: float) -> Lock: ...
 
-    def caller_name(self) -> str:
-        """The owner of an `exclusive` block that is entered here and now."""
+    def new_caller_name(self) -> str:
+        """Make up the owner of an `exclusive` block that is entered here and now."""
 
     def is_open(self, connection: ConnectionKey) -> bool: ...
 
@@ -91,6 +92,10 @@ class StateSource(ABC):
 
     @abstractmethod
     def _start(self, settings: Settings) -> Runner: ...
+
+    def _run_around(self) -> int | None:
+        """Return the token of the `writeguard run` that this process is under, if that is a lock of this table."""
+        return None
 
     @abstractmethod
     def _place(self) -> str:

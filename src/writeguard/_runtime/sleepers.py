@@ -12,18 +12,20 @@ from .._engine.memory import discard, is_oversized
 from .._platform import clocks
 from .._values.errors import WriteGuardError
 from .._values.structs import Lock
+from .long_waits import LongWaitCheck
 from .wakers import Alarm, Waker, lease_alarm
 
 W = TypeVar("W", bound=Waker)
 
 
 class Sleeper(Generic[W]):
-    __slots__ = ("claim", "gives_up_at", "outcome", "waker")
+    __slots__ = ("claim", "gives_up_at", "long_wait", "outcome", "waker")
 
     def __init__(self, claim: Claim, waker: W, gives_up_at: float) -> None:
         self.claim = claim
         self.waker = waker
         self.gives_up_at = gives_up_at  # in real time
+        self.long_wait: LongWaitCheck | None = None
         self.outcome: Lock | WriteGuardError | None = None
 
     def must_sleep(self) -> bool:
@@ -111,6 +113,8 @@ class Sleepers:
 
     def alarms_of(self, sleeper: Sleeper[Any]) -> list[Alarm]:
         alarms, due = [], sleeper.gives_up_at
+        if sleeper.long_wait is not None:
+            due = min(due, sleeper.long_wait.due_at)
         if self._timekeepers.get(sleeper.waker.loop) is sleeper:
             alarms, due = self._lease_alarms, min(due, self._search_at)
         return alarms if due == math.inf else [*alarms, Alarm(max(0.0, due - clocks.monotonic()), due)]

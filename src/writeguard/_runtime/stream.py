@@ -17,7 +17,8 @@ _ENTER_FIRST = "Enter the stream first: `async with guard.events() as stream`."
 class EventStream:
     """What `WriteGuard.events` returns. Enter it with `async with`, read `snapshot`, and go on with `async for`."""
 
-    def __init__(self, runner: Runner, style_name: str, size: int, only: Filter) -> None:
+    def __init__(self, runner: Runner, style_name: str, size: int, only: Filter, hears_of_waits: bool) -> None:
+        self._hears_of_waits = hears_of_waits
         self._only = only
         self._runner = runner
         self._style_name = style_name
@@ -37,7 +38,7 @@ class EventStream:
         if self._buffer is not None:
             raise RuntimeError("A stream can be entered once. Call events() again for a new one.")
         self._waker: TaskWaker = self._runner.task_waker()
-        self._buffer = StreamBuffer(self._size, self._only, self._waker)
+        self._buffer = StreamBuffer(self._size, self._only, self._waker, self._hears_of_waits)
         try:
             self._snapshot = await self._runner.run_async(
                 OPEN_STREAM, self._buffer, self._runner.events, self._style_name

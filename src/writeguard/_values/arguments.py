@@ -8,7 +8,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from .errors import InvalidPath, LimitExceeded
+from .errors import BadArgument, InvalidPath, LimitExceeded
 from .structs import Limits, Lock
 from .style_names import is_built_in
 from .styles import PathArgument, PathStyle, Places
@@ -29,6 +29,17 @@ def name(value: object, argument: str) -> str:
     text = _text(value, argument, MAX_NAME)
     if not text:
         raise ValueError(f"{argument} can't be empty.")
+    return text
+
+
+def agent(value: object, argument: str) -> str:
+    """Check the name of an owner. One that begins with a slash is a path whose owner was left out."""
+    text = name(value, argument)
+    if text.startswith("/"):
+        raise ValueError(
+            f"{argument} is {excerpt(text)}, which is a path. An agent's name comes before the paths, and can't begin "
+            "with '/'."
+        )
     return text
 
 
@@ -87,6 +98,24 @@ def token(value: object, argument: str = "lock") -> int:
     elif not isinstance(value, int):
         raise wrong_type(argument, "a Lock or its token", value)
     return bare_token(value, argument)
+
+
+def block_token(value: object) -> int:
+    """Check a `within=`, and return its token. Only the table can tell whether that block is still running."""
+    if isinstance(value, bool) or not isinstance(value, Lock | int):
+        raise wrong_type("within", "the Lock that a block's `with ... as` gives, or its token", value)
+    if isinstance(value, Lock) and not value.scoped:
+        raise not_a_block(value.token)
+    if isinstance(value, Lock) and not (value.paths or value.reads):
+        raise ValueError("within names a `writing` block with no paths, which holds nothing to be inside of.")
+    return token(value, "within")
+
+
+def not_a_block(token: int) -> BadArgument:
+    return BadArgument(
+        f"within names lock #{token}, which is from request or acquire. It takes the lock of a running hold, exclusive "
+        "or writing block. To write under that lock, pass its owner."
+    )
 
 
 def bare_token(value: object, argument: str) -> int:
@@ -196,6 +225,12 @@ def check_lock(lock: object, style: PathStyle) -> None:
         _check_paths(lock.links, "lock.links", style)
         if not set(lock.paths).isdisjoint(lock.links):
             raise ValueError("lock.links repeats one of lock.paths.")
+    if lock.leads_to != () and (len(lock.leads_to) != len(lock.links) or not {*lock.paths}.issuperset(lock.leads_to)):
+        raise ValueError("lock.leads_to must have one of lock.paths for each of lock.links.")
+    if not isinstance(lock.within, tuple):
+        raise wrong_type("lock.within", "a tuple of tokens", lock.within)
+    for outer in lock.within:
+        bare_token(outer, "Each of lock.within")
     if not (lock.paths or lock.reads):
         raise no_paths()
 
@@ -211,7 +246,9 @@ def respelled(lock: Lock, style: PathStyle) -> Lock:
     paths = dict.fromkeys(map(spell, lock.paths))
     reads = dict.fromkeys(path for path in map(spell, lock.reads) if path not in paths)
     links = dict.fromkeys(path for path in map(spell, lock.links) if path not in paths)
-    return replace(lock, paths=tuple(paths), reads=tuple(reads), links=tuple(links))
+    target_of = dict(zip(map(spell, lock.links), map(spell, lock.leads_to), strict=False))
+    leads_to = tuple(target_of[link] for link in links) if len(lock.leads_to) == len(lock.links) else ()
+    return replace(lock, paths=tuple(paths), reads=tuple(reads), links=tuple(links), leads_to=leads_to)
 
 
 def _check_paths(paths: object, argument: str, style: PathStyle) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from .structs import Denied, HistoryEntry
+from .structs import WITHIN_ADVICE, Denied, HistoryEntry
 from .text import excerpt, listing, owner_name, printable
 
 
@@ -14,7 +14,6 @@ class WriteGuardError(Exception):
         return _unpickle, (type(self), self.args), self.__dict__
 
 
-# Saved pickles name this function and `BadArgument` by this module, so neither can move.
 def _unpickle(kind: type[WriteGuardError], args: tuple[object, ...]) -> WriteGuardError:
     error = kind.__new__(kind)
     error.args = args
@@ -35,7 +34,7 @@ class BadArgument(WriteGuardError, ValueError):
 
 
 class LockConflict(WriteGuardError):
-    """Another owner is in the way."""
+    """Another owner is in the way, or another block of the same owner."""
 
     _preface = ""
 
@@ -57,7 +56,12 @@ class Deadlock(LockConflict):
         super().__init__(denied)
         self.cycle = cycle
         ring = " -> ".join(map(printable, (*cycle[:10], *(["..."] if cycle[10:] else []), *cycle[:1])))
-        self.args = (f"Deadlock: {ring}. {denied} Release your locks, then ask for all paths in one call.",)
+        advice = "Leave your blocks and release your locks. Then ask for all paths in one call, and read them again."
+        if len(cycle) == 1:
+            advice = f"This call waits for a block that was entered before it and around it. {advice}"
+            if WITHIN_ADVICE not in str(denied):
+                advice = f"{advice} {WITHIN_ADVICE}"
+        self.args = (f"Deadlock: {ring}. {denied} {advice}",)
 
 
 class NotLocked(WriteGuardError):
@@ -68,14 +72,15 @@ class NotLocked(WriteGuardError):
             cause = f"holds no write lock over {listing(paths)}"
         else:
             cause = f"holds no lock #{token}" + (f" that covers {listing(paths)}" if paths else "")
-        super().__init__(f"{printable(agent)} {cause}. It may have ended; request a lock, then write.")
+        advice = "If its lock has ended, others may have written since. Take a lock, read again, and then write."
+        super().__init__(f"{printable(agent)} {cause}. {advice}")
         self.agent = agent
         self.paths = paths
         self.token = token
 
 
 class Stale(WriteGuardError):
-    """Another owner may have written `paths` since the stamp. `writes` has up to 10 entries, newest first.
+    """Someone may have written `paths` since the stamp. `writes` has up to 10 entries, newest first.
 
     If the guard can't tell, `forgotten` is true and `writes` is empty.
     """
@@ -96,7 +101,7 @@ class NotOwner(WriteGuardError):
     def __init__(self, token: int, agent: str, connection: int | None) -> None:
         super().__init__(
             f"Lock #{token} belongs to {owner_name(agent, connection)}. "
-            "Pass the name or connection that took it, or use revoke() to override."
+            "If it is yours, pass the name or connection that took it. Otherwise leave it to its owner."
         )
         self.token = token
         self.agent = agent
@@ -121,7 +126,10 @@ class Disconnected(WriteGuardError):
     """The owner was swept while it waited, or its connection is closed."""
 
     def __init__(self, agent: str, connection: int | None) -> None:
-        super().__init__(f"{owner_name(agent, connection)} was disconnected. Connect and ask again.")
+        advice = "Connect, take a lock and read again."
+        super().__init__(
+            f"{owner_name(agent, connection)} was disconnected, and others may have written since. {advice}"
+        )
         self.agent = agent
         self.connection = connection
 
@@ -130,8 +138,8 @@ class LimitExceeded(WriteGuardError):
     """A call would pass `maximum` for `limit`: a field of `Limits`, or `paths_per_call`."""
 
     def __init__(self, limit: str, maximum: int) -> None:
-        advice = "Lock a common parent instead" if limit == "paths_per_call" else f"Raise Limits.{limit}"
-        super().__init__(f"This call would pass the limit {limit}={maximum:,}. {advice}, or ask for less.")
+        advice = "Lock a common parent instead" if limit == "paths_per_call" else f"Try later, or raise Limits.{limit}"
+        super().__init__(f"This call would pass the limit {limit}={maximum:,}. {advice}.")
         self.limit = limit
         self.maximum = maximum
 
@@ -141,9 +149,10 @@ class GuardClosed(WriteGuardError):
 
     def __init__(self, forked: bool = False) -> None:
         super().__init__(
-            "This guard belongs to the parent process. Make the guard after the fork."
+            "This guard belongs to the parent process, and a guard of this process alone wouldn't exclude the others. "
+            "To lock across processes, make the guard with state=SharedTable(...)."
             if forked
-            else "This guard is closed. Make a new WriteGuard."
+            else "This guard is closed. Keep it open until every writer is done: a new one may not know its blocks."
         )
         self.forked = forked
 

@@ -13,7 +13,7 @@ from .._platform import IS_WINDOWS
 from .._platform.names import as_the_system_reads, native, without_other_aliases
 from .disk import ignores_case, names_in
 from .errors import InvalidPath
-from .styles import PathArgument, PathStyle, Places, key_text, path_text, within_limits
+from .styles import Key, PathArgument, PathStyle, Places, key_text, path_text, within_limits
 from .text import excerpt
 
 OUTSIDE = "lies outside the root"
@@ -86,7 +86,7 @@ class FilePaths(PathStyle):
                 return links[-1]
             raise
 
-    def join(self, *segments: str | int) -> str:
+    def join(self, *segments: Key) -> str:
         names = [key_text(segment) for segment in segments]
         for name in names:
             if name in ("", ".", "..", "**") or "/" in name or "\\" in name:
@@ -111,13 +111,22 @@ class FilePaths(PathStyle):
         try:
             places = super()._places(paths, read)
             targets = set(places.paths)
-            names = (self._from_the_root(path_text(path)) for path in paths) if self._follow_symlinks else ()
-            # A name that is spelled like a target is one, and so has no link in it.
-            others = (name for name in names if name.removeprefix("./") not in targets)
-            links = dict.fromkeys(link for name in others for link in self._links_in(name) if link not in targets)
-            return places._replace(links=tuple(links)) if links else places
+            target_of: dict[str, str] = {}
+            for path in paths if self._follow_symlinks else ():
+                name = self._from_the_root(path_text(path))
+                # A name that is spelled like a target is one, and so has no link in it.
+                if name.removeprefix("./") not in targets:
+                    target_of |= self._targets_by_link(path, name, targets)
+            return places._replace(links=(*target_of,), leads_to=(*target_of.values(),)) if target_of else places
         finally:
             _listings.reset(outer)
+
+    def _targets_by_link(self, path: PathArgument, name: str, targets: set[str]) -> dict[str, str]:
+        if not (links := [link for link in self._links_in(name) if link not in targets]):
+            return {}
+        if (target := self.normalize(path)) not in targets:
+            raise InvalidPath(name, "leads through a symlink that changed during this call. Ask again.")
+        return dict.fromkeys(links, target)
 
     def _normalize_without_disk(self, path: PathArgument) -> str:
         """For stored names, so it takes those too that only the disk could vouch for."""

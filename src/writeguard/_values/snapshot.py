@@ -192,10 +192,23 @@ def doings(snapshot: Snapshot) -> Iterator[Doings]:
         yield Doings(member, [*agents], paths(own), paths(member.waiters))
 
 
-def _blockers(waiter: Waiter, agents: dict[int, str]) -> str:
-    """Whom a waiter waits for. A filtered snapshot may lack their locks, which leaves the tokens."""
-    names = dict.fromkeys(agents.get(token, f"lock #{token}") for token in waiter.blocked_by)
+def _blockers(waiter: Waiter, locks: dict[int, Lock]) -> str:
+    """Say whom a waiter waits for. A filtered snapshot may lack their locks, which leaves the tokens."""
+
+    def name(token: int) -> str:
+        if token not in locks:
+            return f"lock #{token}"
+        if waits_for_itself(waiter, locks[token]):
+            return f"its own block #{token}, which it hasn't named with within="
+        return locks[token].agent
+
+    names = dict.fromkeys(map(name, waiter.blocked_by))
     return printable(", ".join(names)) or f"{'other' if waiter.background else 'earlier'} waiters"
+
+
+def waits_for_itself(waiter: Waiter, lock: Lock) -> bool:
+    """Return whether this lock, which is in the waiter's way, is another block of the waiter's own owner."""
+    return (lock.agent, lock.connection) == (waiter.agent, waiter.connection)
 
 
 def totals(snapshot: Snapshot) -> str:
@@ -204,7 +217,7 @@ def totals(snapshot: Snapshot) -> str:
 
 
 def _tree_text(snapshot: Snapshot) -> str:
-    agents = {lock.token: lock.agent for lock in snapshot.locks + snapshot.pins}
+    locks = {lock.token: lock for lock in snapshot.locks + snapshot.pins}
     lines = [totals(snapshot)]
     for place in places(snapshot):
         indent = "  " * place.depth
@@ -214,7 +227,7 @@ def _tree_text(snapshot: Snapshot) -> str:
             facts = f"#{lock.token}, for {duration(snapshot.now - lock.acquired_at)}, {_end(lock, snapshot)}"
             lines.append(_line(indent, lock, verb, facts))
         for verb, waiter in place.waiters:
-            facts = f"for {duration(snapshot.now - waiter.since)}, behind {_blockers(waiter, agents)}"
+            facts = f"for {duration(snapshot.now - waiter.since)}, behind {_blockers(waiter, locks)}"
             lines.append(_line(indent, waiter, verb, facts))
     lines += [counted(len(snapshot.members), "member")] if snapshot.members else []
     for member, _, holds, wants in doings(snapshot):
@@ -230,6 +243,8 @@ def _uses(user: Lock | Waiter, writing: str, reading: str) -> list[tuple[str, st
 def _end(lock: Lock, snapshot: Snapshot) -> str:
     if lock.expires_at is not None:
         return f"lease ends in {duration(lock.expires_at - snapshot.now)}"
+    if lock.within:
+        return f"inside #{lock.within[-1]}, until its block ends"
     return "until its block ends" if lock.scoped else "no lease"
 
 

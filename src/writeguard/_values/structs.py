@@ -6,14 +6,17 @@ from msgspec import Struct
 
 from .text import duration, listing, printable, quoted
 
-EventKind = Literal["granted", "updated", "released", "expired", "swept", "revoked"]
+EventKind = Literal["granted", "updated", "released", "expired", "swept", "revoked", "wanted"]
 Ending = Literal["released", "expired", "swept", "revoked"]
 HistoryKind = Literal[Ending, "updated", "written"]
 
 MOST_LISTED = 10  # of each kind of cause, in a refusal
 
+# The condition matters: two blocks that merely run side by side would overwrite each other if one passed `within=`.
+WITHIN_ADVICE = "Only if that block is waiting for this code, pass its lock as within=."
 
-class Lock(Struct, frozen=True):
+
+class Lock(Struct, frozen=True, gc=False):
     """A grant of `paths` to write and `reads` to share, with all that lies beneath them. Truthy."""
 
     token: int
@@ -28,6 +31,8 @@ class Lock(Struct, frozen=True):
     key: str | None = None
     scoped: bool = False  # it belongs to a with-block
     links: tuple[str, ...] = ()  # the names that led to `paths` through a symlink, which are held too
+    leads_to: tuple[str, ...] = ()  # for each of `links`, the one of `paths` that it led to
+    within: tuple[int, ...] = ()  # the tokens of the blocks that this one was entered inside, outermost first
 
     def __bool__(self) -> Literal[True]:
         return True
@@ -53,6 +58,8 @@ class Waiter(Struct, frozen=True):
     blocked_by: tuple[int, ...]
     links: tuple[str, ...] = ()
     background: bool = False  # it holds nobody up
+    scoped: bool = False  # it is a block that waits to be entered
+    within: tuple[int, ...] = ()  # the tokens of the blocks that it waits inside, outermost first
 
 
 class Denied(Struct, frozen=True):
@@ -66,6 +73,7 @@ class Denied(Struct, frozen=True):
     truncated: bool
     retry_after: float | None  # until the listed leases have all ended
     now: float | None = None
+    connection: int | None = None
 
     def __bool__(self) -> Literal[False]:
         return False
@@ -75,12 +83,13 @@ class Denied(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True):
-    """One change of a lock: granted, updated, released, expired, swept or revoked."""
+    """One change of a lock, or the news that it is `wanted`, which repeats the `seq` of the last change."""
 
     seq: int
     kind: EventKind
     at: float
     lock: Lock
+    by: str | None = None  # the agent that waits for a lock that is wanted, or that stole one that was revoked
 
 
 class HistoryEntry(Struct, frozen=True):
@@ -134,7 +143,13 @@ def _sentence(denied: Denied) -> str:
     reasons = [_holder(conflict, denied) for conflict in denied.conflicts]
     reasons += [_waiter(waiter, denied) for waiter in denied.waiters]
     sentence = f"{printable(denied.agent)} can't {_wanted(denied)}: {'. Also, '.join(reasons)}."
-    return sentence + " More are in the way than are listed here." if denied.truncated else sentence
+    if denied.truncated:
+        sentence += " More are in the way than are listed here."
+    if any(_is_own(conflict.lock, denied) for conflict in denied.conflicts):
+        sentence += f" Blocks of one owner exclude each other too, so wait for it with hold(). {WITHIN_ADVICE}"
+    elif any(_is_own(waiter, denied) for waiter in denied.waiters):
+        sentence += " Blocks of one owner take turns too, unless one names the other's lock with within=."
+    return sentence
 
 
 def _wanted(denied: Denied) -> str:
@@ -172,11 +187,17 @@ def _ending(lock: Lock, now: float | None) -> str:
 
 
 def _who(other: Lock | Waiter, denied: Denied) -> str:
-    # "alice can't write: alice holds it" needs a word on why those are two owners.
+    """Name whoever is in the way. "alice can't write: alice holds it" needs a word on how that can be."""
     if other.agent != denied.agent:
         return printable(other.agent)
+    if _is_own(other, denied):
+        return f"{printable(other.agent)} itself, in another block,"
     where = "by plain name" if other.connection is None else f"on connection {other.connection}"
     return f"{printable(other.agent)} ({where})"
+
+
+def _is_own(other: Lock | Waiter, denied: Denied) -> bool:
+    return other.scoped and (other.agent, other.connection) == (denied.agent, denied.connection)
 
 
 def _note(other: Lock | Waiter) -> str:

@@ -4,7 +4,7 @@ import re
 
 from .errors import InvalidPath, StateError
 from .file_paths import FilePaths
-from .styles import JsonPointers, PathArgument, PathStyle, SlashPaths, path_text
+from .styles import JsonPointers, Key, PathArgument, PathStyle, SlashPaths, path_text
 from .text import excerpt
 
 _FILE_STYLE = re.compile(r"file:case-(sensitive|insensitive):(follow|no-follow):(.+)", re.DOTALL)
@@ -59,5 +59,5 @@ class _StandIn(PathStyle):
     def normalize(self, path: PathArgument) -> str:
         raise InvalidPath(path_text(path), f"can't be spelled here, since the style {excerpt(self.name)} is unknown.")
 
-    def join(self, *segments: str | int) -> str:
+    def join(self, *segments: Key) -> str:
         return self.normalize("/".join(map(str, segments)))

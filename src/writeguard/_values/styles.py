@@ -2,16 +2,23 @@
 
 import os
 import re
+import sys
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from datetime import date, datetime
+from enum import Enum
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, SupportsIndex, TypeAlias
 
 from .errors import InvalidPath
 from .paths import ROOTS
 
+if TYPE_CHECKING:
+    from uuid import UUID
+
 PathArgument = str | os.PathLike[str]
+Key: TypeAlias = "str | SupportsIndex | UUID | date | Enum"
 
 MAX_BYTES = 2048
 MAX_SEGMENTS = 256
@@ -28,7 +35,8 @@ class Places(NamedTuple):
 
     paths: tuple[str, ...]
     reads: tuple[str, ...]
-    links: tuple[str, ...]
+    links: tuple[str, ...] = ()
+    leads_to: tuple[str, ...] = ()  # for each link, the path that it leads to
 
 
 class PathStyle(ABC):
@@ -59,7 +67,7 @@ class PathStyle(ABC):
         """The one spelling of this place, or `InvalidPath`. A path that is canonical already stays as it is."""
 
     @abstractmethod
-    def join(self, *segments: str | int) -> str:
+    def join(self, *segments: Key) -> str:
         """The canonical path made of these raw keys, one segment each, or `InvalidPath`."""
 
     @property
@@ -70,7 +78,7 @@ class PathStyle(ABC):
         normalize = self.normalize if self._name else self._normalize_and_check
         writes = dict.fromkeys(map(normalize, paths))
         reads = dict.fromkeys(path for path in map(normalize, read) if path not in writes)
-        return Places(tuple(writes), tuple(reads), ())
+        return Places(tuple(writes), tuple(reads))
 
     def _normalize_and_check(self, path: PathArgument) -> str:
         """What a user's style returns goes into the table, where `/a/` wouldn't cover `/a/b`."""
@@ -112,7 +120,7 @@ class SlashPaths(PathStyle):
             _check_slash_segment(segment, text)
         return within_limits("/" + "/".join(segments))
 
-    def join(self, *segments: str | int) -> str:
+    def join(self, *segments: Key) -> str:
         keys = [key_text(segment) for segment in segments]
         for key in keys:
             if not key or "/" in key:
@@ -142,7 +150,7 @@ class JsonPointers(PathStyle):
             raise InvalidPath(text, "has a '~' that isn't '~0' or '~1'. Build it with join(), or use SlashPaths().")
         return within_limits(text)
 
-    def join(self, *segments: str | int) -> str:
+    def join(self, *segments: Key) -> str:
         keys = (key_text(segment).replace("~", "~0").replace("/", "~1") for segment in segments)
         return self.normalize("/" + "/".join(keys))
 
@@ -180,11 +188,22 @@ def path_text(path: object) -> str:
 
 
 def key_text(segment: object) -> str:
-    if isinstance(segment, int) and not isinstance(segment, bool):
-        return str(int(segment))
+    """Spell a key of a type that has only one spelling. A float or a time has several, and would get as many locks."""
     if isinstance(segment, str):
         return str.__str__(segment)
-    raise TypeError(f"A segment must be a str or an int, not {type(segment).__name__}.")
+    if isinstance(segment, Enum):
+        return key_text(segment.value)
+    if isinstance(segment, SupportsIndex) and not isinstance(segment, bool):
+        return str(int(segment.__index__()))
+    if isinstance(segment, date) and not isinstance(segment, datetime):
+        return date.isoformat(segment)
+    # Importing `uuid` is slow, and a program that has a UUID has imported it.
+    if (uuid := sys.modules.get("uuid")) is not None and isinstance(segment, uuid.UUID):
+        return str(uuid.UUID.__str__(segment))
+    raise TypeError(
+        f"A segment must be a str, an int, a UUID, a date or an Enum of those, not {type(segment).__name__}. "
+        "Turn it into a str, in the same way wherever you lock it."
+    )
 
 
 def within_limits(canonical: str) -> str:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from .. import HistoryEntry, Lock, Snapshot, Waiter
 from .._engine.obstacles import ObstacleFinder
 from .._platform.processes import command_line
-from .._values.snapshot import Doings, Filter, Place, doings, places, totals, without_idle_members
+from .._values.snapshot import Doings, Filter, Place, doings, places, totals, waits_for_itself, without_idle_members
 from .._values.text import counted, duration
 from ._markup import Cells, Row, a_few, dim, table, text
 from ._view import View
@@ -99,7 +99,9 @@ def _wait_row(waiter: Waiter, finder: ObstacleFinder, cells: Cells) -> Row:
         paths = sorted(lock.paths + lock.links + lock.reads, key=wanted.is_near, reverse=True)  # only a few are shown
         held = f"{cells.agent(lock)} {'reads' if paths[0] in lock.reads else 'holds'} {cells.paths(paths)}"
         facts = f"{cells.note(lock)} {cells.lease(lock)} {cells.token(lock)}"
-        if also := finder.wanted_by_owner_of(lock):
+        if not words and waits_for_itself(waiter, lock):
+            facts += "<br>That is another block of its own, which it hasn't named with <code>within=</code>"
+        if also := finder.wanted_in_turn(lock):
             facts += f"<br>{cells.agent(lock)} in turn waits for {cells.paths(also)}"
         return f'<div data-key="{lock.token}">{words}{held} {facts}</div>'
 

@@ -1,8 +1,11 @@
 """Telling whether saved data is ours, of which kind, and sound."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from .._engine.changes import Joined
 from .._values.errors import StateError, Unavailable
+from .._values.text import listing
 
 
 class Kind(NamedTuple):
@@ -13,7 +16,7 @@ class Kind(NamedTuple):
 
 
 STATE_FILE = Kind("state file", "StateFile", int.from_bytes(b"WGRD"), 1)
-SHARED_TABLE = Kind("shared table", "SharedTable", int.from_bytes(b"WGSH"), 1)
+SHARED_TABLE = Kind("shared table", "SharedTable", int.from_bytes(b"WGSH"), 2)
 
 
 class Corrupt(StateError):
@@ -49,10 +52,21 @@ def identify(place: object, application_id: int, version: int, expected: Kind | 
     raise StateError(f"{place} {problem}", str(place))
 
 
+def old_members(place: str, members: Sequence[Joined]) -> StateError:
+    processes = [f"process {m.pid} on {m.host}" + (f" ({m.program})" if m.program else "") for m in members]
+    return StateError(
+        f"The shared table {place} is still in use by writeguard 0.1, in {listing(processes)}. The two releases can't "
+        "share it. Stop what runs the old one, and try again: the table is then upgraded, with its locks. On "
+        "PostgreSQL, a process that was killed counts as alive for its member_ttl, and while a transaction has "
+        "fenced it.",
+        place,
+    )
+
+
 def another_style(place: object, theirs: str, ours: str) -> StateError:
     return StateError(
         f"{place} was written under the path style '{theirs}', and this guard has '{ours}'. "
-        "Use that style, or choose another path.",
+        "To lock the same data, use that style. Only for other data, choose another path.",
         str(place),
     )
 

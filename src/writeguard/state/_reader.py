@@ -12,8 +12,8 @@ from .._engine import questions
 from .._engine.claim import Claim
 from .._engine.denial import as_waiter
 from .._engine.history import History
-from .._engine.index import ClaimIndex
 from .._engine.manager import LockManager
+from .._engine.nesting import index_of, with_outer_owners
 from .._platform import clocks
 from .._values.errors import StateError
 from .._values.snapshot import VERSION, Filter, Snapshot
@@ -73,8 +73,8 @@ def _read_state_file(file: Path) -> tuple[_Contents, bool]:
     locks = [lock for lock in locks if lock.expires_at is None or now < lock.expires_at]
     if waiters:
         # A waiter's row is written once, and who blocks it changes after that.
-        table = ClaimIndex(map(Claim.from_lock, locks + pins))
-        waiters = [as_waiter(table, Claim.from_waiter(waiter), waiter.since) for waiter in waiters]
+        table = index_of(map(Claim.from_lock, locks + pins))
+        waiters = [as_waiter(table, with_outer_owners(table, Claim.from_waiter(w)), w.since) for w in waiters]
     snapshot = Snapshot(VERSION, now, progress.seq, progress.style, tuple(locks), tuple(pins), tuple(waiters))
     return (snapshot, None), is_open
 

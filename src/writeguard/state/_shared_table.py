@@ -18,6 +18,9 @@ from ._shared.runner import SharedRunner
 from ._shared.thread import MemberThread
 from ._url import Url, as_url, require_driver
 
+# `writeguard run` sets these two for its command, whose blocks are then inside the run's own.
+TOKEN_VARIABLE, TABLE_VARIABLE = "WRITEGUARD_TOKEN", "WRITEGUARD_TABLE"
+
 
 class SharedTable(StateSource):
     """A table that several processes share. Making a guard on it joins the table, and creates it if need be.
@@ -43,7 +46,6 @@ class SharedTable(StateSource):
     """
 
     _unstated_ttl = math.inf  # no lease, and a warning
-    _is_lazy = False  # for old pickles
 
     def __init__(
         self,
@@ -69,14 +71,16 @@ class SharedTable(StateSource):
         return f"SharedTable({shown!r}, {options}{', lazy=True' * self._is_lazy})"
 
     def _start(self, settings: Settings) -> Runner:
-        runner = SharedRunner(self._database(), MemberThread, self._timeout, settings)
+        runner = SharedRunner(self._place(), self._database(), MemberThread, self._timeout, settings)
         if not self._is_lazy:
             runner.join()
         return runner
 
+    def _run_around(self) -> int | None:
+        return run_around(self._location)
+
     def _place(self) -> str:
-        """Of a file, the real path, so that two names of it meet in one table."""
-        return self._location.shown if isinstance(self._location, Url) else os.path.realpath(self._location)
+        return _place_of(self._location)
 
     def _database(self) -> Callable[[], Database]:
         url = self._location
@@ -88,6 +92,19 @@ class SharedTable(StateSource):
         from ._sqlite.database import SqliteDatabase
 
         return partial(SqliteDatabase, Path(self._place()), self._on_corrupt)
+
+
+def run_around(location: Url | str | Path) -> int | None:
+    """Return the token of the `writeguard run` that this process is under, if that is a lock of this table."""
+    token, table = os.environ.get(TOKEN_VARIABLE, ""), os.environ.get(TABLE_VARIABLE)
+    return int(token) if token.isdecimal() and table and _place_of(table) == _place_of(location) else None
+
+
+def _place_of(location: Url | str | Path) -> str:
+    """Return a URL without its password, or a file's real path, so that two names of it meet in one table."""
+    if isinstance(location, Url):
+        return location.shown
+    return os.path.realpath(location) if (url := as_url(location)) is None else url.shown
 
 
 def _span(value: object, argument: str) -> float:

@@ -83,7 +83,7 @@ def checked(saved: Contents, style: PathStyle, path: Path) -> Contents:
     if len(tokens) < len(locks) or not max(tokens, default=0) < saved.progress.next_token < 2**53:
         raise Corrupt(path, "its tokens are out of order")
     table = ClaimIndex()
-    for claim in map(Claim.from_lock, locks):
+    for claim in (Claim.from_lock(lock) for lock in locks if not lock.scoped):  # No hold outlives a restart.
         for asked, held, rival in table.rivals(claim) if table.first_rival(claim) else ():
             if asked.isascii() and held.isascii():  # others may have been two places to another version of Unicode
                 raise Corrupt(path, f"the locks #{rival.token} and #{claim.token} conflict")

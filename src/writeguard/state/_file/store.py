@@ -166,8 +166,9 @@ class SqliteStore:
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
-            message = f"Another guard has the state file {self._path}. Close that one, or choose another path."
-            raise StateInUse(message, str(self._path)) from None
+            message = f"Another guard has the state file {self._path}. Close that one."
+            advice = "For several processes to lock the same data, use a SharedTable."
+            raise StateInUse(f"{message} {advice}", str(self._path)) from None
         held.callback(lock.release)
         self._lock_id = file_id(self._lock_path)
 

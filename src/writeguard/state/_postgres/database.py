@@ -120,7 +120,8 @@ class PostgresDatabase(Database):
         self._members = set(map(int, members.split()))
         identify(self.place, SHARED_TABLE.application_id, version)
         # The transaction began after it was asked for, so the time was read at least this much later.
-        return Opening(list(map(Row._make, log)), now, min(asked_at + max(0.0, now - began), clocks.monotonic()))
+        read_at = min(asked_at + max(0.0, now - began), clocks.monotonic())
+        return Opening(list(map(Row._make, log)), now, read_at, version)
 
     def enrol(self, member: int) -> None:
         with self._explaining:
@@ -134,6 +135,13 @@ class PostgresDatabase(Database):
                 _, overdue = self._run(self._extending(), (self._sql.remove_overdue, self._name, me))
             alive = alive - {member for (member,) in overdue}
         return sorted({*members} - alive)
+
+    def dead_of_format_1(self, members: Collection[int]) -> list[int]:
+        """Nobody is given more time for an outage. A refusal would roll that back, and so give it again at each try."""
+        with self._explaining:
+            [overdue] = self._run((self._sql.remove_overdue, self._name, 0))
+        self._members -= {member for (member,) in overdue}
+        return sorted({*members} - self._members)
 
     def retire(self, members: Collection[int]) -> list[int]:
         with self._explaining:

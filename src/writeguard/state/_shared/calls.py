@@ -13,6 +13,7 @@ from enum import Enum, auto
 from typing import Any
 
 from ..._engine.claim import Claim
+from ..._runtime.long_waits import LongWaitCheck
 from ..._runtime.operations import DROP, FAIL, RETRY_UNLESS_USED, Operation
 from ..._runtime.wakers import Waker
 
@@ -71,6 +72,7 @@ class Call:
         self.outcome: Any = None
         self.token: int = args[1] if operation.if_unanswered is RETRY_UNLESS_USED else 0
         self.member = self.arrival = 0
+        self.long_wait: LongWaitCheck | None = None  # once it is queued
         self.is_used = False  # its lock has since been renewed by another member, or has gone to another call
 
     def move_to(self, stage: Stage) -> None:

@@ -40,6 +40,7 @@ class Opening(Struct):
     log: list[Row]
     real: float  # the database's time
     read_at: float  # the latest monotonic time at which it surely hadn't read that yet
+    version: int  # of the table's format. Writing a checkpoint makes it this release's.
 
 
 class Removed(Exception):
@@ -109,6 +110,10 @@ class Database(ABC):
     @abstractmethod
     def dead(self, members: Collection[int]) -> list[int]:
         """In a turn: those of the other members that have died. One that a transaction has fenced hasn't."""
+
+    def dead_of_format_1(self, members: Collection[int]) -> list[int]:
+        """The same for a table that is to be migrated, before this member has enrolled. The turn may be aborted."""
+        return self.dead(members)
 
     def retire(self, members: Collection[int]) -> list[int]:
         """In a turn: take these former selves of this member for dead. Returns those that weren't fenced."""

@@ -1,4 +1,7 @@
-"""Format version 1 of a shared table: what is in the rows of its log and its checkpoint, whatever the database."""
+"""The format of a shared table: what is in the rows of its log and its checkpoint, whatever the database.
+
+Version 2 has only added to version 1, with fields that have defaults, so these types read both.
+"""
 
 import zlib
 from typing import Any
@@ -7,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..._engine.changes import Change, Granted, Pinned, Queued, Updated
+from ..._engine.changes import Change, Granted, Pinned, Queued, Updated, Wanted
 from ..._engine.records import Record
 from ..._engine.replication import Image
 from ..._values.arguments import respelled
@@ -17,10 +20,12 @@ from ..._values.errors import (
     Disconnected,
     GuardClosed,
     LimitExceeded,
+    LockLost,
     LockTimeout,
+    Stale,
     WriteGuardError,
 )
-from ..._values.structs import Denied
+from ..._values.structs import Denied, HistoryEntry
 from ..._values.style_names import is_same_style
 from ..._values.styles import PathStyle
 from .database import Row
@@ -44,7 +49,6 @@ class Entry(Struct, array_like=True):
     time: Time
     has_checkpoint: bool
     changes: list[Change]
-    # The first release with this format writes neither of these, and leaves the history out of its checkpoints.
     history: int = 0  # its length
     has_new_history: bool = False
 
@@ -64,7 +68,15 @@ _ERRORS: dict[type[WriteGuardError], dict[str, Any]] = {
     Disconnected: {"agent": str, "connection": int | None},
     GuardClosed: {},
     LimitExceeded: {"limit": str, "maximum": int},
+    LockLost: {"token": int},
     LockTimeout: {"denied": Denied},
+    Stale: {
+        "agent": str,
+        "paths": tuple[str, ...],
+        "writes": tuple[HistoryEntry, ...],
+        "forgotten": bool,
+        "message": str,
+    },
 }
 _ERRORS_BY_NAME = {kind.__name__: kind for kind in _ERRORS}
 
@@ -126,7 +138,7 @@ def _respell(changes: list[Change], style: PathStyle) -> None:
     for change in changes:
         if type(change) is Granted:
             change.lock = respelled(change.lock, style)
-        elif type(change) is Updated:
+        elif type(change) is Updated or type(change) is Wanted:
             change.locks = tuple(respelled(lock, style) for lock in change.locks)
         elif type(change) is Pinned:
             change.pin = respelled(change.pin, style)
@@ -138,4 +150,4 @@ def _respelled_record(record: Record, style: PathStyle) -> Record:
     if all(map(str.isascii, record.paths + record.reads)):
         return record
     lock = respelled(record.to_entry().lock, style)
-    return replace(record, paths=lock.paths + lock.links, reads=lock.reads, links=lock.links)
+    return replace(record, paths=lock.paths + lock.links, reads=lock.reads, links=lock.links, leads_to=lock.leads_to)

@@ -44,8 +44,8 @@ class Process(ABC):
         """This process, with a new id."""
 
     @abstractmethod
-    def caller_name(self) -> str:
-        """For the current task or thread, and no other on any host."""
+    def new_caller_name(self) -> str:
+        """Make up a name for the current task or thread, which no other call on any host returns."""
 
     @abstractmethod
     def start(self, member: Work, database: Database) -> None:

@@ -21,7 +21,7 @@ from ..._runtime.operations import CLOSE, FAIL, RAISE
 from ..._runtime.runner import Settings, first_token
 from ..._runtime.wakers import Waker
 from ..._values.errors import Disconnected, GuardClosed, StateError, Unavailable
-from .._identity import Corrupt
+from .._identity import SHARED_TABLE, Corrupt, old_members
 from .calls import DECIDED, ENDED, NEW, UNDOING, Call
 from .database import Database, Opening, Removed, TurnTaken
 from .follower import Follower
@@ -97,6 +97,7 @@ class MemberProtocol:
         self._failure: Exception | None = None  # of the last turn
         self._cut_short_by: Exception | None = None  # if a caller's turn never finished
         self._watches_until = -math.inf  # callers may begin blocks without waking it
+        self._checks_waits_at = -math.inf
         self.pause = 0.0
         self._closes_by = math.inf
 
@@ -228,6 +229,9 @@ class MemberProtocol:
 
     def _take_turn(self, opening: Opening, calls: deque[Call]) -> None:
         at, read_at, clock_error = self._read_the_time(opening)
+        is_migrating = opening.version < SHARED_TABLE.version and self.replica.position > 0
+        if is_migrating:
+            self._require_no_old_members()
         if not self.me.id:
             self._enrol()
         turn = self._doubtful = Turn(self._manager, self.me, at, read_at)
@@ -237,7 +241,7 @@ class MemberProtocol:
         self._see_to_the_calls(calls, turn, read_at, clock_error)
         turn.collect_outcomes()
         self._update_own_record(turn)
-        self._commit(turn)
+        self._commit(turn, is_migrating)
         if self._former_ids:
             self._former_ids = [member for member in self._former_ids if member in self._state.members]
         self._needs_new_history = False
@@ -246,11 +250,20 @@ class MemberProtocol:
         self._notices.turn(dead, turn.changes)
         finished = self._land(turn)
         self._doubtful = None
+        if self.me.waits and read_at >= self._checks_waits_at:
+            self._check_long_waits(at.now, read_at)
         if self.standing is CLOSING:
             self._events.close()
             if self.me.id not in self._state.members:
                 self._end()  # first, so that `close` returns only once the files are let go
         self.inbox.answer(finished)
+
+    def _check_long_waits(self, now: float, monotonic: float) -> None:
+        """Reading all the waits at every turn would make each hand-over as slow as the queue is long."""
+        self._checks_waits_at = monotonic + _POLL
+        for arrival, call in self.me.waits.items():
+            if call.long_wait is not None:
+                call.long_wait.make(self._manager, now, arrival, monotonic, self._process.callbacks)
 
     def _begin(self) -> Opening:
         """Take the turn, and settle all that depends on what has happened since the last."""
@@ -292,6 +305,16 @@ class MemberProtocol:
             return self.replica.last_time(real), monotonic, error
         self._notices.clock(None)
         return self.replica.tell_time(reading, real, None), monotonic, None
+
+    def _require_no_old_members(self) -> None:
+        """A member of format 1 would let two blocks of one owner run at once, so it can't stay in the table.
+
+        Those that have died are removed by this turn, as any dead member is, and its checkpoint is in the new format.
+        """
+        members = self._state.members
+        gone = self._database.dead_of_format_1(members.keys())
+        if alive := [record for member, record in members.items() if member not in gone]:
+            raise old_members(self._database.place, alive)
 
     def _enrol(self) -> None:
         record = self._process.introduce()
@@ -340,17 +363,19 @@ class MemberProtocol:
         if self.standing is CLOSING:
             if not any(claim.member == record.member for claim in self._state.claims.by_token.values()):
                 self._manager.remove_member(turn.at.now, record.member)
-        elif record.listens != bool(self._events.listeners):
-            self._state.join(replace(record, listens=not record.listens))
+        elif record.listens or self._events.listeners:
+            listens, hears_of_waits = bool(self._events.listeners), self._events.hears_of_waits()
+            if (listens, hears_of_waits) != (record.listens, record.hears_of_waits):
+                self._state.join(replace(record, listens=listens, hears_of_waits=hears_of_waits))
         if self._state.changes:
             turn.settle(turn.at.now)
 
-    def _commit(self, turn: Turn) -> None:
+    def _commit(self, turn: Turn, is_migrating: bool) -> None:
         has_news = turn.changes or turn.has_new_history or turn.has_longer_history
         if not has_news and turn.at.offset == self.replica.time.offset:
             self._database.commit(None, (), ())
             return
-        entry, write = self.replica.prepare(self.me.id, turn.at, turn.changes, turn.has_new_history)
+        entry, write = self.replica.prepare(self.me.id, turn.at, turn.changes, turn.has_new_history, is_migrating)
         turn.checksum = write.entry.checksum
         self._database.commit(write, *turn.concerned())
         self._follower.news.append(entry)

@@ -148,8 +148,6 @@ class Replica:
             if not is_plain:
                 state.history = continued(state.history, entry.history, entry.has_new_history, entry.time.real)
             replication.apply_all(state, entry.changes, entry.time.now, bygone)
-            if entry.has_checkpoint and not entry.history:
-                state.history = None  # as it is for those who load that checkpoint
             self._advance(entry, row)
         state.changes = []
 
@@ -212,9 +210,11 @@ class Replica:
         held = state.held_paths + len(state.queue.by_arrival) + len(state.connections) + len(state.members)
         return logged > max(_SHORTEST_SEGMENT, _BYTES_A_RECORD * self.remembered) + _BYTES_A_PATH * held
 
-    def prepare(self, member: int, at: Time, changes: list[Change], has_new_history: bool) -> tuple[Entry, Write]:
+    def prepare(
+        self, member: int, at: Time, changes: list[Change], has_new_history: bool, is_migrating: bool
+    ) -> tuple[Entry, Write]:
         """What to write for changes that have been made to the state. Then call `note_written`, or `reload`."""
-        state, has_checkpoint = self.state, self.needs_checkpoint()
+        state, has_checkpoint = self.state, is_migrating or self.needs_checkpoint()
         entry = Entry(self.position + 1, member, at, has_checkpoint, changes, self.history_size, has_new_history)
         row = entry_row(entry)
         if not has_checkpoint:

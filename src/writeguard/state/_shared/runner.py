@@ -30,6 +30,7 @@ _PAUSES = 0.0002, 0.004, 0.008
 class SharedRunner:
     def __init__(
         self,
+        place: str,
         new_database: Callable[[], Database],
         new_process: Callable[[], Process],
         timeout: float,
@@ -37,6 +38,7 @@ class SharedRunner:
     ) -> None:
         self.manager = LockManager(settings.limits, settings.deadlock_after)
         self.closed = False
+        self.table: object = place
         self._new_database = new_database
         self._new_process = new_process
         self._timeout = timeout
@@ -90,8 +92,8 @@ class SharedRunner:
         if (member := self._member) is not None:
             await self._perform_async(member.close_call(self._timeout))
 
-    def caller_name(self) -> str:
-        return self._process.caller_name()
+    def new_caller_name(self) -> str:
+        return self._process.new_caller_name()
 
     def task_waker(self) -> TaskWaker:
         return self._process.task_waker()
@@ -242,7 +244,7 @@ class SharedRunner:
         self._starting = threading.RLock()
         self.events = EventBus(self._process.callbacks)
         for subscriber in subscribers:
-            self.events.add(subscriber, 0)
+            self.events.add(subscriber, (0, 0))
 
     def _started(self) -> MemberProtocol:
         with self._starting:

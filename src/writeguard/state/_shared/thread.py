@@ -12,7 +12,7 @@ from ..._engine.changes import Joined
 from ..._platform import clocks, threads
 from ..._platform.waiting import Bell, wait_until_ready
 from ..._runtime.callbacks import CallbackThread
-from ..._runtime.caller import caller_name
+from ..._runtime.caller import new_caller_name
 from ..._runtime.wakers import Alarm, TaskWaker, ThreadWaker, Waker, task_waker, wake_all
 from ..._values.text import printable
 from .calls import Call
@@ -37,8 +37,8 @@ class MemberThread(Process):
     def introduce(self) -> Joined:
         return Joined(int.from_bytes(os.urandom(6)) + 1, platform.node(), os.getpid(), False, _program())
 
-    def caller_name(self) -> str:
-        return f"{caller_name()} {_where(os.getpid())}"
+    def new_caller_name(self) -> str:
+        return f"{new_caller_name()} {_where(os.getpid())}"
 
     def start(self, member: Work, database: Database) -> None:
         self._bell = Bell()

@@ -5,6 +5,7 @@ the turn has landed.
 """
 
 import math
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from ..._engine.claim import Claim, split_owner
 from ..._engine.driver import Driver
 from ..._engine.history import continued
 from ..._engine.manager import LockManager
+from ..._runtime.long_waits import LongWaitCheck
 from ..._runtime.operations import RAISE, RETRY_AS_LOST
 from ..._runtime.runner import first_token
 from ..._values.errors import Disconnected
@@ -22,6 +24,8 @@ from ..._values.structs import Lock
 from .calls import DECIDED, DONE, ENDED, NEW, QUEUED, TIMED_OUT, UNDOING, Call, Stage
 from .log import Time
 from .membership import Membership
+
+_hears_of_waits = attrgetter("hears_of_waits")
 
 
 class Turn(Driver):
@@ -37,6 +41,7 @@ class Turn(Driver):
         self._outcomes: dict[int, Lock | Exception | None] = {}  # of this member's waits, by arrival
         self._totals_before = vars(manager.totals).copy()
         manager.member, manager.state.is_recording = membership.id, True
+        manager.state.tells_of_waits = any(map(_hears_of_waits, manager.state.members.values()))
         manager.state.next_token = max(manager.state.next_token, first_token(at.now))
 
     # Deciding
@@ -73,18 +78,9 @@ class Turn(Driver):
         else:
             self.manager.detector.reset()  # the last wait may have ended in another member's turn
         member = self.membership.id
-        while outcomes := self._state.unconfirmed.get(member):  # a stale hold that is given back may serve more
-            waits = {call.arrival: call for call, _ in self.calls if call.stage is DECIDED}
-            for change in list(outcomes.values()):
-                call = waits.get(change.arrival) or self.membership.waits.get(change.arrival)
-                self._outcomes[change.arrival] = self._staleness(call, change.lock) or change.outcome
-                self._state.confirm(change.arrival, member)
-
-    def _staleness(self, call: Call | None, lock: Lock | None) -> Exception | None:
-        if lock is None or call is None or call.request is None or call.request.since is None:
-            return None
-        hold = replace(call.request, token=lock.token)
-        return self.run(self.at.now, LockManager.refuse_if_stale, (hold,))  # type: ignore[no-any-return]
+        for change in list(self._state.unconfirmed.get(member, {}).values()):
+            self._outcomes[change.arrival] = change.outcome
+            self._state.confirm(change.arrival, member)
 
     def _perform(self, manager: LockManager, now: float, call: Call) -> Any:
         operation, args, me = call.operation, call.args, self.membership
@@ -101,6 +97,8 @@ class Turn(Driver):
             wanted.ttl = None
         outcome = operation.perform(manager, now, wanted, *args[1:])
         call.member, call.token, call.arrival = me.id, wanted.token, wanted.arrival
+        if wanted.arrival:
+            call.long_wait = LongWaitCheck(manager, wanted, self._monotonic)
         return outcome
 
     def _take_back(self, manager: LockManager, now: float, call: Call) -> None:

@@ -54,6 +54,7 @@ class SqliteDatabase(Database):
         self._file: SqliteFile | None = None
         self._file_ids: dict[str, files.FileId | None] = {}  # of the last connection's database and log
         self._member = 0
+        self._version = 0  # of the file's format, as last read
         self._has_turn = False  # on the member's own thread
         self._must_check = False  # another member has found damage
         self._lacked_log = False
@@ -137,6 +138,8 @@ class SqliteDatabase(Database):
                     execute("DELETE FROM checkpoint")
                     execute("DELETE FROM log WHERE position < ?", (write.trim_before,))
                     execute("INSERT INTO checkpoint VALUES (?, ?, ?)", write.checkpoint)
+                    if self._version != SHARED_TABLE.version:
+                        execute(f"PRAGMA user_version = {SHARED_TABLE.version}")
             execute("COMMIT")
         if self._is_first:
             # From now on the database itself lists a member, which shows that a copy of it needs the log.
@@ -217,7 +220,7 @@ class SqliteDatabase(Database):
     def _begin(self, database: sqlite3.Connection, since: int, most: int | None) -> Opening:
         database.execute("BEGIN IMMEDIATE")
         log, read_at = self._read_log(database, since, most), clocks.monotonic()
-        return Opening(log, clocks.wall_time(), read_at)
+        return Opening(log, clocks.wall_time(), read_at, self._version)
 
     def _end_turn(self) -> None:
         self._folder.end_turn()
@@ -233,6 +236,7 @@ class SqliteDatabase(Database):
 
     def _check_version(self, database: sqlite3.Connection) -> None:
         [(version,)] = database.execute("PRAGMA user_version")
+        self._version = version
         if version != SHARED_TABLE.version:
             identify(self._path, SHARED_TABLE.application_id, version)
 

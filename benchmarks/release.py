@@ -1,0 +1,118 @@
+"""The calls of one process, beside an earlier commit's: `python benchmarks/release.py COMMIT`."""
+
+import importlib.util
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from peers import LOOP
+from timing import Trial, progress, ratio, timed
+from workload import held, request_and_release, work_paths
+
+import writeguard
+
+PATHS = work_paths()
+
+
+def package_at(commit: str, folder: str) -> ModuleType:
+    """Import that commit's package under another name, so that the two can be timed in turns."""
+    project = Path(__file__).parents[1]
+    archive = subprocess.run(["git", "-C", project, "archive", commit, "src"], capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    spec = importlib.util.spec_from_file_location("earlier", f"{folder}/src/writeguard/__init__.py")
+    assert spec is not None
+    assert spec.loader is not None
+    package = sys.modules["earlier"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(package)
+    return package
+
+
+def pair(guard: Any) -> Trial:
+    return request_and_release(guard, PATHS)
+
+
+def hold(guard: Any) -> Trial:
+    def work() -> None:
+        for path in PATHS:
+            with guard.hold("me", path):
+                pass
+
+    return timed(work, len(PATHS))
+
+
+def async_hold(guard: Any) -> Trial:
+    async def work() -> None:
+        for path in PATHS:
+            async with guard.hold("me", path):
+                pass
+
+    return timed(lambda: LOOP.run_until_complete(work()), len(PATHS))
+
+
+def exclusive(guard: Any) -> Trial:
+    def work() -> None:
+        for path in PATHS:
+            with guard.exclusive(path):
+                pass
+
+    return timed(work, len(PATHS))
+
+
+def write_each(guard: Any) -> None:
+    for path in PATHS:
+        with guard.writing("me", path):
+            pass
+
+
+def writing_under_a_lock(guard: Any) -> Trial:
+    for path in PATHS:
+        guard.request("me", path)
+    return timed(lambda: write_each(guard), len(PATHS))
+
+
+def writing_in_a_hold(guard: Any) -> Trial:
+    def trial() -> float:
+        with guard.hold("me", *PATHS):
+            return timed(lambda: write_each(guard), len(PATHS))()
+
+    return trial
+
+
+def authorize(guard: Any) -> Trial:
+    for path in PATHS:
+        guard.request("me", path)
+    return timed(lambda: [guard.authorize("me", path) for path in PATHS], len(PATHS))
+
+
+WORK: list[Callable[[Any], Trial]] = [
+    pair,
+    hold,
+    async_hold,
+    exclusive,
+    writing_under_a_lock,
+    writing_in_a_hold,
+    authorize,
+]
+
+
+def filled(package: ModuleType, count: int) -> Any:
+    guard = package.WriteGuard()
+    for agent, path in held(count):
+        guard.request(agent, path)
+    return guard
+
+
+def main(commit: str) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        earlier = package_at(commit, folder)
+        for work in WORK:
+            ratios = [ratio(work(filled(writeguard, n)), work(filled(earlier, n)), rounds=41) for n in (0, 1000)]
+            progress(f"{work.__name__:22} {ratios[0]:.2f} times with none held, {ratios[1]:.2f} with 1,000")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

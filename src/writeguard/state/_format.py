@@ -1,3 +1,0 @@
-"""The name by which old pickles know `Corrupt`."""
-
-from ._identity import Corrupt as Corrupt
