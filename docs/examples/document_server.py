@@ -220,7 +220,7 @@ class DocumentServer:
                     raise ValueError(f"{path!r} has an index, so send your latest stamp as `since`.")
 
     def apply(self, owner: Owner, patch: list[Any], token: int | None = None, since: int | None = None) -> None:
-        """Under a lock, or else from a read that is still current. It runs on a thread, since it may wait for others."""
+        """Under a lock, or else from a read that is still current. It may wait for others, so run it on a thread."""
         if sum(isinstance(operation, dict) and operation.get("op") == "copy" for operation in patch) > MAX_COPIES:
             raise ValueError(f"A patch may have {MAX_COPIES} copies.")
         # The footprint and its indexes depend on the document, so nothing may change that before the patch is saved.

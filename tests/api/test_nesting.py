@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 import gc
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -165,23 +164,6 @@ def test_blocks_that_overlap_hand_over_hand_stay_inside_the_one_around_them_and_
         assert len(gc.get_objects()) < objects + 300
         assert lock.within == (outer.token, lock.token - 1)
         previous.__exit__(None)
-
-
-@pytest.mark.posix
-@pytest.mark.tables("sqlite")
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-def test_a_forked_child_is_not_inside_its_parents_block(guard):
-    member = guard.guards[0]
-    with member.hold("alice", "/a"):
-        if (child := os.fork()) == 0:
-            status = 1
-            try:
-                enter(member.hold("alice", "/a", timeout=0))
-            except LockTimeout:
-                status = 0
-            finally:
-                os._exit(status)
-        assert os.waitpid(child, 0)[1] == 0
 
 
 # Inside by name

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from tests.support.common import held, in_thread, until
 from tests.support.consistency import check_state
-from writeguard import Disconnected, WriteGuard
+from writeguard import Disconnected, LockTimeout, WriteGuard
 from writeguard.state import SharedTable, read_state
 from writeguard.testing import require_isolated
 
@@ -42,6 +42,8 @@ def inheritance():
     parents = block.__enter__()
 
     def child():
+        with suppress(LockTimeout), guard.hold(parents.agent, "/block", timeout=0):
+            raise AssertionError("the child is inside its parent's block")
         block.__exit__(None, None, None)
         assert (tab.close(), tab.closed) == ((), True)
         with suppress(Disconnected):

@@ -13,7 +13,7 @@ from uuid import uuid4
 import jsonpatch
 import pytest
 
-from writeguard import LockConflict, Stale, WriteGuard
+from writeguard import LockConflict, NotLocked, Stale, WriteGuard
 from writeguard.state import SharedTable
 
 from ..support.common import held, in_thread, until
@@ -55,7 +55,17 @@ def test_a_patch_that_fails_halfway_changes_nothing():
         return recipe.document["title"]
 
     assert title_after_it() == "Plan"
-    assert title_after_it(("apply_patch(document, patch)", "apply_patch(document, patch, in_place=True)")) == "Half"
+    assert title_after_it(("(document, needs.patch)", "(document, needs.patch, in_place=True)")) == "Half"
+
+
+def test_a_patch_is_refused_after_its_lock_was_stolen_and_released():
+    recipe = load("json-document.md", "def apply")
+    lock = recipe.guard.request("alice", "/title")
+    recipe.guard.release("bob", recipe.guard.request("bob", "/title", steal=True))
+    for options in ({}, {"token": lock}):
+        with pytest.raises(NotLocked, match="read again"):
+            recipe.apply("alice", [{"op": "replace", "path": "/title", "value": "Late"}], **options)
+    assert recipe.document["title"] == "Plan"
 
 
 @pytest.mark.parametrize("part", [(", since=since", ""), ("with mutex:", "if True:")], ids=["since", "mutex"])
