@@ -13,13 +13,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from timing import progress
 
-from writeguard import FilePaths, WriteGuard
+from writeguard import FilePaths, Lock, WriteGuard
 
 STEEPEST = 6
 SHAPES: dict[str, tuple[Callable[..., Any], int]] = {}
@@ -193,6 +193,77 @@ async def one_agent_in_line(bench: Bench, n: int) -> None:
     with bench.timing():
         await bench.queue(bench.edit("bob", "/hot") for _ in range(n))
         assert not any(bench.guard.request("bob", "/hot") for _ in range(n))
+
+
+@shape(500)
+async def one_owner_takes_turns(bench: Bench, n: int) -> None:
+    """one agent's n blocks wait for one file, and take their turns"""
+    with bench.timing():
+        await asyncio.gather(*(bench.edit("bob", "/hot") for _ in range(n)))
+
+
+@shape(300)
+async def children_pass_outsiders(bench: Bench, n: int) -> None:
+    """n blocks inside one block take turns at a file, past n that wait for it outside"""
+
+    async def child(outer: Lock) -> None:
+        async with bench.guard.hold("helper", "/doc/hot", within=outer):
+            await asyncio.sleep(0)
+
+    async with bench.guard.hold("parent", "/doc") as lock:
+        await bench.queue(bench.edit(f"outsider-{number}", "/doc/hot") for number in range(n))
+        with bench.timing():
+            await asyncio.gather(*(child(lock) for _ in range(n)))
+
+
+@shape(300)
+async def many_parents(bench: Bench, n: int) -> None:
+    """n blocks that others wait for each have a block inside, and those take turns at one file"""
+    go = asyncio.Event()
+
+    async def parent(number: int) -> None:
+        async with bench.guard.hold("agent", f"/own/{number}"):
+            await go.wait()
+            await bench.edit("agent", "/hot")
+
+    parents = [asyncio.ensure_future(parent(number)) for number in range(n)]
+    while bench.guard.stats().locks < n:
+        await asyncio.sleep(0)
+    await bench.queue(bench.edit("agent", f"/own/{number}") for number in range(n))
+    with bench.timing():
+        go.set()
+        await asyncio.gather(*parents, *bench.tasks)
+
+
+@shape(500)
+def nested_side_by_side(bench: Bench, n: int) -> None:
+    """one caller enters n blocks on different files, each inside the last"""
+    with bench.timing(), ExitStack() as stack:
+        for number in range(n):
+            stack.enter_context(bench.guard.hold("alice", f"/src/{number}"))
+
+
+async def hand_over_above(bench: Bench, n: int, background_paths: Iterable[str]) -> None:
+    async with bench.guard.hold("first", "/doc"):
+        waits = (
+            bench.guard.acquire_async(f"idle-{k}", path, background=True) for k, path in enumerate(background_paths)
+        )
+        await bench.queue(waits)
+        await bench.queue(bench.edit(f"busy-{number}", "/doc") for number in range(n))
+    with bench.timing():
+        await bench.tasks[-2]  # The last one's release would serve those in the background.
+
+
+@shape(500)
+async def background_beneath(bench: Bench, n: int) -> None:
+    """n calls take turns at a folder, while n wait in the background for files in it"""
+    await hand_over_above(bench, n, (f"/doc/{number}" for number in range(n)))
+
+
+@shape(500)
+async def background_beside(bench: Bench, n: int) -> None:
+    """the same, while those n wait for the folder itself"""
+    await hand_over_above(bench, n, ["/doc"] * n)
 
 
 @shape(500)

@@ -16,6 +16,7 @@ from timing import Trial, bytes_each, floor, progress, ratio, timed
 from workload import filled, held, path_in, request_and_release, work_paths
 
 from writeguard import WriteGuard
+from writeguard.patches import footprint
 from writeguard.state import StateFile
 
 PATHS = work_paths()
@@ -149,9 +150,13 @@ def waiting() -> Iterator[Row]:
     yield "uncontended `async with hold`, speed beside `treelock`", speed, "times", "≥ 3"
     for name, path in (("one path of depth 4", PATHS[0]), ("one of depth 2", "/doc/intro"), ("one of depth 1", "/doc")):
         cost = ratio(contending(AsyncGuard(), path), contending(TreeLock(), path), rounds=31)
-        yield f"8 tasks contending for {name}, time beside `treelock`", cost, "times", "≤ 1.3"
+        yield f"8 tasks contending for {name}, time beside `treelock`", cost, "times", "≤ 1.2"
     growth = ratio(lambda: drain(10_000), lambda: drain(1000), rounds=5)
     yield "draining 10,000 waiters on one path against 1,000, for each", growth, "times", "≤ 2"
+    cost = ratio(partial(drain, 1000, "one"), partial(drain, 1000), rounds=21)
+    yield "draining 1,000 blocks of one owner, beside 1,000 of as many owners", cost, "times", "≤ 1.5"
+    growth = ratio(partial(drain, 10_000, "one"), partial(drain, 1000, "one"), rounds=5)
+    yield "draining 10,000 blocks of one owner against 1,000, for each", growth, "times", "≤ 1.5"
     crowded, quiet = filled(10_000), filled(10_000)
     tasks = [LOOP.create_task(crowded.acquire_async(f"w{n}", path)) for n, (_, path) in enumerate(held(10_000))]
     LOOP.run_until_complete(queued(crowded, 10_000))
@@ -175,19 +180,35 @@ async def queued(guard: WriteGuard, count: int) -> None:
         await asyncio.sleep(0)
 
 
-def drain(count: int) -> float:
+def drain(count: int, owner: str = "") -> float:
+    """Time each of `count` blocks from queueing to leaving. Unless `owner` is given, each has an owner of its own."""
     guard = WriteGuard()
 
     async def take_a_turn(agent: str) -> None:
         async with guard.hold(agent, PATHS[0]):
             pass
 
+    started = time.perf_counter()
     with guard.hold("first", PATHS[0]):
-        tasks = [LOOP.create_task(take_a_turn(f"w{number}")) for number in range(count)]
+        tasks = [LOOP.create_task(take_a_turn(owner or f"w{number}")) for number in range(count)]
         LOOP.run_until_complete(queued(guard, count))
-        started = time.perf_counter()
     LOOP.run_until_complete(asyncio.gather(*tasks))
     return (time.perf_counter() - started) / count
+
+
+def patches() -> Iterator[Row]:
+    growth = ratio(footprints(100_000), footprints(10_000), rounds=21)
+    yield "`footprint` with `ids`, on an array of 100,000 items against 10,000", growth, "times", "≤ 12"
+
+
+def footprints(count: int) -> Trial:
+    document = {"todo": [{"id": number, "done": False} for number in range(count)]}
+    patch = [
+        {"op": "replace", "path": f"/todo/id={count - 1}/done", "value": True},
+        {"op": "move", "from": f"/todo/id={count // 2}", "path": "/todo/0"},
+        {"op": "remove", "path": "/todo/id=1"},
+    ]
+    return timed(lambda: footprint(patch, document, ids="id"), 1)
 
 
 def state() -> Iterator[Row]:
@@ -234,7 +255,7 @@ def restore(file: Path, count: int) -> float:
 
 
 def main() -> None:
-    for section in (core, as_hosts_use_it, waiting, state):
+    for section in (core, as_hosts_use_it, waiting, patches, state):
         for name, figure, unit, goal in section():
             bound = float(goal[2:] or "inf")
             is_missed = figure < bound if goal.startswith("≥") else figure > bound

@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import contextmanager
+from functools import partial
 from subprocess import PIPE
 
 import pytest
@@ -82,12 +83,15 @@ def fastapi(sandbox, folder):
     return start
 
 
-def losses_among_tabs(http):
+def losses_among_tabs(http, may_be_busy=False):
     def add_one(_):
         token = until(lambda: http.post("/locks/doc?agent=alice").json().get("token"))
         text = http.get("/pages/doc/a").text
         think()
-        http.put(f"/pages/doc/a?agent=alice&token={token}", content=text + "é").raise_for_status()
+        save = partial(http.put, f"/pages/doc/a?agent=alice&token={token}", content=text + "é")
+        while (reply := save()).status_code == 423 and may_be_busy:
+            pass  # Another tab is in the middle of its write.
+        reply.raise_for_status()
         assert http.delete(f"/locks/{token}?agent=alice").json() is True
 
     return lost_updates(add_one, lambda: len(http.get("/pages/doc/a").text), writers=4, each=5)
@@ -113,7 +117,7 @@ def test_under_fastapi_only_the_tab_that_has_the_lock_writes(fastapi, folder):
 @pytest.mark.slow
 def test_under_fastapi_tabs_that_share_an_owner_lose_updates(fastapi):
     with fastapi(("{secrets.token_hex(8)}", "")) as http:
-        until(lambda: losses_among_tabs(http))
+        until(lambda: losses_among_tabs(http, may_be_busy=True))
 
 
 @pytest.fixture

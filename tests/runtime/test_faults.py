@@ -195,7 +195,7 @@ def test_a_release_that_re_enters_at_any_call_takes_effect(name, monkeypatch):
             results.add("signal handler" in str(error) and "refused")
 
     for s in at_each_point(OPERATIONS[name], handler, monkeypatch):
-        assert "bob" not in s.guard._runner.manager.state.claims.by_owner
+        assert not s.guard._runner.manager.state.claims.is_an_owner("bob")
         check_whole(s)
     assert results == {0, 1, "refused"}
 

@@ -44,7 +44,8 @@ class Caller:
         paths, options = self._wanted()
         options |= {"ttl": random.choice([math.inf, math.inf, 0.5, 3]), "key": None}
         if random.random() < self._world.odds.key:  # few keys, each with its own path, so that they are repeated
-            paths, options["read"] = [path := random.choice(PATHS[:2])], ()
+            paths, options["read"] = [path := random.choice([*PATHS[:2], "/keyed", "/keyed"])], ()
+            owner = AGENTS[0] if path == "/keyed" else owner  # Many callers then have this lock at once.
             options["key"] = path
             judge.note_key(path, self._task.process)
         if random.random() < 0.5:
@@ -59,6 +60,8 @@ class Caller:
         belief = judge.believe(lock, started, self._task.process, is_new=lock.note == options["note"])
         try:
             await self._use(owner, lock)
+            if paths == ["/keyed"]:
+                await self._task.sleep(0.3)
         finally:
             judge.forget(belief)
             if lock.ttl is None or random.random() < 0.8:

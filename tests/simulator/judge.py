@@ -257,6 +257,8 @@ class Judge:
 
     def check_no_deadlock_is_left(self):
         locks, waits = self.truth.claims.by_token.values(), self.truth.queue.by_arrival.values()
+        if all(self._asker_of(wait.claim).is_killed for wait in waits):
+            return  # Nobody takes a turn, so they stay until the next call.
         stuck = naive.stuck([*map(as_item, locks)], [as_item(wait.claim) for wait in waits])
         self._require(not stuck, f"nobody was told of a deadlock: {stuck}")
 
@@ -280,10 +282,13 @@ class Judge:
         """Only a plain name's lock with no lease can, and the manual says when."""
         if claim.scoped or claim.expires_at is not None or type(claim.owner) is not str:
             return False
-        askers = [self._world.processes[int(claim.note.split()[0])], *self._key_users.get(claim.key, ())]
+        askers = [self._asker_of(claim), *self._key_users.get(claim.key, ())]
         token = claim.token
         is_left_alone = token in self._renewed or (token in self._shared and token in self._late)
         return is_left_alone or token in self._void or any(p.may_lose_undos for p in askers)
+
+    def _asker_of(self, claim):
+        return self._world.processes[int(claim.note.split()[0])]
 
     def _require(self, condition, failure):
         if not condition:

@@ -271,7 +271,8 @@ class World:
     def close_a_loop(self):
         tasks = [task for task in self._tasks if not task.is_thread]
         waiting = [task for task in tasks if task.waits_with is not None and self.random.random() < 0.5]
-        if task := self._any(waiting or tasks):
+        answered = [task for task in waiting if task.wakes_at == 0]  # They have a lock that they will never see.
+        if task := self._any(answered or waiting or tasks):
             task.has_closed_loop = True
         return task
 

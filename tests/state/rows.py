@@ -1,9 +1,16 @@
 """A shared table as its database has it."""
 
 import json
+import shutil
 import sqlite3
 import zlib
 from contextlib import closing
+
+import msgspec
+
+from writeguard import HistoryEntry, Lock
+
+from ..support.common import PROJECT
 
 
 class Rows:
@@ -24,6 +31,18 @@ class Rows:
         statement = statement.replace("writeguard_checkpoints", "checkpoint").replace("writeguard_", "")
         with closing(sqlite3.connect(self.location)) as database, database:
             return database.execute(statement.replace("%s", "?").replace("'default', ", ""), values).fetchall()
+
+    def restore(self, name):
+        """Put a table that a release wrote in place, and return the `seq`, locks, pins and history that it saw."""
+        fixture = PROJECT / "tests/fixtures" / f"{name}.{'db' if self.kind == 'sqlite' else 'sql'}"
+        if self.kind == "sqlite":
+            shutil.copy(fixture, self.location)
+        else:
+            self.sql(f"SET ROLE app; {fixture.read_text()}")
+            self.sql("UPDATE writeguard_members SET beat_at = 0, expires_at = 0")  # whatever this machine's date is
+        seen = json.loads(fixture.with_name(f"{fixture.name}.json").read_bytes())
+        locks, pins = (msgspec.convert(seen[name], tuple[Lock, ...]) for name in ("locks", "pins"))
+        return seen["seq"], locks, pins, msgspec.convert(seen["history"], tuple[HistoryEntry, ...])
 
     def append(self, *changes):
         [(position, last)] = self.sql("SELECT position, body FROM writeguard_log ORDER BY position DESC LIMIT 1")

@@ -1,17 +1,13 @@
 """A table of format 1 is migrated by its first new member, once the old ones have gone. They run the real release."""
 
-import json
-import shutil
-
-import msgspec
 import pytest
 
-from writeguard import HistoryEntry, Lock, Stale, StateError, Unavailable
+from writeguard import Stale, StateError, Unavailable
 from writeguard.state import read_state
 from writeguard.state._shared.replica import Replica
 from writeguard.testing import ManualClock
 
-from ..support.common import PROJECT, held, in_thread, until
+from ..support.common import held, in_thread, until
 from ..support.consistency import check_state
 from ..support.releases import LAST_OF_FORMAT_1, source_of
 from .rows import Rows
@@ -20,19 +16,6 @@ from .rows import Rows
 @pytest.fixture(params=["sqlite", "postgres"])
 def table(request):
     return Rows(request.param, request)
-
-
-@pytest.fixture
-def saved(table):
-    """Put a table that the release wrote in place, and return what that release saw in it."""
-    fixture = PROJECT / "tests/fixtures" / f"shared-v1-killed.{'db' if table.kind == 'sqlite' else 'sql'}"
-    if table.kind == "sqlite":
-        shutil.copy(fixture, table.location)
-    else:
-        table.sql(f"SET ROLE app; {fixture.read_text()}")
-    seen = json.loads(fixture.with_name(f"{fixture.name}.json").read_bytes())
-    locks, pins = (msgspec.convert(seen[name], tuple[Lock, ...]) for name in ("locks", "pins"))
-    return seen["seq"], locks, pins, msgspec.convert(seen["history"], tuple[HistoryEntry, ...])
 
 
 @pytest.fixture
@@ -47,8 +30,8 @@ def old(process, table, sandbox, tmp_path):
     return old
 
 
-def test_locks_tokens_seq_and_history_come_through_whole(join, table, saved, caplog):
-    seq, locks, pins, history = saved
+def test_locks_tokens_seq_and_history_come_through_whole(join, table, caplog):
+    seq, locks, pins, history = table.restore("shared-v1-killed")
     plain, holds = (tuple(lock for lock in locks if lock.scoped == scoped) for scoped in (False, True))
     clock = ManualClock(1002)
     join(at=table.location, clock=clock, on_corrupt="raise").close()
@@ -112,18 +95,20 @@ def test_and_while_a_transaction_has_fenced_a_frozen_one(join, table, old):
     assert table.version() == 1
 
 
-def test_several_newcomers_at_once_all_join_the_one_table(join, table, saved):
+def test_several_newcomers_at_once_all_join_the_one_table(join, table):
+    _, locks, _, _ = table.restore("shared-v1-killed")
     futures = [in_thread(join, at=table.location, clock=ManualClock(1002)) for _ in range(4)]
     snapshots = [future.result(60).snapshot() for future in futures]
-    assert {snapshot.locks for snapshot in snapshots} == {tuple(lock for lock in saved[1] if not lock.scoped)}
+    assert {snapshot.locks for snapshot in snapshots} == {tuple(lock for lock in locks if not lock.scoped)}
 
 
-def test_a_migration_that_fails_before_its_commit_leaves_format_1_as_it_was(join, table, saved, monkeypatch):
+def test_a_migration_that_fails_before_its_commit_leaves_format_1_as_it_was(join, table, monkeypatch):
     def too_large(replica, *args):
         entry, write = prepare(replica, *args)
         write.checkpoint = write.checkpoint._replace(checksum=2**70)  # Its entry has been written by then.
         return entry, write
 
+    table.restore("shared-v1-killed")
     before, prepare = table.all(), Replica.prepare
     with monkeypatch.context() as patch:
         patch.setattr(Replica, "prepare", too_large)

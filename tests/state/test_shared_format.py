@@ -40,12 +40,16 @@ def rows(file, table):
         return database.execute(f"SELECT position, checksum, body FROM {table}").fetchall()
 
 
-def test_the_fixture_has_every_kind_of_change_after_its_checkpoint(released):
-    [(start, _, _)] = rows(released, "checkpoint")
-    entries = [json.loads(body) for position, _, body in rows(released, "log") if position > start]
-    assert {change[0] for *_, changes in entries for change in changes} | {"joined", "wanted"} == {
-        kind.__name__.lower() for kind in get_args(Change)
-    }
+def kinds_after_the_checkpoint(file):
+    [(start, _, _)] = rows(file, "checkpoint")
+    entries = [json.loads(body) for position, _, body in rows(file, "log") if position > start]
+    return {change[0] for entry in entries for change in entry[4]}
+
+
+def test_the_fixtures_have_every_kind_of_change_after_their_checkpoints(released, tmp_path):
+    newer = shutil.copy(PROJECT / "tests/fixtures/shared-v2.db", tmp_path)
+    kinds = kinds_after_the_checkpoint(released) | kinds_after_the_checkpoint(newer)
+    assert kinds | {"joined"} == {kind.__name__.lower() for kind in get_args(Change)}
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
@@ -84,6 +88,20 @@ def test_a_table_with_locks_in_their_grace_in_a_released_checkpoint_opens_whole(
     check_state(guard._runner.manager.state)
     clock.advance(1)
     assert (held(guard), caplog.messages) == ([("alice", "/live/é")], [])
+
+
+def test_version_2_opens_whole(join, table):
+    seq, locks, pins, history = table.restore("shared-v2")
+    plain, holds = (tuple(lock for lock in locks if lock.scoped == scoped) for scoped in (False, True))
+    if table.kind == "postgres":
+        table.sql("UPDATE writeguard_members SET is_extended = true")  # It has had its extra time for an outage.
+    assert all(any(lock.within for lock in blocks) for blocks in (holds, pins))
+    guard = join(at=table.location, clock=ManualClock(1002), history=1, on_corrupt="raise")
+    snapshot, entries = guard.snapshot(), guard.history(limit=1000)
+    assert (snapshot.locks, snapshot.seq, snapshot.pins, snapshot.waiters) == (plain, seq + len(holds), (), ())
+    assert entries[: len(history)] == history
+    assert {entry.lock for entry in entries[len(history) :]} == {*holds, *pins}  # Their member was killed.
+    check_state(guard._runner.manager.state)
 
 
 @pytest.mark.parametrize("joins", ["before", "after"])

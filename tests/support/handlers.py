@@ -1,5 +1,6 @@
 import gc
 import sys
+from contextvars import copy_context
 
 
 class Handler:
@@ -20,7 +21,7 @@ class Handler:
         gc.disable()  # a collection would add places, according to what ran before
         sys.setprofile(self._profile)
         try:
-            call()
+            copy_context().run(call)  # A block that an interrupt strands would else stay in every later call's context.
         finally:
             sys.setprofile(None)
             self._raised = None

@@ -319,7 +319,9 @@ class Machine(RuleBasedStateMachine):
         if item.owner in self.closed:
             assert result is Disconnected
         elif blocks := [lock.token for lock in victims if lock.kind != "lock"]:
-            assert {conflict.lock.token for conflict in result.conflicts} == set(blocks)
+            listed = {conflict.lock.token for conflict in result.conflicts}
+            assert listed <= set(blocks)
+            assert len(listed) == min(10, len(blocks))
             seen["kept from stealing"] += 1
         else:
             self.end(victims, "revoked")
