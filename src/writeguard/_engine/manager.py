@@ -203,7 +203,7 @@ class LockManager:
         if claim.owner != owner:
             return _not_owner(claim)
         if claim.scoped and ttl not in (None, math.inf):
-            return BadArgument("ttl can't be given to a hold, which ends with its block. Use acquire instead.")
+            return BadArgument("ttl can't be given to a hold, which ends with its block. Leave ttl out.")
         return self._update(now, [_renewed(claim, ttl, now)])[0]
 
     def renew_all(self, now: float, owner: OwnerKey, ttl: float | None) -> Locks | Refusal:

@@ -129,6 +129,6 @@ def refusal_to_hang(callbacks: CallbackQueue) -> RuntimeError | None:
         )
     if callbacks.is_delivering_here():
         return RuntimeError(
-            "This call would wait inside a callback and hold up every event. Use request, or pass a timeout."
+            "This call would wait inside a callback and hold up every event. Pass a timeout, or use another thread."
         )
     return None

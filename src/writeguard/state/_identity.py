@@ -44,7 +44,7 @@ def identify(place: object, application_id: int, version: int, expected: Kind | 
     if kind is None:
         problem = "is another program's database. Choose another path."
     elif expected not in (None, kind):
-        problem = f"is a {kind.name}. Open it with {kind.opened_by}, or choose another path."
+        problem = f"is a {kind.name}. Open it with {kind.opened_by}. Only for other data, choose another path."
     elif version > kind.version:
         problem = f"has the newer format version {version}, and this release reads {kind.version}. Upgrade writeguard."
     else:
