@@ -6,7 +6,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,13 @@ def guard_lock(location: Path | str) -> Iterator[Locker]:
             guard.release(me, lock)
 
         yield hold
+
+
+@contextmanager
+def guard_question(location: Path | str) -> Iterator[Locker]:
+    """In place of a lock and its release, this asks one question."""
+    with member(location) as guard:
+        yield lambda key: nullcontext(guard.conflicts("me", f"/doc/{key}"))
 
 
 def pairs_in_tasks(guard: WriteGuard, agent: str, count: int, goes_on: Callable[[], object]) -> list[float]:
@@ -138,8 +145,10 @@ def hand_over(contender: Contender) -> float:
 # The table
 
 
-def comparison(location: Path | str, peers: dict[str, Contender], cannot_wait: str = "") -> str:
-    """Each row's contenders are measured in turns, and each figure is a median."""
+def comparison(
+    location: Path | str, peers: dict[str, Contender], cannot_wait: str = "", far: dict[str, Contender] | None = None
+) -> str:
+    """Each row's contenders are measured in turns, and each figure is a median. `far` has some over a slower link."""
     contenders, rows = {"writeguard": partial(guard_lock, location)} | peers, []
 
     def add(title: str, measures: list[Callable[[], float] | None], rounds: int = ROUNDS) -> None:
@@ -159,6 +168,13 @@ def comparison(location: Path | str, peers: dict[str, Contender], cannot_wait: s
     for count in (4, 16):
         add(f"pairs a second, {count} processes", [partial(rate, worker, count) for worker in workers])
     add("the same, 4 of 32 tasks", [partial(rate, partial(many_tasks, location), 4), *[None] * len(peers)])
+    if far is not None:
+        distant = [partial(rate, partial(one_caller, far[name]), 16) if name in far else None for name in contenders]
+        add("pairs a second, 16 processes, 1 ms away", distant)
+    add(
+        "questions a second, 4 processes",
+        [partial(rate, partial(one_caller, partial(guard_question, location)), 4), *[None] * len(peers)],
+    )
     add("the slowest pair of 8 processes, µs", [lambda w=w: max(in_processes(w, 8)) * 1e6 for w in workers])
     waits = [None if name == cannot_wait else lambda c=c: hand_over(c) * 1e6 for name, c in contenders.items()]
     add("a hand-over, µs", waits, rounds=1)

@@ -1,14 +1,17 @@
-"""The calls of one process, beside an earlier commit's: `python benchmarks/release.py COMMIT`."""
+"""This code beside an earlier commit's: `python benchmarks/release.py COMMIT [process] [sqlite] [postgres]`."""
 
 import importlib.util
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import servers
+from crowds import guard_lock, guard_question, one_caller, rate
 from peers import LOOP
 from timing import Trial, progress, ratio, timed
 from workload import held, request_and_release, work_paths
@@ -16,6 +19,7 @@ from workload import held, request_and_release, work_paths
 import writeguard
 
 PATHS = work_paths()
+ROUNDS = 5  # of each run with several processes
 
 
 def package_at(commit: str, folder: str) -> ModuleType:
@@ -106,12 +110,36 @@ def filled(package: ModuleType, count: int) -> Any:
     return guard
 
 
-def main(commit: str) -> None:
+def in_one_process(earlier: ModuleType) -> None:
+    for work in WORK:
+        ratios = [ratio(work(filled(writeguard, n)), work(filled(earlier, n)), rounds=41) for n in (0, 1000)]
+        progress(f"{work.__name__:22} {ratios[0]:.2f} times with none held, {ratios[1]:.2f} with 1,000")
+
+
+def on_a_shared_table(name: str, locations: tuple[str, str], earlier_source: str) -> None:
+    for title, contender, count in (("questions", guard_question, 4), *(("pairs", guard_lock, n) for n in (1, 4, 16))):
+        rates = []
+        for _ in range(ROUNDS):
+            ours = rate(partial(one_caller, partial(contender, locations[0])), count)
+            sys.path.insert(0, earlier_source)  # The workers are new processes, which import from there.
+            rates.append((ours, rate(partial(one_caller, partial(contender, locations[1])), count)))
+            del sys.path[0]
+        ours, theirs = sorted(rates, key=lambda pair: pair[0] / pair[1])[ROUNDS // 2]
+        progress(f"{name}: {title} a second from {count}: {ours:,.0f} and {theirs:,.0f}, {ours / theirs:.2f} times")
+
+
+def main(commit: str, *parts: str) -> None:
+    parts = parts or ("process", "sqlite", "postgres")
     with tempfile.TemporaryDirectory() as folder:
         earlier = package_at(commit, folder)
-        for work in WORK:
-            ratios = [ratio(work(filled(writeguard, n)), work(filled(earlier, n)), rounds=41) for n in (0, 1000)]
-            progress(f"{work.__name__:22} {ratios[0]:.2f} times with none held, {ratios[1]:.2f} with 1,000")
+        if "process" in parts:
+            in_one_process(earlier)
+        if "sqlite" in parts:
+            on_a_shared_table("SQLite", (f"{folder}/ours.db", f"{folder}/theirs.db"), f"{folder}/src")
+        if "postgres" in parts:
+            with servers.Server() as server:
+                urls = server.url(server.new_database()), server.url(server.new_database())
+                on_a_shared_table("PostgreSQL", urls, f"{folder}/src")
 
 
 if __name__ == "__main__":

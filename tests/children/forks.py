@@ -129,8 +129,8 @@ def kills():
                 assert held(guard) in ([[("victim", "/kept")]] + [[]] * (not was_answered)), point
                 assert (snapshot.pins, snapshot.locks) == ((), read_state(file).locks)
                 check_state(guard._runner.manager.state)
-                WriteGuard(state=table).close()  # a newcomer clears away the FIFO of one that died as it joined
-                assert len(os.listdir(f"{file}-members")) == 3  # its own FIFO, the turn and the record of files
+                WriteGuard(state=table).close()  # a newcomer clears away the files of one that died as it joined
+                assert len(os.listdir(f"{file}-members")) == 5  # its own two, and `turn`, `files` and `system`
             if status == 0:
                 break
             assert status == -signal.SIGKILL

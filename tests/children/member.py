@@ -30,7 +30,7 @@ def join(**options):
 def at_rest(guard):
     """So that the next plain call takes the turn on this thread."""
     guard.stats()
-    while guard._runner._process._is_acting:
+    while not guard._runner._member._is_open_to_callers:
         time.sleep(0.001)
 
 

@@ -2,12 +2,15 @@
 
 import json
 import os
+import sys
+from functools import partial
 
 import pytest
 
-from writeguard import JsonPointers, WriteGuard
-from writeguard.state import SharedTable, read_state
+from writeguard import FilePaths, JsonPointers, LimitExceeded, Limits, WriteGuard
+from writeguard.state import SharedTable, project_guard, read_state
 
+from ..support.callers import Thread, queued
 from ..support.checkout import assert_one_line_error
 from ..support.common import HOSTILE
 
@@ -135,6 +138,59 @@ def test_the_commands_work_on_postgresql(checkout, new_location):
     checkout("revoke", "--agent", "alice")
     assert read_state(url).locks == ()
     assert not checkout.table.exists()
+
+
+def as_on_a_mac(checkout, *args):
+    code = "import sys; from writeguard._values import file_paths; file_paths.ignores_case = lambda root: True\n"
+    return checkout.run(sys.executable, "-c", f"{code}from writeguard._cli.main import main; sys.exit(main())", *args)
+
+
+@pytest.mark.posix
+@pytest.mark.slow
+@pytest.mark.parametrize("first", ["linux", "mac"])
+def test_hosts_that_differ_about_case_share_a_table_and_no_file_gets_two_locks(checkout, new_location, first):
+    checkout.variables["WRITEGUARD_TABLE"] = new_location("postgres")
+    one, other = (checkout, partial(as_on_a_mac, checkout))[:: 1 if first == "linux" else -1]
+    assert one("lock", "README.md", "New.py", "--agent=alice").returncode == 0
+    for name in ("readme.md", "README.md", "NEW.PY"):
+        assert (result := other("lock", name, "--agent=bob")).returncode == 1, result.stderr
+    assert other("lock", "src", "--agent=bob").returncode == 0
+    assert one("unlock", "README.md", "--agent=alice").returncode == 0
+    assert "alice held readme.md" in other("log", "README.md").stdout
+
+
+@pytest.mark.posix
+@pytest.mark.slow
+def test_a_table_that_tells_case_apart_goes_on_doing_so_and_a_mac_is_told_what_to_do(checkout, new_location):
+    checkout.variables["WRITEGUARD_TABLE"] = url = new_location("postgres")
+    with WriteGuard(style=FilePaths(checkout.root), state=SharedTable(url)) as host:
+        assert checkout("lock", "README.md", "--agent=alice").returncode == 0
+        assert not host.request("bob", "README.md")
+    refusal = as_on_a_mac(checkout, "lock", "readme.md", "--agent=bob")
+    assert (refusal.returncode, "table=NAME" in refusal.stderr) == (2, True)
+
+
+def test_revoke_serves_a_hosts_waiters_within_that_hosts_limits(checkout, tmp_path):
+    with WriteGuard(state=SharedTable(table := tmp_path / "t.db"), limits=Limits(held_paths_per_agent=1)) as host:
+        lock = host.request("alice", "/a")
+        host.request("bob", "/b")
+        waiter = queued(Thread, host, "bob", "/a")
+        assert checkout("revoke", str(lock.token), "--table", table).returncode == 0
+        assert isinstance(waiter.outcome(), LimitExceeded)
+
+
+def test_log_starts_no_history(checkout, tmp_path):
+    WriteGuard(state=SharedTable(table := tmp_path / "t.db")).close()
+    for _ in range(2):
+        result = checkout("log", "--table", table)
+        assert (result.returncode, "keeps no history" in result.stderr) == (2, True)
+
+
+def test_no_fifo_is_made_in_gits_folder(checkout):
+    with project_guard(checkout.root, table=checkout.table) as guard, guard.exclusive("src"):
+        assert ".git" in checkout.table.parts
+        assert [file for file in checkout.root.rglob("*") if file.is_fifo() or file.is_socket()] == []
+        assert checkout("check", "src").returncode == 1
 
 
 def test_a_password_is_never_shown(checkout):

@@ -146,10 +146,10 @@ def test_a_work_tree_that_is_cut_off_from_its_git_folder_makes_no_second_table(c
 
 
 def test_an_error_that_nobody_foresaw_is_exit_2_and_no_answer(checkout):
-    code = "import os, sys; del os.mkfifo; from writeguard._cli.main import main; sys.exit(main())"
+    code = "import os, sys; del os.urandom; from writeguard._cli.main import main; sys.exit(main())"
     result = checkout.run("python", "-c", code, "lock", "src", agent="alice")
     assert (result.returncode, result.stdout) == (2, "")
-    assert "mkfifo" in result.stderr.splitlines()[-1]
+    assert "urandom" in result.stderr.splitlines()[-1]
 
 
 @pytest.mark.slow

@@ -31,10 +31,10 @@ def test_a_killed_members_hold_goes_to_its_waiter_and_its_plain_lock_stays(proce
 
 
 def test_a_release_wakes_a_waiter_in_another_process(process, join, monkeypatch):
-    monkeypatch.setattr("writeguard.state._shared.protocol._POLL", 600)
+    monkeypatch.setattr("writeguard.state._shared.member.POLL", 600)
     holder, guard = process("guard = join(); lock = guard.request('alice', '/a', ttl=600)"), join()
     waiter = queued(Thread, guard, "bob", "/a")
-    until(lambda: not guard._runner._process._is_acting)
+    until(lambda: guard._runner._member._is_open_to_callers)
     assert holder("_ = guard.release('alice', lock)") is True
     assert waiter.outcome()
 

@@ -115,7 +115,7 @@ def test_the_tests_of_the_public_api_use_nothing_private(file):
         assert re.findall(r"(?<!\bself)\._(?!_)\w+|\bconsistency\b", source) == []
 
 
-@pytest.mark.parametrize("name", ["protocol", "turn", "calls", "inbox", "membership", "follower", "late", "replica"])
+@pytest.mark.parametrize("name", ["member", "calls", "follower", "replica"])
 def test_a_members_protocol_has_no_thread_socket_or_clock(name):
     imported = set(imports(f"writeguard.state._shared.{name}"))
     assert imported & {"time", "threading", "_thread", "os", "select", "socket", "sqlite3", "random"} == set()

@@ -32,6 +32,11 @@ class Caller:
         with suppress(*EXPECTED):
             await self.call("stats")
 
+    async def watch(self, token):
+        with suppress(*EXPECTED):
+            for _ in range(3):
+                await self._get(token)
+
     async def close(self):
         self._task.process.is_closed = self._task.process.may_lose_undos = True
         with suppress(*EXPECTED):
@@ -42,7 +47,7 @@ class Caller:
     async def lock(self, owner):
         random, judge = self._random, self._judge
         paths, options = self._wanted()
-        options |= {"ttl": random.choice([math.inf, math.inf, 0.5, 3]), "key": None}
+        options |= {"ttl": random.choice([math.inf, None, None, 0.5, 3]), "key": None}
         if random.random() < self._world.odds.key:  # few keys, each with its own path, so that they are repeated
             paths, options["read"] = [path := random.choice([*PATHS[:2], "/keyed", "/keyed"])], ()
             owner = AGENTS[0] if path == "/keyed" else owner  # Many callers then have this lock at once.
@@ -62,6 +67,9 @@ class Caller:
             await self._use(owner, lock)
             if paths == ["/keyed"]:
                 await self._task.sleep(0.3)
+            elif options["ttl"] is None and random.random() < 0.05:
+                while self._world.happens(0.9, "a long use"):  # Its member may be taken for dead meanwhile.
+                    await self._task.sleep(2)
         finally:
             judge.forget(belief)
             if lock.ttl is None or random.random() < 0.8:
@@ -99,9 +107,11 @@ class Caller:
         random, guard, process = self._random, self._guard, self._task.process
         paths, options = self._wanted()
         for _ in range(3 if process.history else 0):
-            with self._writes.reading(owner, paths, options["read"], process.history) as read:
+            with self._writes.reading(owner, paths, options["read"], process) as read:
                 read.stamp = await self.call("stamp")
             await self._think()
+            if self._world.odds.faults["go_back"] and self._world.happens(0.03, "a lost write"):
+                await self._lose_a_write(paths)
             if random.random() < 0.2:
                 with suppress(Lagged):
                     self._writes.check_history(await self.call("history", since=read.stamp), read)
@@ -152,7 +162,7 @@ class Caller:
             case 4:
                 await self.call("expire")
             case 5:
-                await self.call("get", random.choice([1, *self._judge.truth.claims.by_token]))
+                await self._get(random.choice([1, *self._judge.truth.claims.by_token]))
             case _:
                 await self._write(owner, paths, options["read"], allow_unlocked=True)
 
@@ -195,10 +205,17 @@ class Caller:
             return getattr(on or self._guard, name)(*args, **options)
         return await getattr((on or self._guard).aio, name)(*args, **options)
 
+    async def _get(self, token):
+        with self._judge.asking_for(token) as answers:
+            answers.append(await self.call("get", token))
+
     async def _use(self, owner, lock):
         with suppress(*EXPECTED):
             match self._random.randrange(6):
                 case 0:
+                    if lock.ttl == 0.5 and self._random.random() < 0.5:  # Others ask about it, just as it runs out.
+                        await self._task.sleep(max(0, lock.expires_at - self._world.now - 0.001))
+                        self._world.start_helper(lambda helper: helper.watch(lock.token))
                     started = self._judge.start()
                     self._judge.check_renewal(await self.call("renew", owner, lock), started)
                 case 1:
@@ -213,6 +230,13 @@ class Caller:
             lock = await self.call("acquire", owner, *paths, ttl=3, since=read.stamp, **options, **self._waiting())
         self._writes.check_fresh(lock.token, read)
         await self._release(owner, lock)
+
+    async def _lose_a_write(self, paths):
+        """Another agent writes there, and then the table goes back to just before that."""
+        self._world.back_up()
+        with suppress(*EXPECTED):
+            await self._write("dave", paths, (), allow_unlocked=True)
+        self._world.go_back()
 
     async def _add_one(self, belief):
         """Read, think and write, as a user would."""

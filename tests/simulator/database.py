@@ -1,11 +1,15 @@
 """A database in memory. Before and after each thing that it does, the world may move on or go wrong."""
 
+import sqlite3
 import sys
+from contextlib import closing
 from typing import NamedTuple
 
 from writeguard import Unavailable
 from writeguard.state._identity import SHARED_TABLE
-from writeguard.state._shared.database import Database, Opening, Saved, TurnTaken
+from writeguard.state._shared.database import Database, Row, Saved, Tail, TurnTaken
+
+from ..support.common import PROJECT
 
 MEMBER_TTL = 4.0
 
@@ -13,7 +17,8 @@ MEMBER_TTL = 4.0
 class Contents(NamedTuple):
     checkpoint: object
     log: tuple
-    members: dict  # by id, the link through which it shows life
+    members: dict  # by id, the link through which it counts as alive
+    version: int = SHARED_TABLE.version
 
     def since(self, position):
         return list(self.log[max(0, position - self.log[0].position) :]) if self.log else []
@@ -23,6 +28,16 @@ class Contents(NamedTuple):
         return Saved(self.checkpoint, self.since(start))
 
 
+def released_table():
+    """Return a table of format 1, whose last member was killed in the middle of its blocks."""
+    uri = (PROJECT / "tests/fixtures/shared-v1-killed.db").as_uri()
+    with closing(sqlite3.connect(f"{uri}?immutable=1", uri=True)) as database:
+        [checkpoint], log = (
+            map(Row._make, database.execute(f"SELECT * FROM {name}")) for name in ("checkpoint", "log")
+        )
+        return Contents(checkpoint, tuple(log), {}, 1)
+
+
 class Server:
     """With heartbeats it is like PostgreSQL, which can take a live member for dead. Without, it is like a file."""
 
@@ -30,6 +45,7 @@ class Server:
         self.has_heartbeats = has_heartbeats
         self.contents = Contents(None, (), {})
         self.has_the_turn = None
+        self.restores = 0
         self.fences = {}  # by a user's transaction, the member whose row it has locked
 
     @property
@@ -51,7 +67,6 @@ class Link(Database):
 
     def __init__(self, world, process):
         self._world, self._server, self._process = world, world.server, process
-        self.reads_cheaply = not world.server.has_heartbeats
         self._member = 0
         self._enrolling = {}
         self.removing = []  # the members that its turn has taken for dead
@@ -61,22 +76,46 @@ class Link(Database):
         self._backlog = 0  # in a turn, it is the last resort of a member whose log is trimmed again and again
         return self._reply(lambda: self._server.contents.saved(since))
 
-    def read_ahead(self, since):
-        return self._reply(lambda: self._server.contents.since(since))
+    def read(self, since, due_at):
+        self._world.seen["a read beside a turn"] += self._server.has_the_turn is not None
+        log = self._reply(lambda: self._server.contents.since(since))
+        return self._tail(log)  # The world has moved on, and so has the clock.
 
-    def may_have_gone_back(self, position, checksum):
-        return self._reply(lambda: [row[:2] for row in self._server.contents.since(position)[:1]]) != [
-            (position, checksum)
-        ]
+    def are_alive(self, members):
+        links = self._server.contents.members
+        return all(member in links and not links[member].is_dead(member) for member in members)
 
-    def begin(self, since, most, size):
+    def may_have_changed(self, position, checksum, storage):
+        tail = self.read(position, None)
+        is_the_same = [row[:2] for row in tail.log[:1]] == [(position, checksum)] and tail.storage == storage
+        return not is_the_same or self._member not in self._server.contents.members
+
+    def save_checkpoint(self, checkpoint, of_entry, trim_before):
+        def save():
+            contents = self._server.contents
+            if (checkpoint.position, of_entry) not in (row[:2] for row in contents.log):
+                self._world.seen["a checkpoint after going back"] += 1
+            elif checkpoint.position <= contents.checkpoint.position:
+                self._world.seen["a checkpoint that was overtaken"] += 1
+            else:
+                log = tuple(row for row in contents.log if row.position >= trim_before)
+                self._server.contents = contents._replace(checkpoint=checkpoint, log=log)
+                self._world.judge.check_checkpoint()
+
+        self._world.during_a_checkpoint()
+        self._reply(save)
+
+    def begin(self, since, most, held_paths):
         def take_the_turn():
             server, world = self._server, self._world
-            if server.has_the_turn is not None and not (server.has_heartbeats and world.happens(0.3, "ended turn")):
+            if server.has_the_turn is not None and not server.has_heartbeats:
+                self._process.rests_until = world.now + 0.02
+                raise TurnTaken
+            if server.has_the_turn is not None and not world.happens(0.3, "ended turn"):
                 raise Unavailable("Another member has the turn.")
             server.has_the_turn, self._enrolling, self.removing = self, {}, []
             self._backlog = self._process.woke_at_position - since
-            return Opening(server.contents.since(since)[:most], world.now, world.now, SHARED_TABLE.version)
+            return self._tail(server.contents.since(since)[:most])
 
         return self._reply(take_the_turn)
 
@@ -86,8 +125,13 @@ class Link(Database):
         self._world.seen["a caller's turn"] += 1
         return self.begin(since, most, 0)
 
-    def mend(self):
+    def reset(self):
         self.abort()
+
+    def _tail(self, log):
+        return Tail(
+            log, self._world.now, self._world.now, self._server.contents.version, f"disk {self._server.restores}"
+        )
 
     def enrol(self, member):
         self._reply(self._require_the_turn)
@@ -107,23 +151,22 @@ class Link(Database):
     def fence_sql(self, member):
         return str(member)
 
-    def commit(self, write, wake, gone):
+    def commit(self, entry, first_checkpoint, wake, gone):
         def commit():
             self._require_the_turn()
             server = self._server
             server.has_the_turn = None
-            if write is None:
+            if entry is None:
                 return
-            checkpoint, log, members = server.contents
-            assert write.entry.position == server.position + 1, "an entry is out of order"
-            log += (write.entry,)
-            if write.checkpoint is not None:
-                checkpoint, log = write.checkpoint, tuple(row for row in log if row.position >= write.trim_before)
+            checkpoint, log, members, version = server.contents
+            assert entry.position == server.position + 1, "an entry is out of order"
+            self._world.seen["migration"] += version < SHARED_TABLE.version
             members = {member: link for member, link in (members | self._enrolling).items() if member not in gone}
-            server.contents = Contents(checkpoint, log, members)
+            server.contents = Contents(first_checkpoint or checkpoint, (*log, entry), members)
             self._world.note_commit(self._backlog)
             for member in sorted(wake):
                 if member in members and not self._world.happens(self._world.odds.lost_wake, "lost wake"):
+                    members[member]._process.was_woken = True
                     members[member]._process.wake_member()
 
         self._reply(commit)

@@ -11,13 +11,15 @@ from writeguard._engine.changes import Ended, Kept, Queued, Shared, Unpinned, Up
 from writeguard._engine.manager import LockManager
 from writeguard.state._identity import Unreadable
 from writeguard.state._shared.log import read_entry
-from writeguard.state._shared.protocol import _NoFirstTime
-from writeguard.state._shared.replica import Replica
+from writeguard.state._shared.member import CLOSED, JOINED, _NoFirstTime
+from writeguard.state._shared.replica import Replica, is_in_grace
 
 from ..support import naive
 from ..support.consistency import waits_by_holder
 from ..support.engines import as_item
 from .writes import Writes
+
+GRACE = 8.0  # after a lock's member is gone. It is shorter than the real one, so that a run sees many end.
 
 
 @dataclass(eq=False)
@@ -28,6 +30,8 @@ class Belief:
     started: float  # when its call was made
     process: object
     block: object
+    is_new: bool  # It didn't get it by its key.
+    has_no_lease: bool
 
 
 def apart(history):
@@ -78,9 +82,12 @@ class Judge:
         # Until when a call could end a lock, by its token or its agent. One under way can at any time.
         self._releases, self._sweeps = {}, {}
         self._renewed, self._shared, self._late, self._key_users = set(), set(), set(), {}
+        self._versions = {}  # for each question under way, its token and each state of that lock since it was asked
         self._counts = Counter()  # by path, how often a block has added one there
         self.writes = Writes(world)
         self._load()
+        # A table of format 1 has these from the start. Nobody here ends them, and none of their leases ends so soon.
+        self._released = {token: c.to_lock() for token, c in self.truth.claims.by_token.items() if not c.scoped}
 
     # What the database does
 
@@ -94,12 +101,21 @@ class Judge:
             elif type(change) is Unpinned:
                 self._endings[change.token] = "revoked" if change.revoked else "released"
             elif type(change) is Updated:
-                self._renewed.update(lock.token for lock in change.locks)
+                self._renewed.update(lock.token for lock in change.locks if not is_in_grace(lock))
+                self._world.seen["a member's lock in its grace"] += any(map(is_in_grace, change.locks))
             elif type(change) is Kept:
                 self._renewed.update(change.tokens)
             elif type(change) is Shared:
                 self._shared.add(change.token)
         before, manager = self.truth, self._load()
+        for token, versions in self._versions.values():
+            versions.append(self._lock_now(token))
+            is_renewed = versions[-1] is not None and versions[-2] is not None and versions[-1] != versions[-2]
+            self._world.seen["a question beside a renewal"] += is_renewed
+        for token, lock in self._released.items():
+            claim = self.truth.claims.by_token.get(token)
+            is_whole = token in self._endings or token in self._renewed or (claim and claim.to_lock() == lock)
+            self._require(is_whole, f"a lock didn't come through the migration: {lock}")
         self.writes.note_commit(entry.changes, before, self.truth)
         state, limit = manager.state, self._world.limits.held_paths
         self._require(manager.next_in_line() is None, "a waiter could have been served")
@@ -114,17 +130,33 @@ class Judge:
                 self._void.discard(belief.item.token)  # it has outlived any going back, and its fence keeps it
             self._check_belief(belief)
 
+    def check_checkpoint(self):
+        """Whichever position it is at, a newcomer has to get the same from it as from the log."""
+        if self._world.is_readable:
+            before = everything_in(self.truth)
+            self._load()
+            self._require(everything_in(self.truth) == before, "a checkpoint differs from the log that it replaces")
+            self._world.seen["checkpoint"] += 1
+
     def note_going_back(self):
         before = self.truth
         self._load()
         self._gone_back_at = self._world.now
-        self.writes.note_going_back()
+        self.writes.note_going_back([process for process in self._world.processes if self._can_tell(process)])
         self._void |= self.truth.claims.by_token.keys() | before.claims.by_token.keys()
+
+    def _can_tell(self, process):
+        """Return whether it has the means to notice that the table has just gone back."""
+        if self._world.storage_tells and self._replica.storage:
+            return True
+        if (member := process.member) is None or member.status is not JOINED or member.replica.is_stale:
+            return False
+        return member.replica.last_checksums.get(member.me.id) != self._replica.last_checksums.get(member.me.id)
 
     def _load(self):
         world = self._world
         manager = LockManager(Limits(held_paths_per_agent=world.limits.held_paths_per_agent), math.inf)
-        replica = Replica(manager.state, "the simulated table", None)
+        replica = self._replica = Replica(manager.state, "the simulated table", None)
         try:
             replica.reload(world.server.contents.saved(0))
         except StateError as error:
@@ -143,7 +175,7 @@ class Judge:
             process.may_lose_undos = True
         replica = member.replica
         place = replica.position, replica.checksum, replica.state.seq, replica.state.last_arrival
-        if not (replica.is_stale or member.has_ended) and self._checked.get(process) != place:
+        if not (replica.is_stale or member.status is CLOSED) and self._checked.get(process) != place:
             self._checked[process] = place
             theirs, loaded = everything_in(replica.state), self._loaded[replica.position, replica.checksum]
             if theirs != loaded:
@@ -163,7 +195,7 @@ class Judge:
             item.outer_owners = {owner for around in outer for owner in naive.owners_of(around.item)}
             self._world.seen["inside another"] += bool(lock.within)
         self._require({*lock.within} <= {*item.within}, f"a block was let inside one that it has no part in: {lock}")
-        belief = Belief(item, started, process, block)
+        belief = Belief(item, started, process, block, is_new, lock.ttl is None and lock.connection is None)
         self._beliefs[belief] = None
         self._check_belief(belief)
         for other in self._beliefs:
@@ -198,6 +230,23 @@ class Judge:
     def check_renewal(self, lock, started):
         self._require(lock.ttl is None or lock.expires_at >= started + lock.ttl, "a lease began before its call")
 
+    @contextmanager
+    def asking_for(self, token):
+        """Yield a list for the answer of `get`, which has to be what the table had at some time during the call."""
+        started, answers, versions = self._world.now, [], [self._lock_now(token)]
+        self._versions[key := object()] = token, versions
+        try:
+            yield answers
+        finally:
+            del self._versions[key]
+        [answer] = answers
+        is_over = answer is not None and answer.expires_at is not None and answer.expires_at <= started
+        is_right = (answer in versions and not is_over) or self._gone_back_at >= started
+        self._require(is_right, f"an answer is out of date: {answer}")
+
+    def _lock_now(self, token):
+        return None if (claim := self.truth.live_lock(token)) is None else claim.to_lock()
+
     def check_event(self, event):
         self._world.seen["wanted"] += event.kind == "wanted"
         is_known = event.lock.token in self.truth.claims.by_token or event.lock.token in self._endings
@@ -226,6 +275,11 @@ class Judge:
             is_excused = (ending == "swept" and (connection is not None or token in self._renewed)) or any(
                 until >= belief.started for until in self._releases.get(token, []) + self._sweeps.get(agent, [])
             )
+        elif ending == "expired" and belief.has_no_lease:
+            # Its member has to claim it again after it was taken for dead, unless it can't.
+            process = belief.process
+            was_away = process.may_lose_undos or process.has_been_held_up(since=self._world.now - GRACE / 2)
+            is_excused = was_away or not belief.is_new or token in self._renewed or token in self._void
         else:
             is_excused = ending is not None
         self._require(is_excused, f"a caller holds what the table doesn't have: {belief.item}, {ending}")
@@ -257,7 +311,7 @@ class Judge:
 
     def check_no_deadlock_is_left(self):
         locks, waits = self.truth.claims.by_token.values(), self.truth.queue.by_arrival.values()
-        if all(self._asker_of(wait.claim).is_killed for wait in waits):
+        if all(not wait.claim.note or self._asker_of(wait.claim).is_killed for wait in waits):
             return  # Nobody takes a turn, so they stay until the next call.
         stuck = naive.stuck([*map(as_item, locks)], [as_item(wait.claim) for wait in waits])
         self._require(not stuck, f"nobody was told of a deadlock: {stuck}")
@@ -280,8 +334,12 @@ class Judge:
 
     def _may_outlast_its_call(self, claim):
         """Only a plain name's lock with no lease can, and the manual says when."""
+        if claim.token in self._released:
+            return True
         if claim.scoped or claim.expires_at is not None or type(claim.owner) is not str:
             return False
+        if claim.member and (claim.member not in self.truth.members or claim.token in self._void - self._renewed):
+            return False  # It belongs to a member that is gone, or that had let go of it before the table went back.
         askers = [self._asker_of(claim), *self._key_users.get(claim.key, ())]
         token = claim.token
         is_left_alone = token in self._renewed or (token in self._shared and token in self._late)

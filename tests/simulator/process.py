@@ -8,21 +8,53 @@ from contextvars import Context
 
 from writeguard._engine.changes import Joined
 from writeguard._runtime.callbacks import CallbackQueue
-from writeguard.state._shared.process import Process
+from writeguard.state._shared.inline import InlineMember
+from writeguard.state._shared.member import CLOSED
 
 
 class Killed(BaseException):
     """Unwinds the code of a process that has been killed."""
 
 
-class SimulatedProcess(Process):
+class SimulatedMember(InlineMember):
+    """The world decides who runs, in place of a lock. It may interrupt a caller anywhere."""
+
+    def _try(self, call):
+        process = self._process
+        world, task = process.world, process.world.running
+        if process.is_acting or not world.odds.callers_take_turns:
+            return False
+        process.is_acting, process.woke_at_position = True, world.server.position
+        try:
+            if world.happens(world.odds.interrupt, "interrupt"):
+                sys.setprofile(_interrupting(world.random.randrange(200)))
+            return self._run_here(call)
+        finally:
+            sys.setprofile(None)
+            process.is_acting, world.running = process.is_killed, task
+
+
+def _interrupting(point):
+    """At a place where Python can run a signal handler. What is raised in closing a generator is dropped."""
+    countdown = iter(range(point, -1, -1))
+
+    def profile(frame, event, argument):
+        is_ours = frame.f_globals["__name__"].startswith("writeguard.")
+        is_a_place = event in ("call", "c_return") and not frame.f_code.co_flags & inspect.CO_GENERATOR
+        if is_ours and is_a_place and next(countdown) == 0:
+            raise CancelledError
+
+    return profile
+
+
+class SimulatedProcess:
     def __init__(self, world, number):
         self.world, self.number = world, number
         self.callbacks = CallbackQueue()
         self.guard = self.member = None
-        self.is_killed = self.is_closed = self.is_acting = False
+        self.is_killed = self.is_closed = self.is_acting = self.was_woken = False
         self.may_lose_undos = False  # it has died, closed or stopped, so a plain name's lock may outlast its call
-        self.cut_until = self.stalled_until = self.silent_since = self.silent_until = 0.0
+        self.cut_until = self.stalled_until = self.silent_since = self.silent_until = self.slow_step_ended_at = 0.0
         self.sleeps_until, self.rests_until, self.woke_at_position = math.inf, 0.0, 0
 
     # For the world
@@ -36,22 +68,30 @@ class SimulatedProcess(Process):
             self.silent_since = self.world.now
         self.silent_until = max(until, self.silent_until)
 
+    def has_been_held_up(self, since):
+        """The others run beneath its step on the stack, so that step may last for any time."""
+        return self.is_acting or max(self.silent_until, self.slow_step_ended_at) > since
+
     @property
     def ready_at(self):
-        if self.member is None or self.is_acting or self.member.has_ended:
+        if self.member is None or self.is_acting or self.member.status is CLOSED:
             return math.inf
         return max(self.sleeps_until, self.rests_until, self.stalled_until)
 
     def run(self):
         member, world = self.member, self.world
         self.is_acting, self.woke_at_position = True, world.server.position
+        was_woken, self.was_woken, self.rests_until = self.was_woken, False, 0.0
+        began_at = world.now
         try:
-            member.act()
+            member.step(was_woken)
         except Killed:
             return
         self.is_acting = False
-        seconds = 0 if member.has_calls else member.longest_sleep()
-        self.rests_until = world.now + member.pause
+        if world.now > began_at + 1:
+            self.slow_step_ended_at = world.now
+        seconds = 0 if member.inbox.calls else member.longest_sleep()
+        self.rests_until = max(self.rests_until, world.now + member.pause)
         self.sleeps_until = self.rests_until + seconds
         world.judge.check_member(self)
         self.callbacks.deliver()
@@ -67,33 +107,8 @@ class SimulatedProcess(Process):
     def new_caller_name(self):
         return f"task {self.world.new_number()}"
 
-    def start(self, member, database):
+    def start(self, member):
         self.member = member
-
-    def act_for(self, member, call):
-        world, task = self.world, self.world.running
-        if self.is_acting or not world.odds.callers_take_turns:
-            return False
-        self.is_acting, self.woke_at_position = True, world.server.position
-        try:
-            if world.happens(world.odds.interrupt, "interrupt"):
-                sys.setprofile(self._interrupting(world.random.randrange(250)))
-            return member.act_for(call)
-        finally:
-            sys.setprofile(None)
-            self.is_acting, world.running = self.is_killed, task
-
-    def _interrupting(self, point):
-        """At a place where Python can run a signal handler. What is raised in closing a generator is dropped."""
-        countdown = iter(range(point, -1, -1))
-
-        def profile(frame, event, argument):
-            is_ours = frame.f_globals["__name__"].startswith("writeguard.")
-            is_a_place = event in ("call", "c_return") and not frame.f_code.co_flags & inspect.CO_GENERATOR
-            if is_ours and is_a_place and next(countdown) == 0:
-                raise CancelledError
-
-        return profile
 
     def wake_member(self):
         self.sleeps_until = 0.0

@@ -9,17 +9,17 @@ from collections import Counter
 
 import pytest
 
-from writeguard._engine import replication
+from writeguard._engine import history, replication
 from writeguard._engine.index import ClaimIndex
 from writeguard._engine.manager import LockManager
 from writeguard._engine.scheduler import Scheduler
 from writeguard._engine.state import LockState
 from writeguard._runtime.blocks import Writing
+from writeguard.state._shared.calls import Inbox, Turn
 from writeguard.state._shared.follower import Follower
-from writeguard.state._shared.inbox import Inbox
-from writeguard.state._shared.protocol import MemberProtocol
+from writeguard.state._shared.inline import InlineMember
+from writeguard.state._shared.member import Member
 from writeguard.state._shared.replica import Replica
-from writeguard.state._shared.turn import Turn
 
 from ..support.common import PROJECT, python
 from .world import CALLS_A_SEED, World
@@ -53,6 +53,8 @@ def test_nor_do_more_which_make_every_call_and_meet_every_fault():
     expected = [*CALLS.split(), *FAULTS.split(), "lost request", "lost reply", "lost wake", "ended turn"]
     expected += ["fresh", "stale", "forgotten", "kept by a fence", "a caller's turn", "interrupt"]
     expected += ["inside another", "increment", "deadlock", "wanted"]
+    expected += ["a read beside a turn", "a question beside a renewal", "migration", "refused after going back"]
+    expected += ["a checkpoint after going back", "a checkpoint that was overtaken", "a member's lock in its grace"]
     assert [what for what in expected if seen[what] < 3] == []
 
 
@@ -70,17 +72,16 @@ PLANTED = {
     ),
     "a row of an unknown kind is corruption": (
         "bytes are sound",
-        (Replica._explain, "isinstance(error, Damage)", "isinstance(error, Exception)"),
+        (Replica._fail, "isinstance(error, Damage)", "isinstance(error, Exception)"),
     ),
     "a call is taken back twice": (
         "holds what the table doesn't have|than it counts",
-        (Turn.see_to, "stage is not ENDED and call.has_left", "call.has_left"),
-        (Turn.see_to, "call.move_to(UNDOING)", "call.stage = UNDOING"),
+        (Turn.handle, "stage is not ENDED and call.has_left", "call.has_left"),
         (Inbox.abandon, "if not call.is_settled:", "if True:"),
     ),
     "a clock's error drops an undo": (
         "stranded|will never come|closed loop",
-        (MemberProtocol._see_to_the_calls, "turn.see_to(", "clock_error and call.has_left or turn.see_to("),
+        (Member._decide_calls, "turn.handle(", "clock_error and call.has_left or turn.handle("),
     ),
     "a cancelled block is given back by a plain call": (
         "blocked an event loop",
@@ -88,17 +89,17 @@ PLANTED = {
     ),
     "a lease begins before its call": (
         "began before its call",
-        (MemberProtocol._see_to_the_calls, "call.made_at > read_at or ", ""),
+        (Member._decide_calls, "call.made_at > read_at or ", ""),
     ),
     "an idle member catches up in its turn": (
         "kept the turn",
-        (Follower.begin, "(is_behind and self._read_ahead(most)) or is_last_try", "True"),
+        (Follower.begin, "(is_behind and self._read_ahead()) or is_last_try", "True"),
     ),
     "an idle member doesn't notice a failover": (
         "stranded|will never come",
         (
-            MemberProtocol._needs_a_turn,
-            "self._database.may_have_gone_back(self.replica.position, self.replica.checksum)",
+            Member._step,
+            "self.database.may_have_changed(replica.position, replica.checksum, self._storage)",
             "False",
         ),
     ),
@@ -132,15 +133,43 @@ PLANTED = {
     ),
     "a member that rejoins ends its fenced blocks": (
         "holds what the table doesn't have",
-        (MemberProtocol._remove_the_dead, "self._database.retire(former) if former else []", "[*former]"),
+        (Member._remove_the_dead, "self.database.retire(former) if former else []", "[*former]"),
     ),
     "a caller's turn that is cut short is trusted": (
         "differs|never came back|stranded|holds what|will never come",
-        (MemberProtocol._mend, "self._doubt_the_turn()", "self._doubtful = None"),
+        (InlineMember._step, "self._doubt_the_turn()", "self._open_turn = None"),
+    ),
+    "no new history after going back": (
+        "a stale write has passed",
+        (Member._begin, "self._needs_new_history = False, True", "self._needs_new_history = False, False"),
+    ),
+    "a restore that no member saw leaves the stamps fresh": (
+        "a stale write has passed",
+        (history.continued, "elif has_gap:", "elif False:"),
+    ),
+    "a question is answered although a lease is due": (
+        "an answer is out of date",
+        (Member._read, " or at.now >= state.next_deadline", ""),
+    ),
+    "a question is answered from a log that was read before it was asked": (
+        "an answer is out of date",
+        (
+            Member._read,
+            "answer_questions(questions,",
+            "answer_questions([c for c in self.inbox.calls if not c.operation.changes],",
+        ),
+    ),
+    "a member that was taken for dead doesn't claim its locks again": (
+        "holds what the table doesn't have",
+        (LockManager.reclaim, "for claim in kept]", "for claim in ()]"),
+    ),
+    "a lock outlasts its member": (
+        "stranded",
+        (LockManager.remove_member, "if not c.scoped]", "if False]"),
     ),
     "a grant to a closed loop waits for the collector": (
         "closed loop",
-        (MemberProtocol.act, "if self.inbox.untaken:", "if False:"),
+        (Member._step, "if self.inbox.untaken:", "if False:"),
     ),
 }
 

@@ -15,14 +15,14 @@ from weakref import WeakSet
 from writeguard import Limits, SlashPaths, Unavailable, WriteGuard
 from writeguard._engine import manager
 from writeguard._runtime.runner import StateSource
-from writeguard.state._shared import follower, replica
+from writeguard.state._shared import follower, replica, runner
 from writeguard.state._shared.database import Row
-from writeguard.state._shared.runner import SharedRunner
+from writeguard.state._shared.member import CLOSED
 
 from .callers import Caller, ClockError
-from .database import Link, Server
-from .judge import Judge
-from .process import Killed, SimulatedProcess, Task
+from .database import Link, Server, released_table
+from .judge import GRACE, Judge
+from .process import Killed, SimulatedMember, SimulatedProcess, Task
 
 CALLS_A_SEED, TIMEOUT = 2000, 2.0
 _MOST_ROWS, _MOST_PROCESSES, _DEEPEST = 3, 4, 3
@@ -89,11 +89,11 @@ class Table(StateSource):
         return Link.place
 
     def _start(self, settings):
-        runner = SharedRunner(
+        new = runner.SharedRunner(
             Link.place, lambda: Link(self._world, self._process), lambda: self._process, TIMEOUT, settings
         )
-        self._world.runners.add(runner)
-        return runner
+        self._world.runners.add(new)
+        return new
 
 
 class World:
@@ -103,8 +103,11 @@ class World:
         self.odds = Odds(random, seed)
         self.now, self.calls, self.seen = 1000.0, 0, Counter()
         self.server = Server(has_heartbeats=random.random() < 0.5)
+        self.storage_tells = random.random() < 0.5  # that it has been restored. A copy of a whole disk can't.
         self.limits = random.choice([Limits(), Limits(), Limits(7), Limits(None, 5, 4)])
-        self.style = WithLinks() if random.random() < 0.15 else SlashPaths()
+        if seed % 5 == 4:  # Its first member migrates the table, and may be stopped or cut off at any point of that.
+            self.server.contents, self.now, self.limits = released_table(), 1002.0, Limits()
+        self.style = WithLinks() if random.random() < 0.15 and not self.server.position else SlashPaths()
         self._options = {
             "style": self.style,
             "limits": self.limits,
@@ -125,11 +128,13 @@ class World:
         with ExitStack() as stack:
             for module, name, value in (
                 (replica, "_SHORTEST_SEGMENT", self._segment),
-                (replica, "_BYTES_A_PATH", 0),
-                (replica, "_BYTES_A_RECORD", 0),
+                (replica, "_SHARE_OF_A_CHECKPOINT", 0),
+                (runner, "InlineMember", SimulatedMember),
+                (runner, "start_thread", lambda member, process: process.start(member)),
                 (replica, "_LEAST_KEPT", self._kept),
                 (follower, "_MOST_ROWS", _MOST_ROWS),
                 (manager, "MAX_PATHS", 2),
+                (manager, "GRACE_AFTER_A_MEMBER", GRACE),
                 (logging.getLogger("writeguard"), "disabled", True),
             ):
                 stack.enter_context(patch.object(module, name, value))
@@ -148,6 +153,10 @@ class World:
         return zlib.crc32(repr((self.now, self.seen, self.server.contents.log)).encode())
 
     # For the parts
+
+    @property
+    def is_readable(self):
+        return self._unreadable_until is None
 
     def fail(self, why):
         self._failure = self._failure or why  # the first, whatever the callers' clean-up then runs into
@@ -190,6 +199,17 @@ class World:
             raise Killed
         if self.now < process.cut_until or self.happens(self.odds.lost_message, loss):
             raise Unavailable("The link is cut.")
+
+    def during_a_checkpoint(self):
+        """That takes a while, so another may be written meanwhile, or the table may go back."""
+        if self._depth < _DEEPEST and self.happens(0.1, "a slow checkpoint"):
+            self._depth += 1
+            self.force_a_checkpoint()
+            for _ in range(20):
+                self.step()
+            if self.odds.faults["go_back"] and self.random.random() < 0.05:
+                self.go_back()
+            self._depth -= 1
 
     def block(self, task):
         """A thread sleeps in a plain call. Only one can at a time, since the others run beneath it on the stack."""
@@ -324,7 +344,7 @@ class World:
         return process
 
     def join(self):
-        self._live = [p for p in self._live if not (p.member and p.member.has_ended and p.is_closed)]
+        self._live = [p for p in self._live if not (p.member and p.member.status is CLOSED and p.is_closed)]
         if sum(not process.is_closed for process in self._live) >= _MOST_PROCESSES:
             return False
         process = SimulatedProcess(self, len(self.processes))
@@ -342,6 +362,7 @@ class World:
     def go_back(self):
         if self._backup is not None:
             self.server.contents, self.server.has_the_turn, self._unreadable_until = self._backup, None, None
+            self.server.restores += self.storage_tells
             self.judge.note_going_back()
             for process in self._live:
                 process.woke_at_position = min(process.woke_at_position, self.server.position)
@@ -387,6 +408,8 @@ class World:
         if self.odds.faults["go_back"] and self.go_back():  # now that every member is idle
             self._pass(5)
         self._look()
+        self._pass(GRACE)
+        self._look()
         self.judge.check_nothing_is_stranded()
 
     def _look(self):
@@ -409,6 +432,6 @@ class World:
             self.running = task
             with suppress(Exception, CancelledError, Failure, Killed):
                 task.coroutine.close()
-        for runner in self.runners:
-            if runner._member is not None:
-                runner._finalizer.detach()  # through its member's link, it would keep this world for ever
+        for each in self.runners:
+            if each._member is not None:
+                each._finalizer.detach()  # through its member's link, it would keep this world for ever

@@ -13,6 +13,7 @@ class Read:
     item: naive.Item  # what it means to write
     remembered: int  # the least that its table's history keeps
     goings_back: int
+    process: object
     # Its stamp was taken somewhere between these two places in the list.
     earliest: int
     latest: int = 0
@@ -35,6 +36,7 @@ class Writes:
         self._all = []
         self._granted_at = {}  # by token, how long the list was then
         self._goings_back = self._last_back_at = 0
+        self._can_tell = []  # for each going back, the processes that have the means to notice it
 
     def note_commit(self, changes, before, after):
         locks = {token: claim.to_lock() for token, claim in before.claims.by_token.items()}
@@ -56,20 +58,22 @@ class Writes:
             expected = [item.token for item in self._all[-count:]]
             self._require(not count or kept[-count:] == expected, "the history isn't the last writes")
 
-    def note_going_back(self):
+    def note_going_back(self, can_tell):
+        self._can_tell.append(can_tell)
         self._goings_back, self._last_back_at = self._goings_back + 1, len(self._all)
 
     @contextmanager
-    def reading(self, owner, paths, reads, remembered):
+    def reading(self, owner, paths, reads, process):
         key = (owner, None) if isinstance(owner, str) else (owner.agent, owner.id)
         places = self._world.style._places(tuple(paths), reads)
         item = naive.Item(key, places.paths + places.links, places.reads)
-        yield (read := Read(item, remembered, self._goings_back, len(self._all)))
+        yield (read := Read(item, process.history, self._goings_back, process, len(self._all)))
         read.latest = len(self._all)
 
     def check_fresh(self, token, read):
-        """No write may have ended between the stamp and the grant."""
-        if token in self._world.judge.truth.claims.by_token and read.goings_back == self._goings_back:
+        """No write may have ended between the stamp and the grant, even one that the table has lost since."""
+        can_tell = all(read.process in processes for processes in self._can_tell[read.goings_back :])
+        if token in self._world.judge.truth.claims.by_token and can_tell:
             missed = naive.overwritten_by(read.item, self._all[read.latest : self._granted_at[token]])
             self._require(not missed, f"a stale write has passed: {read.item} after {missed}")
             self._world.seen["fresh"] += 1
@@ -77,6 +81,7 @@ class Writes:
     def check_refusal(self, stale, read):
         since = self._all[read.earliest :]
         self._world.seen["forgotten" if stale.forgotten else "stale"] += 1
+        self._world.seen["refused after going back"] += read.goings_back < self._goings_back
         if self._goings_back:
             return  # a member may find that out, and begin a new history, at any later time
         culprits = {write.token for write in naive.overwritten_by(read.item, since)}

@@ -59,7 +59,7 @@ def relay(server, database):
 def at_rest(guard):
     """So that the next plain call is its caller's own."""
     guard.stats()  # which the member's thread answers, after it has cleared up
-    until(lambda: not guard._runner._process._is_acting)
+    until(lambda: guard._runner._member._is_open_to_callers)
     return guard
 
 
@@ -113,13 +113,13 @@ def impatient(guard, seconds):
     """A short timeout for just the calls that are meant to miss it, since on a busy machine any other might too."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(guard._runner, "_timeout", seconds)
-        patch.setattr(guard._runner._member, "_timeout", seconds)
+        patch.setattr(guard._runner._member.inbox, "timeout", seconds)
         yield
 
 
 def assert_waits_for_the_others(location):
     """A newcomer to a damaged table says why it isn't served, at whichever of its tries the caller gives up."""
-    guard = WriteGuard(state=SharedTable(location, lazy=True))
+    guard = WriteGuard(state=SharedTable(location, lazy=True, on_corrupt="empty"))
     guard._runner._started()
 
     def refusal():

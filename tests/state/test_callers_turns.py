@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from writeguard import LockLost, Unavailable
-from writeguard.state._shared.protocol import MemberProtocol
+from writeguard.state._shared.member import Member
 
 from ..simulator.judge import everything_in
 from ..support.callers import Thread, queued
@@ -24,14 +24,14 @@ def location(request, new_location):
 @pytest.fixture
 def turns(monkeypatch):
     """The thread of each turn. No member looks round of its own accord meanwhile."""
-    threads, take_turn = [], MemberProtocol._take_turn
+    threads, take_turn = [], Member._take_turn
 
     def spy(*args, **options):
         threads.append(threading.current_thread())
         take_turn(*args, **options)
 
-    monkeypatch.setattr(MemberProtocol, "_take_turn", spy)
-    monkeypatch.setattr("writeguard.state._shared.protocol._IDLE_POLL", 600)
+    monkeypatch.setattr(Member, "_take_turn", spy)
+    monkeypatch.setattr("writeguard.state._shared.member.IDLE_POLL", 600)
     return threads
 
 
@@ -90,7 +90,7 @@ def test_an_interrupt_anywhere_reaches_the_caller_and_loses_nothing(join, locati
     def interrupt():
         raise error
 
-    monkeypatch.setattr("writeguard.state._shared.protocol.Turn.concerned", lambda turn: ((), ()))
+    monkeypatch.setattr("writeguard.state._shared.member.Member._who_must_hear", lambda member, changes: ((), ()))
     for place, raised in at_each_point(prepare, interrupt, monkeypatch, 3 if "://" in location else 1):
         assert type(raised) is error, place
         assert agree(guard, other)
@@ -141,8 +141,8 @@ def test_a_call_gives_up_on_a_turn_that_stays_taken(join):
     stuck = join(timeout=2 * PATIENCE, clock=lambda: (inside.is_set() and leave.wait(PATIENCE)) or 1e9)
     at_rest(guard)
     inside.set()
-    blocked = in_thread(stuck.now)
-    until(lambda: stuck._runner._member._database._has_turn)
+    blocked = in_thread(stuck.expire)
+    until(lambda: stuck._runner._member.database._has_turn)
     with impatient(guard, 0.3):
         assert isinstance(in_thread(guard.request, "alice", "/a").exception(PATIENCE / 3), Unavailable)
     leave.set()
@@ -163,7 +163,7 @@ def test_waking_a_member_that_has_just_died_sends_no_sigpipe(process, join):
     holder("signal.signal(signal.SIGPIPE, signal.SIG_DFL); member = guard._runner._member")
     waiter("in_background(guard.acquire, 'bob', '/a')")
     until(lambda: holder("_ = len(guard.snapshot().waiters)"))
-    holder("member._database.dead = lambda members: []")  # as if it died just after that look
+    holder("member.database.dead = lambda members: []")  # as if it died just after that look
     waiter.kill()
     assert holder("at_rest(guard); _ = guard.release('alice', lock)") is True
 
@@ -171,8 +171,8 @@ def test_waking_a_member_that_has_just_died_sends_no_sigpipe(process, join):
 @pytest.mark.posix
 def test_a_child_that_a_handler_forks_in_the_turn_can_exit_without_harm(process, join):
     member = process()
-    member("member = guard._runner._member; commit = member._commit")
+    member("member = guard._runner._member; commit = member._append")
     member("def fork(*args): (child := os.fork()) or sys.exit(); os.waitpid(child, 0); commit(*args)")
-    member("at_rest(guard); member._commit = fork; _ = guard.request('alice', '/a', ttl=600); del member._commit")
+    member("at_rest(guard); member._append = fork; _ = guard.request('alice', '/a', ttl=600); del member._append")
     assert member("_ = bool(guard.request('alice', '/b', ttl=600))") is True
     assert held(join()) == [("alice", "/a"), ("alice", "/b")]

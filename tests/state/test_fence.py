@@ -74,6 +74,18 @@ def test_a_waiter_is_served_once_the_fenced_transaction_has_ended(sql, join, pro
     assert bob.outcome().paths == ("/n",)
 
 
+@pytest.mark.parametrize("fence", ["before the savepoint", "inside it"])
+def test_only_a_fence_that_comes_before_a_savepoint_outlasts_its_rollback(sql, join, process, location, fence):
+    guard, alice = join(), process(ENTER, member_ttl=1)
+    statements = [alice(f"{FENCE}; _ = statement"), "SAVEPOINT attempt"]
+    with psycopg.connect(location) as connection:
+        for statement in (*statements[:: -1 if fence == "inside it" else 1], "ROLLBACK TO SAVEPOINT attempt"):
+            connection.execute(statement)
+        alice.kill()
+        until(lambda: sql(OVERDUE))
+        assert held(guard) == ([] if fence == "inside it" else [("alice", "/n")])
+
+
 def test_a_member_that_closes_leaves_its_fenced_row_for_later(sql, join, location):
     guard, other = join(member_ttl=2, timeout=2), join()
     with psycopg.connect(location) as connection:

@@ -97,7 +97,7 @@ def test_a_block_that_is_cancelled_as_it_is_granted_does_not_block_its_loop(join
 
 def test_no_lease_begins_before_its_call(join):
     guard, calls = join(), []
-    database = guard._runner._member._database
+    database = guard._runner._member.database
     begin = database.begin
 
     def begin_and_be_called(*args):
@@ -109,13 +109,13 @@ def test_no_lease_begins_before_its_call(join):
         return opening
 
     with failing(guard, "begin", begin_and_be_called):
-        guard.stats()
+        guard.expire()
     assert calls[1].result(PATIENCE).acquired_at >= calls[0]
 
 
 @pytest.mark.parametrize(("pairs", "paths"), [(150, 1), (2, 9000)], ids=["many rows", "large rows"])
 def test_a_member_that_is_behind_catches_up_outside_the_turn(join, monkeypatch, pairs, paths):
-    monkeypatch.setattr("writeguard.state._shared.protocol._IDLE_POLL", 600)
+    monkeypatch.setattr("writeguard.state._shared.member.IDLE_POLL", 600)
     idle, busy, turns = join(timeout=4 * PATIENCE), join(), []
     for _ in range(pairs):
         busy.release("alice", busy.request("alice", *(f"/{number}" for number in range(paths))))
@@ -124,7 +124,7 @@ def test_a_member_that_is_behind_catches_up_outside_the_turn(join, monkeypatch, 
 
     def follow_while_the_other_calls(log, news):
         if len(log) > 3:
-            turns.append(in_thread(busy.now).exception(PATIENCE))
+            turns.append(in_thread(busy.expire).exception(PATIENCE))
         follow(log, news)
 
     monkeypatch.setattr(replica, "follow", follow_while_the_other_calls)
@@ -144,7 +144,7 @@ def test_an_error_that_nobody_foresaw_fails_its_call_and_strands_nothing(join):
         assert is_empty(other)
     with pytest.raises(LockLost), (block := guard.hold("alice", "/a")), failing(guard, "dead", lambda _: 1 / 0):
         with pytest.raises(ZeroDivisionError):
-            guard.stats()
+            guard.release_agent("nobody")
         until(lambda: block.lost)
     assert is_empty(guard)
 

@@ -115,7 +115,7 @@ def stop_between_turns(member, join):
     stops = []
     guard = join(clock=lambda: (stops and stops.pop()()) or time.time())
     stops.append(member.stop)
-    guard.now()
+    guard.expire()
 
 
 def test_owners_of_exclusive_say_where_they_run(process, join):
@@ -163,6 +163,12 @@ def test_close_ends_waits_and_connections_and_a_running_block_stays_protected(jo
     assert held(other) == [("bob", "/b"), ("alice", "/plain")]
 
 
+def test_a_clients_locks_outlast_an_orderly_restart_if_its_connection_has_a_grace(join):
+    with join() as guard:
+        lock = guard.request(guard.connect("alice", grace=30), "/doc")
+    assert [adopted.token for adopted in join().connect("alice").adopt()] == [lock.token]
+
+
 def test_a_close_whose_turn_goes_wrong_still_ends_the_waits(join):
     guard = join()
     guard.request("alice", "/a")
@@ -206,17 +212,6 @@ def test_a_guard_that_is_closed_or_dropped_leaves_no_thread(location):
         assert read_state(location).locks == ()
 
 
-def test_a_plain_names_lock_with_no_lease_is_warned_of_once(join, caplog):
-    guard = join(default_ttl=None)
-    guard.request("alice", "/a", ttl=math.inf), guard.request(guard.connect("alice"), "/b")
-    with guard.hold("alice", "/c"), join(default_ttl=math.inf) as meant:
-        meant.request("alice", "/d")
-    locks = [guard.acquire("alice", "/e"), guard.request("alice", "/f")]
-    guard.close()
-    assert [(record.levelname, "no lease" in record.message) for record in caplog.records] == [("WARNING", True)]
-    assert [lock.ttl for lock in locks] == [None, None]
-
-
 # No answer
 
 
@@ -232,10 +227,15 @@ class Stall:
             self._go_on = None
             self._inside.set()
             go_on.wait(PATIENCE)
+            self._inside.clear()
         return time.time()
 
+    @property
+    def is_stalled(self):
+        return self._inside.is_set()
+
     @contextmanager
-    def during(self, call=WriteGuard.now, *args, **options):
+    def during(self, call=WriteGuard.expire, *args, **options):
         """The call is made when the block ends, before any other member's."""
         self._inside.clear()
         go_on = self._go_on = threading.Event()
@@ -354,7 +354,7 @@ def test_a_subscription_that_got_no_answer_hears_nothing(join):
 
 @contextmanager
 def failing(guard, name, stand_in):
-    database = guard._runner._member._database
+    database = guard._runner._member.database
     setattr(database, name, stand_in)
     yield
     delattr(database, name)
@@ -367,7 +367,7 @@ def unreachable(*_):
 @contextmanager
 def cut_off(guard):
     with ExitStack() as stack:
-        for name in ("begin", "try_begin", "read_ahead"):
+        for name in ("begin", "try_begin", "read"):
             stack.enter_context(failing(guard, name, unreachable))
         yield
 
@@ -375,7 +375,7 @@ def cut_off(guard):
 @contextmanager
 def losing_a_reply(guard, *, lands):
     """The next commit fails, and then the member is cut off until the block ends."""
-    database = guard._runner._member._database
+    database = guard._runner._member.database
     commit = database.commit
 
     def stand_in(write, *args):
@@ -568,18 +568,6 @@ def test_a_member_that_fell_behind_the_log_reloads(join):
     assert events[2].seq - events[1].seq > 1200
 
 
-def test_the_log_is_trimmed(join):
-    guard = join()
-    for _ in range(1000):
-        guard.release("alice", guard.request("alice", "/a", note="n" * 1000))
-    guard.close()
-    database = guard._runner._new_database()
-    saved = database.load(1)
-    database.close()
-    assert sum(len(row.body) for row in saved.log) < 700_000
-    assert sum(len(row.body) for row in saved.log if row.position > saved.checkpoint.position) < 40_000
-
-
 def test_members_agree_on_the_style_but_for_its_root(join, tmp_path):
     join(style=FilePaths(tmp_path / "here")).request("alice", "src")
     assert not join(style=FilePaths(tmp_path / "there")).request("bob", "src/a.py")
@@ -595,6 +583,26 @@ def test_the_limits_are_those_of_the_member_that_decides(join):
         strict.request("alice", "/c")
     assert strict.release("alice", lock)
     assert strict.request("alice", "/c")
+
+
+def test_a_wait_keeps_the_limits_of_its_own_member_whichever_serves_it(join):
+    strict, lax = join(limits=Limits(held_paths_per_agent=1)), join()
+    first, second = lax.request("alice", "/a"), lax.request("alice", "/b")
+    lax.request("bob", "/bob")
+    limited, unlimited = queued(Thread, strict, "bob", "/a"), queued(Thread, lax, "bob", "/b")
+    lax.release("alice", first), strict.release("alice", second)
+    assert (type(limited.outcome()), unlimited.outcome().agent) == (LimitExceeded, "bob")
+
+
+def test_no_member_takes_a_cycle_for_a_deadlock_sooner_than_the_waits_own_member_would(join):
+    patient, hasty = join(deadlock_after=None), join(deadlock_after=0)
+    lock, _ = patient.request("alice", "/a"), patient.request("bob", "/b")
+    queued(Thread, patient, "alice", "/b")
+    bob = queued(Thread, patient, "bob", "/a")
+    hasty.expire()
+    assert waiting(hasty) == ["alice", "bob"]
+    patient.release("alice", lock)
+    assert bob.outcome().agent == "bob"
 
 
 def test_a_description_pickles_and_checks_its_arguments():
@@ -638,8 +646,8 @@ def test_a_death_an_outage_and_its_end_are_each_one_line_in_the_log(process, joi
     assert has_the_turn.wait(PATIENCE)
     for _ in range(2):
         with impatient(guard, 0.3), pytest.raises(Unavailable):
-            guard.now()
+            guard.expire()
     goes_on.set()
     stalled.result(PATIENCE)
-    until(lambda: patiently(guard.now) and count("answers again"))
+    until(lambda: patiently(guard.expire) == () and count("answers again"))
     assert [count(words) for words in ("is unavailable", "answers again", "dead")] == [1, 1, 0]

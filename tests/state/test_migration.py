@@ -4,7 +4,7 @@ import pytest
 
 from writeguard import Stale, StateError, Unavailable
 from writeguard.state import read_state
-from writeguard.state._shared.replica import Replica
+from writeguard.state._identity import SHARED_TABLE
 from writeguard.testing import ManualClock
 
 from ..support.common import held, in_thread, until
@@ -102,17 +102,13 @@ def test_several_newcomers_at_once_all_join_the_one_table(join, table):
     assert {snapshot.locks for snapshot in snapshots} == {tuple(lock for lock in locks if not lock.scoped)}
 
 
-def test_a_migration_that_fails_before_its_commit_leaves_format_1_as_it_was(join, table, monkeypatch):
-    def too_large(replica, *args):
-        entry, write = prepare(replica, *args)
-        write.checkpoint = write.checkpoint._replace(checksum=2**70)  # Its entry has been written by then.
-        return entry, write
-
+def test_a_migration_that_fails_halfway_through_its_commit_leaves_format_1_as_it_was(join, table, monkeypatch):
     table.restore("shared-v1-killed")
-    before, prepare = table.all(), Replica.prepare
+    before = table.all()
     with monkeypatch.context() as patch:
-        patch.setattr(Replica, "prepare", too_large)
-        with pytest.raises((StateError, OverflowError)):
+        # The entry has been written by the time that this version is refused.
+        patch.setattr(f"writeguard.state._{table.kind}.database.SHARED_TABLE", SHARED_TABLE._replace(version="'"))
+        with pytest.raises(StateError):
             join(at=table.location, clock=ManualClock(1002), timeout=0.5)
         until(lambda: (table.all(), table.version()) == (before, 1))
     assert len(join(at=table.location, clock=ManualClock(1002)).snapshot().locks) == 8

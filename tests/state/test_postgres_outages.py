@@ -53,7 +53,7 @@ def test_a_fault_of_the_server_ends_no_lock_and_waiters_are_still_woken(server, 
                 assert block.lost or "outlasts" not in fault
         assert patiently(held, other) == [("carol", "/c"), ("alice", "/a")]
         until(lambda: not block.lost)
-        monkeypatch.setattr("writeguard.state._shared.protocol._POLL", 600)  # so that only a notification can wake it
+        monkeypatch.setattr("writeguard.state._shared.member.POLL", 600)  # so that only a notification can wake it
         patiently(other.now), patiently(holder.now)
     assert bob.outcome().agent == "bob"
     assert not tab.closed

@@ -9,7 +9,7 @@ from functools import partial
 import anyio
 import pytest
 
-from writeguard import Disconnected, LockLost, StateError, Unavailable
+from writeguard import Disconnected, LockLost, StateError, Unavailable, WriteGuard
 from writeguard.state import SharedTable, read_state
 from writeguard.state._identity import Corrupt
 from writeguard.state._postgres.database import PostgresDatabase
@@ -75,9 +75,10 @@ def test_a_corrupt_table_is_refused_or_set_aside(join, sql, location, caplog):
     with join() as guard:
         guard.request("alice", "/a")
     sql("UPDATE writeguard_checkpoints SET body = 'nonsense'")
-    for refuse in (lambda: read_state(location), lambda: join(on_corrupt="raise")):
-        with pytest.raises(StateError, match="corrupt"):
+    for refuse in (lambda: read_state(location), lambda: WriteGuard(state=SharedTable(location))):
+        with pytest.raises(StateError, match="corrupt") as caught:
             refuse()
+    assert 'on_corrupt="empty"' in str(caught.value)
     assert is_empty(join())
     assert sql("SELECT name FROM writeguard_checkpoints ORDER BY 1") == [("default",), ("default.corrupt-1",)]
     assert ["default.corrupt-1" in message for message in caplog.messages] == [True]

@@ -3,6 +3,7 @@
 import shutil
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -96,6 +97,68 @@ def test_a_new_table_knows_no_stamp_of_the_one_before(join, path):
     stamp = guard.stamp()
     path.unlink()
     assert refusal(guard, stamp).forgotten
+
+
+def copy_over(path, backup, patch):
+    path.write_bytes(backup.read_bytes())
+
+
+def move_over(path, backup, patch):
+    backup.replace(path)
+
+
+def restore_the_folder(path, backup, patch):
+    shutil.rmtree(path.parent)
+    shutil.copytree(backup.parent, path.parent)
+
+
+def cut_the_power(path, backup, patch):
+    """The same files are as they were before, and the machine has started anew."""
+    for name in (path.name, f"{path.name}-members/turn"):
+        (path.parent / name).write_bytes((backup.parent / name).read_bytes())
+    patch.setattr("writeguard._platform.clocks.boot", lambda: "another boot")
+
+
+def lose_a_write(join, back_up):
+    with join(history=5) as guard:
+        pairs(guard, 1, "/before")
+        stamp, entries = guard.stamp(), guard.history()
+    with join(history=5) as guard:
+        guard.release("bob", guard.request("bob", read="/a", since=stamp))  # A restart alone spends no stamp.
+    back_up()
+    with join() as guard:
+        pairs(guard, 1, "/a")
+    return stamp, entries
+
+
+def check_only_the_stamps_are_spent(join, stamp, entries):
+    guard = join(history=5)
+    assert "restored" in str(refusal(guard, stamp))
+    assert guard.history() == entries
+    fresh = guard.stamp()
+    for _ in range(50):  # These make for a checkpoint, and for no entry.
+        guard.release("bob", guard.request("bob", read="/a", note="n" * 1000, since=fresh))
+    newcomer = join(history=5)
+    assert refusal(newcomer, stamp).forgotten
+    pairs(newcomer, 1, "/a")
+    assert [entry.lock.agent for entry in refusal(guard, fresh).writes] == ["carol"]
+
+
+@pytest.mark.parametrize("restore", [copy_over, move_over, restore_the_folder, cut_the_power])
+def test_a_file_that_is_restored_while_nobody_runs_spends_the_stamps(join, path, tmp_path, monkeypatch, restore):
+    stamp, entries = lose_a_write(join, lambda: shutil.copytree(path.parent, tmp_path / "backup"))
+    restore(path, tmp_path / "backup" / path.name, monkeypatch)
+    check_only_the_stamps_are_spent(join, stamp, entries)
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("options", [["--clean"], ["--data-only"]])
+def test_so_does_a_database(join, server, database, sql, options):
+    join, dump = partial(join, at=server.url(database)), f"{database}.dump"
+    stamp, entries = lose_a_write(join, lambda: server.client_tool("pg_dump", "-Fc", f"--file={dump}", database))
+    sql("DELETE FROM writeguard_log; DELETE FROM writeguard_checkpoints")
+    server.client_tool("pg_restore", *options, "--single-transaction", f"--dbname={database}", dump)
+    check_only_the_stamps_are_spent(join, stamp, entries)
 
 
 def test_a_projects_guard_remembers_a_thousand(tmp_path):

@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from subprocess import PIPE
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from writeguard import Disconnected, LockLost, StateError, Unavailable, WriteGuard
-from writeguard.state import StateFile, read_state
+from writeguard.state import SharedTable, StateFile, read_state
 
 from ..support.callers import Thread, queued
 from ..support.common import PATIENCE, PROJECT, delete_at_once, held, is_empty, python, running, until
@@ -49,7 +50,7 @@ def test_a_stopped_process_is_alive_and_a_killed_one_is_not_waited_for(process, 
 @pytest.mark.posix
 def test_a_process_that_stops_in_the_middle_of_a_call_is_named(process, join, path):
     stopper, guard = process("guard = join(clock=clock)"), join()
-    stopper.start("pause.append(1); guard.now()")
+    stopper.start("pause.append(1); guard.expire()")
     stopper.wait_until_stopped()
     for _ in range(2):
         with (
@@ -82,8 +83,16 @@ def test_the_workers_of_a_server_that_preloads_exclude_each_other(sandbox, path)
     assert len(pids) > 1
 
 
-def test_a_release_wakes_the_waiters_member_and_an_idle_one_takes_no_turn(join, monkeypatch):
-    monkeypatch.setattr("writeguard.state._shared.protocol._POLL", 600)
+def not_permitted(*_):
+    raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+
+
+@pytest.mark.parametrize("disk", ["plain", "in git's folder", "without FIFOs"])
+def test_a_release_wakes_the_waiters_member_and_an_idle_one_takes_no_turn(join, path, monkeypatch, disk):
+    join = partial(join, at=path.parent / ".git/table.db" if "git" in disk else path)
+    if "FIFO" in disk:
+        monkeypatch.setattr(os, "mkfifo", not_permitted, raising=False)
+    monkeypatch.setattr("writeguard.state._shared.member.POLL", 600)
     readings = []
     guard, other, idle = join(), join(), join(clock=lambda: readings.append(1) or time.time())
     lock = guard.request("alice", "/a")
@@ -91,6 +100,16 @@ def test_a_release_wakes_the_waiters_member_and_an_idle_one_takes_no_turn(join, 
     guard.release("alice", lock)
     assert bob.outcome().agent == "bob"
     assert (len(readings), len(held(idle))) == (1, 1)
+
+
+@pytest.mark.posix
+def test_a_member_that_nobody_can_wake_finds_out_by_itself(join, monkeypatch):
+    monkeypatch.setattr(os, "mkfifo", not_permitted)
+    monkeypatch.setattr("writeguard._platform.liveness.Loopback", not_permitted)
+    guard = join()
+    lock, bob = guard.request("alice", "/a"), queued(Thread, join(), "bob", "/a")
+    guard.release("alice", lock)
+    assert bob.outcome().agent == "bob"
 
 
 # A table that went back
@@ -145,12 +164,12 @@ def test_closing_does_not_make_a_deleted_table_anew(join, path):
 
 @pytest.mark.posix
 @pytest.mark.parametrize("with_its_folder", [True, False])
-def test_a_member_whose_fifo_is_deleted_makes_it_again(join, path, with_its_folder):
+def test_a_member_whose_file_is_deleted_makes_it_again(join, path, with_its_folder):
     guard, folder = join(), path.with_name(f"{path.name}-members")
     with guard.hold("alice", "/a"):
-        [fifo] = (file for file in folder.iterdir() if file.is_fifo())
+        [own] = folder.glob("*[0-9]")
         at_rest(guard)
-        delete_at_once(folder) if with_its_folder else fifo.unlink()
+        delete_at_once(folder) if with_its_folder else own.unlink()
         guard.now()
         assert not join().request("bob", "/a")
 
@@ -180,9 +199,10 @@ def test_a_corrupt_file_is_refused_or_moved_aside_and_never_lost(join, path, cap
         guard.request("alice", "/a"), guard.request("bob", "/b")
     DAMAGE[damage](path)
     before = path.read_bytes()
-    for refuse in (read_state, lambda: join(on_corrupt="raise")):
-        with pytest.raises(StateError, match="corrupt"):
+    for refuse in (read_state, lambda: WriteGuard(state=SharedTable(path))):
+        with pytest.raises(StateError, match="corrupt") as caught:
             refuse()
+    assert 'on_corrupt="empty"' in str(caught.value)
     assert is_empty(join())
     assert path.with_name(f"{path.name}.corrupt-1").read_bytes() == before
     assert ["corrupt-1" in message for message in caplog.messages] == [True]
@@ -248,7 +268,7 @@ def test_its_files_are_private_unless_a_group_can_write_to_their_folder(join, tm
     finally:
         os.umask(old)
     made = list(tmp_path.rglob("*"))
-    assert len(made) == 7
+    assert len(made) == 9
     assert {file.stat().st_mode & 0o666 for file in made} == {mode}
 
 
@@ -287,16 +307,25 @@ def test_it_works_on_conda_forges_python(sandbox, path):
         assert result.returncode == status
 
 
-@pytest.mark.parametrize("number", [errno.EPERM, errno.EOPNOTSUPP])
 @pytest.mark.posix
-def test_a_disk_without_fifos_is_named_as_the_cause(join, monkeypatch, number):
-    def mkfifo(*_):
-        raise OSError(number, os.strerror(number))
-
-    monkeypatch.setattr(os, "mkfifo", mkfifo)
-    with pytest.raises(StateError, match="can't have a FIFO") as caught:
+def test_a_disk_whose_locks_keep_nobody_out_is_refused(join, path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    with pytest.raises(StateError, match=r"don't keep other processes out.*volume") as caught:
         join()
     assert not isinstance(caught.value, Unavailable)
+    assert not path.exists()
+
+
+@pytest.mark.posix
+def test_a_folder_that_another_system_uses_is_refused(join, path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("writeguard.state._sqlite.members_folder.sys", SimpleNamespace(platform="another"))
+        join().request("alice", "/a")
+    for refused in (join, read_state):
+        with pytest.raises(StateError, match=r"was made on 'another'.*Delete that folder"):
+            refused()
+    delete_at_once(path.with_name(f"{path.name}-members"))
+    assert held(join()) == [("alice", "/a")]
 
 
 @pytest.mark.posix

@@ -11,9 +11,11 @@ from .._project.project import find_root, stated_table
 from .._values import arguments
 from .._values.arguments import MAX_HISTORY
 from .._values.file_paths import LiteralName
+from .._values.snapshot import Filter
 from .._values.style_names import style_or_stand_in
 from .._values.text import duration, in_ascii, listing, needs_extra, quoted
 from ..state import SharedTable, read_state
+from ..state._reader import read_with_history
 from .names import Typed, project_for
 from .output import say, warn
 from .sources import existing_table, shown, table_and_why
@@ -38,14 +40,17 @@ def revoke(options: Namespace) -> int:
 
 
 def log(options: Namespace) -> int:
-    table, only = existing_table(options), {"agent": options.agent, "children": options.agent is not None}
-    with _join(table, history=1) as guard:
-        paths = [options.path]
-        if options.path is not None and isinstance(guard.style, FilePaths):
-            names = Typed(warn).names(paths)
-            paths = list(map(LiteralName, map(project_for(options, names).style.normalize, names)))
-        found = {entry.stamp: entry for path in paths for entry in guard.history(path, **only, limit=MAX_HISTORY)}
-    entries = [found[stamp] for stamp in sorted(found)]
+    """It doesn't join the table, since a member that asks for a history starts one for all."""
+    snapshot, history = read_with_history(table := existing_table(options))
+    if history is None:
+        raise ValueError(f"{shown(table)} keeps no history. For one, make a guard on it with history=10_000.")
+    style, paths = style_or_stand_in(snapshot.style), [] if options.path is None else [options.path]
+    if paths and isinstance(style, FilePaths):
+        names = Typed(warn).names(paths)
+        paths = list(map(LiteralName, map(project_for(options, names).disk_style.normalize, names)))
+    agent = None if options.agent is None else arguments.name(options.agent, "--agent")
+    only = Filter(tuple(map(style.normalize, paths)), agent, children=agent is not None)
+    entries = history.entries(only.picks, None, MAX_HISTORY)
     say(*([in_ascii(msgspec.json.encode(entries))] if options.json else map(_line, entries)))
     return 0
 
@@ -80,6 +85,5 @@ def inspect(options: Namespace) -> int:
     return 0
 
 
-def _join(table: str, history: int = 0) -> WriteGuard:
-    style = style_or_stand_in(read_state(table).style)
-    return WriteGuard(style=style, state=SharedTable(table, on_corrupt="raise"), history=history)
+def _join(table: str) -> WriteGuard:
+    return WriteGuard(style=style_or_stand_in(read_state(table).style), state=SharedTable(table))

@@ -16,7 +16,7 @@ from .. import Deadlock, Disconnected, Hold, Lock, LockConflict, LockLost, LockT
 from .._engine.claim import Claim
 from .._engine.denial import denial_in
 from .._hooks import activity
-from .._platform.lives import keep_alive
+from .._platform.liveness import keep_alive
 from .._project.agents import AGENT_VARIABLE, WITHIN_VARIABLE, acting_agent, around
 from .._project.git import has_other_work_trees
 from .._project.leases import is_by_the_hook_of, places_of

@@ -1,13 +1,13 @@
 """The only ways in which a `LockState` changes. They record decisions, so applying one decides nothing.
 
 `seq` numbers the changes that make events, and `at` is the guard's time. Where several processes share a state,
-`member` is the one that a hold, pin, wait or connection belongs to. Otherwise it is 0.
+`member` is the one that a lock, pin, wait or connection belongs to. Otherwise it is 0.
 """
 
 from msgspec import Struct
 
 from .._values.errors import WriteGuardError
-from .._values.structs import Ending, Lock
+from .._values.structs import Ending, Limits, Lock
 from .claim import Claim, ConnectionKey, OwnerKey
 
 
@@ -29,6 +29,7 @@ class Updated(_Change):
     at: float
     locks: tuple[Lock, ...]
     before: tuple[Lock, ...]
+    members: tuple[int, ...] = ()  # one for each lock, unless all would be 0
 
 
 class Ended(_Change):
@@ -88,18 +89,18 @@ class Queued(_Change):
     awaited_by: tuple[int, ...] = ()
     stamp: int | None = None
     stamped_in: tuple[int, ...] = ()
+    ends_with_member: bool = False
 
     @classmethod
     def of(cls, arrival: int, since: float, claim: Claim) -> "Queued":
         nesting = claim.outer_owners, claim.named, claim.awaited_by
-        return cls(
-            arrival, since, claim.to_lock(), claim.member, claim.background, *nesting, claim.since, claim.stamped_in
-        )
+        rest = claim.since, claim.stamped_in, claim.ends_with_member
+        return cls(arrival, since, claim.to_lock(), claim.member, claim.background, *nesting, *rest)
 
     def to_claim(self) -> Claim:
         claim = Claim.from_lock(self.request, self.member, self.outer_owners)
         claim.background, claim.named, claim.awaited_by = self.background, self.named, self.awaited_by
-        claim.since, claim.stamped_in = self.stamp, self.stamped_in
+        claim.since, claim.stamped_in, claim.ends_with_member = self.stamp, self.stamped_in, self.ends_with_member
         return claim
 
 
@@ -147,6 +148,9 @@ class Joined(_Change):
     listens: bool
     program: str = ""
     hears_of_waits: bool = False
+    # Any member may decide how this one's waits end, and goes by these:
+    limits: Limits | None = None
+    deadlock_after: float | None = 0.0  # `None` is never
 
 
 class Left(_Change):

@@ -43,7 +43,7 @@ class Claim(Struct, eq=False, gc=False):
     token: int = 0  # until it is granted
     acquired_at: float = 0.0
     expires_at: float | None = None
-    member: int = 0  # of a shared table: whose wait, hold or pin this is
+    member: int = 0  # of a shared table: the one whose wait or block this is, or with whose end it ends
     links: tuple[str, ...] = ()
     leads_to: tuple[str, ...] = ()
     # The blocks that it is inside, and their owners other than its own. A plain call has these only until it is
@@ -55,6 +55,7 @@ class Claim(Struct, eq=False, gc=False):
     # These matter only until it is granted:
     arrival: int = 0  # while it is queued
     background: bool = False  # as a wait, it holds nobody up
+    ends_with_member: bool = False  # It is for a plain name on a shared table, and no ttl was stated.
     named: int | None = None  # the block that its `within=` named
     awaited_by: tuple[int, ...] = ()  # blocks that it isn't inside, but that are taken to be waiting for it
     since: int | None = None  # the stamp of the read that it goes by

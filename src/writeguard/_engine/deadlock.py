@@ -23,7 +23,7 @@ Cycle = list[Wait]
 
 class _Sighting(NamedTuple):
     cycle: Cycle
-    at: float
+    due_at: float  # when it becomes a deadlock
     next_token: int  # the locks that closed the cycle have lower tokens
 
 
@@ -43,24 +43,35 @@ class DeadlockDetector:
     def reset(self) -> None:
         self._sightings, self.search_at = [], math.inf
 
-    def deadlocks(self, real_time: float) -> list[Cycle]:
-        """The cycles to break now, each starting with the wait to take out."""
+    def is_due(self, real_time: float) -> bool:
+        """Return whether it is time for a search."""
         scheduler = self._state.scheduler
         # Queue order only points back in time, so a cycle needs a holder that has both locks and waits.
         if not scheduler.waiting_holders:
             self.reset()
-            return []
+            return False
         if scheduler.has_changed:
             self.search_at = min(self.search_at, real_time + self._after / 4)
             scheduler.has_changed = False
-        if real_time < self.search_at:
+        return real_time >= self.search_at
+
+    def deadlocks(self, real_time: float) -> list[Cycle]:
+        """Return the cycles to break now, each starting with the wait to take out."""
+        if not self.is_due(real_time):
             return []
         sightings = [sighting for sighting in self._sightings if self._is_unbroken(sighting)]
         known = [sighting.cycle[0] for sighting in sightings]
-        sightings += (_Sighting(c, real_time, self._state.next_token) for c in find_cycles(self._state, known))
-        self._sightings = [sighting for sighting in sightings if real_time < sighting.at + self._after]
-        self.search_at = min((sighting.at + self._after for sighting in self._sightings), default=math.inf)
-        return [_victim_first(self._state, s.cycle) for s in sightings if real_time >= s.at + self._after]
+        for cycle in find_cycles(self._state, known):
+            sightings.append(_Sighting(cycle, real_time + self._time_allowed(cycle), self._state.next_token))
+        self._sightings = [sighting for sighting in sightings if real_time < sighting.due_at]
+        self.search_at = min((sighting.due_at for sighting in self._sightings), default=math.inf)
+        return [_victim_first(self._state, s.cycle) for s in sightings if real_time >= s.due_at]
+
+    def _time_allowed(self, cycle: Cycle) -> float:
+        """On a shared table, no wait is failed sooner than its own member would do that."""
+        members = self._state.members
+        spans = (members[wait.claim.member].deadlock_after for wait in cycle if wait.claim.member)
+        return max([self._after, *(math.inf if span is None else span for span in spans)])
 
     def _is_unbroken(self, sighting: _Sighting) -> bool:
         cycle, claims, queue = sighting.cycle, self._state.claims, self._state.queue

@@ -13,8 +13,8 @@ from .._values.structs import HistoryEntry, HistoryKind
 from .claim import Claim
 from .records import Record, RecordIndex
 
-# Reading this many records when they are first needed holds nobody up, and most commands never need them.
-_MOST_LEFT_UNREAD = 2000
+# Reading this many bytes of records when they are first needed holds nobody up, and most commands never need them.
+_MOST_LEFT_UNREAD = 512 << 10
 
 
 class SavedHistory(Struct):
@@ -23,6 +23,7 @@ class SavedHistory(Struct):
     last_stamp: int
     count: int
     records: Raw  # JSON
+    complete_since: int = 0
 
     def read(self) -> list[Record]:
         return json.decode(self.records, type=list[Record])
@@ -38,6 +39,7 @@ class History:
         self.size = size
         self.floor = floor
         self.least_stamp = 0
+        self.complete_since = 0  # Its table may have lost writes just before this stamp, which has no record.
         self.records: deque[Record] = deque()
         self.index = RecordIndex(())
         self._unread: SavedHistory | None = None  # what came up to `floor`. Until it is read, nothing is indexed
@@ -45,6 +47,10 @@ class History:
     @property
     def last_stamp(self) -> int:
         return self.records[-1].stamp if self.records else self.floor
+
+    @property
+    def current_stamp(self) -> int:
+        return max(self.last_stamp, self.complete_since)
 
     @property
     def count(self) -> int:
@@ -93,6 +99,8 @@ class History:
     def knows(self, stamp: int) -> bool:
         """Ask this before using `index`."""
         self.read_all()
+        if stamp == self.complete_since > self.floor:
+            return True
         if self.last_stamp - self.floor == len(self.records):  # no stamp has jumped
             return self.floor <= stamp <= self.last_stamp
         count = self._count_until(stamp)
@@ -112,13 +120,14 @@ class History:
 
     def saved(self) -> SavedHistory:
         self.read_all()
-        return SavedHistory(self.size, self.floor, self.last_stamp, self.count, Raw(json.encode(list(self.records))))
+        records = Raw(json.encode(list(self.records)))
+        return SavedHistory(self.size, self.floor, self.last_stamp, self.count, records, self.complete_since)
 
     @classmethod
     def load(cls, saved: SavedHistory) -> "History":
         history = cls(saved.size, saved.last_stamp)
-        history._unread = saved
-        if saved.count > _MOST_LEFT_UNREAD:
+        history._unread, history.complete_since = saved, saved.complete_since
+        if len(saved.records) > _MOST_LEFT_UNREAD:
             history.read_all()
         return history
 
@@ -129,15 +138,21 @@ class History:
             self.repair()
 
 
-def continued(history: History | None, size: int, is_new: bool, real_time: float) -> History | None:
-    """A shared table's history for its next turn. Every replica gets the same stamps, since they go by the log."""
+def continued(history: History | None, size: int, is_new: bool, has_gap: bool, real_time: float) -> History | None:
+    """Return a shared table's history for its next turn. All replicas get the same stamps, since they go by the log.
+
+    It `is_new` if the table is known to have lost writes. It `has_gap` if the table only may have: its records then
+    stay, and no earlier stamp passes for fresh.
+    """
     stamp = int(real_time * 1e6)
     if history is None:
         return History(size, stamp) if size else None
     if is_new:
-        history = History(history.size, max(stamp, history.last_stamp + 1))
+        history = History(history.size, max(stamp, history.current_stamp + 1))
+    elif has_gap:
+        history.complete_since = max(stamp, history.current_stamp + 1)
     if size > history.size:
         history.read_all()  # while it still forgets what the others have
         history.size = size
-    history.least_stamp = stamp
+    history.least_stamp = stamp if stamp > history.complete_since else history.complete_since + 1
     return history

@@ -1,7 +1,7 @@
 """The decisions, with a method for each call of the guard that can change something or be refused."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -35,6 +35,8 @@ from .state import LockState
 Refusal = WriteGuardError
 
 Locks = tuple[Lock, ...]
+
+GRACE_AFTER_A_MEMBER = 30.0  # seconds for which a lock outlasts the member that it belongs to
 
 
 class Totals:
@@ -158,11 +160,13 @@ class LockManager:
 
     def _limit_passed_by(self, wanted: Claim, leaving: Sequence[Claim] = ()) -> LimitExceeded | None:
         freed_of_its_own = sum(claim.size for claim in leaving if claim.agent == wanted.agent)
+        # A wait keeps the limits of its own member, whichever one serves it.
+        limits = (wanted.member and self.state.members[wanted.member].limits) or self._limits
         for limit, held in (
             ("held_paths", self.state.held_paths - sum(claim.size for claim in leaving)),
             ("held_paths_per_agent", self.state.paths_by_agent.get(wanted.agent, 0) - freed_of_its_own),
         ):
-            if held + wanted.size > _or_infinity(most := getattr(self._limits, limit)):
+            if held + wanted.size > _or_infinity(most := getattr(limits, limit)):
                 return LimitExceeded(limit, most)
         return None
 
@@ -204,12 +208,25 @@ class LockManager:
             return _not_owner(claim)
         if claim.scoped and ttl not in (None, math.inf):
             return BadArgument("ttl can't be given to a hold, which ends with its block. Leave ttl out.")
-        return self._update(now, [_renewed(claim, ttl, now)])[0]
+        return self._update(now, [self._renewed(claim, ttl, now)])[0]
 
     def renew_all(self, now: float, owner: OwnerKey, ttl: float | None) -> Locks | Refusal:
         if self.state.is_closed(owner):
             return _disconnected(owner)
-        return self._update(now, [_renewed(claim, ttl, now) for claim in self._claims.plain_locks_of(owner)])
+        return self._update(now, [self._renewed(claim, ttl, now) for claim in self._claims.plain_locks_of(owner)])
+
+    def _renewed(self, claim: Claim, ttl: float | None, now: float) -> Claim:
+        """Return the claim with a lease that starts now: of its own ttl for `None`, and none for infinity."""
+        if claim.scoped:
+            return claim
+        if ttl is None and claim.ttl is None and type(claim.owner) is str:
+            # It has no lease. If it is in its grace, this member is claiming it.
+            return replace(claim, expires_at=None, member=claim.member if claim.expires_at is None else self.member)
+        if ttl is None:
+            ttl = claim.ttl
+        if ttl is None or ttl == math.inf:
+            return replace(claim, ttl=None, expires_at=None, member=0)
+        return replace(claim, ttl=ttl, expires_at=now + ttl, member=0)
 
     def expire(self, now: float) -> Locks:
         return self._end_all(now, self.state.due(now), "expired")
@@ -220,8 +237,8 @@ class LockManager:
 
     def _update(self, now: float, successors: Sequence[Claim]) -> Locks:
         locks = tuple(map(Claim.to_lock, successors))
-        old = self._claims.by_token
-        if changed := [new for new, lock in zip(successors, locks, strict=True) if lock != old[lock.token].to_lock()]:
+        pairs = ((self._claims.by_token[new.token], new) for new in successors)
+        if changed := [new for old, new in pairs if new.member != old.member or new.to_lock() != old.to_lock()]:
             self.state.update(now, changed)
         if self.state.members and len(changed) < len(locks):
             self.state.keep(tuple(sorted({lock.token for lock in locks} - {claim.token for claim in changed})))
@@ -306,7 +323,7 @@ class LockManager:
             if claim.agent != adopter[0]:
                 return _not_owner(claim)
         moving = self._claims.adoptable(claims, adopter)
-        return self._update(now, [_renewed(replace(claim, owner=adopter), None, now) for claim in moving])
+        return self._update(now, [self._renewed(replace(claim, owner=adopter), None, now) for claim in moving])
 
     def _cut_off(self, now: float, owners: list[OwnerKey]) -> None:
         for wait in self._queue.owned_by(*owners):
@@ -358,7 +375,7 @@ class LockManager:
             self._dequeue(now, wait, LockLost(wanted.named))
         elif wanted.since is not None and (stale := staleness(state.history, now, wanted)) is not None:
             self._dequeue(now, wait, stale)
-        elif (state.held_paths > self._surely_within_limits or wanted.links) and (
+        elif (state.held_paths > self._surely_within_limits or wanted.links or wanted.member) and (
             exceeded := self._limit_passed_by(wanted)
         ):
             self._dequeue(now, wait, exceeded)
@@ -429,7 +446,10 @@ class LockManager:
                 self.close_connection(now, owner, connection.grace)
 
     def remove_member(self, now: float, member: int) -> None:
-        """It has left or died. Plain names' locks stay, but for those that it never got to pass on."""
+        """It has left or died. Plain names' locks stay, but for those that it never got to pass on.
+
+        Those that belong to it stay only for a grace, in which a renewal can claim them.
+        """
         for arrival, outcome in list(self.state.unconfirmed.get(member, {}).items()):
             self.state.confirm(arrival, member)
             claim = None if outcome.lock is None else self.state.live_lock(outcome.lock.token)
@@ -439,12 +459,20 @@ class LockManager:
                 else:
                     self._end_all(now, [claim], "swept")
         self.cut_off_member(now, member)
-        for claim in in_token_order(claim for claim in self._claims.by_token.values() if claim.member == member):
+        its_own = in_token_order(claim for claim in self._claims.by_token.values() if claim.member == member)
+        for claim in its_own:
             if claim.pinned:
                 self.state.unpin(now, claim, revoked=True)
-            else:
+            elif claim.scoped:
                 self._end_all(now, [claim], "swept")
+        self._update(now, [replace(c, expires_at=now + GRACE_AFTER_A_MEMBER) for c in its_own if not c.scoped])
         self.state.leave(member)
+
+    def reclaim(self, now: float, former_ids: Container[int], but: Container[int]) -> None:
+        """Give this member the plain locks that belonged to it under other ids, before it was taken for dead."""
+        theirs = (claim for claim in self._claims.by_token.values() if claim.member in former_ids)
+        kept = in_token_order(claim for claim in theirs if not claim.scoped and claim.token not in but)
+        self._update(now, [replace(claim, expires_at=None, member=self.member) for claim in kept])
 
     # When something has gone wrong, and the end
 
@@ -465,15 +493,6 @@ class LockManager:
     def fail_waits(self, now: float) -> None:
         for wait in list(self._queue.by_arrival.values()):
             self._dequeue(now, wait, GuardClosed())
-
-
-def _renewed(claim: Claim, ttl: float | None, now: float) -> Claim:
-    """The claim with a lease that starts now: of its own ttl for `None`, and none for infinity."""
-    if ttl is None:
-        ttl = claim.ttl
-    if ttl is None or ttl == math.inf:
-        return replace(claim, ttl=None, expires_at=None)
-    return replace(claim, ttl=ttl, expires_at=now + ttl)
 
 
 def _or_infinity(limit: int | None) -> float:

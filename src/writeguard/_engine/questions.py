@@ -83,7 +83,7 @@ def long_wait(manager: LockManager, now: float, arrival: int, context: tuple[int
 
 def stamp(manager: LockManager, now: float) -> int:
     assert manager.state.history is not None
-    return manager.state.history.last_stamp
+    return manager.state.history.current_stamp
 
 
 def history(

@@ -52,8 +52,8 @@ def apply(state: LockState, change: Change, now: float) -> None:
             state.end(change.at, claims[change.lock.token], change.kind, change.by, change.is_unused)
         case Wanted(_, _, at, locks, by):
             state.tell_wanted(at, locks, by)
-        case Updated(_, at, locks):
-            state.update(at, state.successors(locks))
+        case Updated(_, at, locks, _, members):
+            state.update(at, state.successors(locks, members))
         case Kept(tokens):
             state.keep(tokens)
         case Shared(token, receivers):
@@ -84,8 +84,8 @@ def apply(state: LockState, change: Change, now: float) -> None:
             state.leave(member)
 
 
-def bygone(changes: list[Change]) -> set[int]:
-    """The locks that both begin and end in these changes, and leave no trace on a state that has no history."""
+def passing_locks(changes: list[Change]) -> set[int]:
+    """Return the locks that both begin and end in these changes, and leave no trace on a state that has no history."""
     granted, ended = set(), set()
     for change in changes:
         if type(change) is Granted:
@@ -100,12 +100,12 @@ def bygone(changes: list[Change]) -> set[int]:
     return granted & ended
 
 
-def apply_all(state: LockState, changes: list[Change], now: float, bygone: Container[int]) -> None:
-    """Of the `bygone` locks, it only keeps count."""
+def apply_all(state: LockState, changes: list[Change], now: float, passing: Container[int]) -> None:
+    """Of the `passing` locks, it only keeps count."""
     for change in changes:
-        if type(change) is Granted and change.lock.token in bygone:
+        if type(change) is Granted and change.lock.token in passing:
             state.seq, state.next_token = state.seq + 1, change.lock.token + 1
-        elif type(change) is Ended and change.lock.token in bygone:
+        elif type(change) is Ended and change.lock.token in passing:
             state.seq += 1
         else:
             apply(state, change, now)

@@ -16,8 +16,8 @@ def staleness(history: History | None, now: float, wanted: Claim) -> Stale | Non
     if (since := wanted.since) is None:
         return None
     assert history is not None
-    if not history.knows(since):
-        return _forgotten(history, wanted) if wanted.size else None
+    if since < history.complete_since or not history.knows(since):
+        return _forgotten(history, wanted, since) if wanted.size else None
     found: dict[int, Record] = {}
     stale: dict[str, None] = {}
     for path in wanted.paths + wanted.reads:
@@ -36,11 +36,11 @@ def staleness(history: History | None, now: float, wanted: Claim) -> Stale | Non
     return Stale(wanted.agent, tuple(stale), tuple(record.to_entry() for record in records), False, message)
 
 
-def _forgotten(history: History, wanted: Claim) -> Stale:
-    cause = (
-        f"the guard can't tell what was written since that stamp, which is from before the last {history.size:,} "
-        "writes or from another history"
-    )
+def _forgotten(history: History, wanted: Claim, since: int) -> Stale:
+    age = f"before the last {history.size:,} writes or from another history"
+    if history.floor <= since < history.complete_since:
+        age = "before its table was restored or moved, or the machine or server that has it was restarted"
+    cause = f"the guard can't tell what was written since that stamp, which is from {age}"
     message = f"{_refused(wanted)}: {cause}. {_ADVICE}"
     return Stale(wanted.agent, wanted.targets + wanted.reads, (), True, message)
 

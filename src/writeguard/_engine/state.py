@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -115,7 +116,7 @@ class LockState:
         if claim.within and not claim.scoped:
             claim.within = claim.outer_owners = ()
         if self.is_recording:
-            member = claim.member if claim.scoped else 0
+            member = claim.member if claim.scoped or claim.ends_with_member else 0
             self.changes += (Granted(self.seq + 1, claim.to_lock(), member, claim.outer_owners),)
         self.claims.by_token[token] = claim
         self.seq += 1
@@ -164,7 +165,8 @@ class LockState:
             records = history.new_records(now, _former_writers(replaced, successors), "updated")
         if self.is_recording:
             locks, before = (tuple(map(Claim.to_lock, claims)) for claims in (successors, replaced))
-            self.changes += (Updated(seq, now, locks, before),)
+            members = tuple(claim.member for claim in successors)
+            self.changes += (Updated(seq, now, locks, before, members if any(members) else ()),)
         self.claims.by_token |= by_token
         self.seq = seq
         if history is not None:
@@ -243,7 +245,7 @@ class LockState:
         if claim.member:
             if outcome is not None:
                 self.unconfirmed.setdefault(claim.member, {})[wait.arrival] = change
-            claim.member = claim.member if claim.scoped else 0
+            claim.member = claim.member if claim.scoped or claim.ends_with_member else 0
         self.queue.unindex(wait)
         self.scheduler.wait_left(wait)
 
@@ -283,12 +285,17 @@ class LockState:
         self.changes += (member,)
         self.members[member.member] = member
 
+        if member.limits is not None and member.limits.held_paths_per_agent is not None and not self._counts_agents:
+            self._counts_agents = True
+            self._index_locks()
+
     def leave(self, member: int) -> None:
         self.changes += (Left(member),)
         del self.members[member]
 
-    def successors(self, locks: Iterable[Lock]) -> list[Claim]:
-        return [replace(Claim.from_lock(lock), receivers=self.claims.by_token[lock.token].receivers) for lock in locks]
+    def successors(self, locks: Iterable[Lock], members: Iterable[int] = ()) -> list[Claim]:
+        claims = map(Claim.from_lock, locks, chain(members, repeat(0)))
+        return [replace(claim, receivers=self.claims.by_token[claim.token].receivers) for claim in claims]
 
     # When something has gone wrong
 

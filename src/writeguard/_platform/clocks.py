@@ -49,3 +49,12 @@ else:
     def steady_time() -> float:
         """Unlike `monotonic` on Linux, it goes on while the machine is suspended, as a server's time does."""
         return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+def boot() -> str:
+    """Return a name for this boot of the machine. Outside Linux that is its time, which a step of the clock changes."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
+            return file.read().strip()
+    except OSError:
+        return str(round((wall_time() - steady_time()) / 30))

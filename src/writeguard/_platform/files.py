@@ -22,6 +22,9 @@ if sys.platform == "win32":
     def open_for_locking(path: str | os.PathLike[str]) -> int:
         return os.open(path, os.O_RDWR | os.O_CREAT | os.O_BINARY)
 
+    def open_for_looking(path: str | os.PathLike[str]) -> int:
+        return os.open(path, os.O_RDONLY | os.O_BINARY)
+
     def lock(descriptor: int, *, waits: bool) -> bool:
         return kernel32.lock_byte(descriptor, _LOCKED_BYTE, is_exclusive=True, waits=waits)
 
@@ -81,6 +84,9 @@ else:
     def open_for_locking(path: str | os.PathLike[str]) -> int:
         return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
 
+    def open_for_looking(path: str | os.PathLike[str]) -> int:
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+
     def lock(descriptor: int, *, waits: bool) -> bool:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX if waits else fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -90,6 +96,15 @@ else:
 
     def unlock(descriptor: int) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+    def is_locked(descriptor: int) -> bool:
+        """By a shared lock, so that two who look at once don't see each other."""
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        unlock(descriptor)
+        return False
 
     def write_at_the_start(descriptor: int, data: bytes) -> None:
         os.pwrite(descriptor, data, 0)

@@ -22,7 +22,7 @@ RLock = _thread.RLock  # which gevent leaves alone
 is_mine: Callable[[RLock], bool] = RLock._is_owned  # type: ignore[attr-defined]
 new_lock: Callable[[], _thread.LockType] = unpatched(_thread, "allocate_lock")
 thread_id: Callable[[], int] = unpatched(_thread, "get_ident")
-close: Callable[[int], None] = unpatched(os, "close")  # gevent's waits for its loop, and till then a FIFO shows life
+close: Callable[[int], None] = unpatched(os, "close")  # gevent's waits for its loop, and till then a file stays locked
 register_at_fork: Callable[..., None] = getattr(os, "register_at_fork", lambda **handlers: None)
 _start_new_thread = unpatched(_thread, "start_new_thread")
 

@@ -1,12 +1,13 @@
 """Sleeping on descriptors, and waking such a sleeper. On Windows, those have to be sockets."""
 
+import _socket
 import math
 import os
 import select
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from . import clocks, threads
 
@@ -17,9 +18,48 @@ def wait_until_ready(readers: Sequence[int | None], until: float, writers: Seque
     return _wait([descriptor for descriptor in readers if descriptor is not None], writers, seconds)
 
 
-if sys.platform == "win32":
-    import socket
+class Loopback:
+    """A UDP socket on the loopback address. Other processes can wake its sleeper too, by its port.
 
+    It uses `_socket`, which gevent leaves alone and which loads in no time.
+    """
+
+    def __init__(self) -> None:
+        self._socket = _socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)
+        try:
+            self._socket.bind(("127.0.0.1", 0))
+        except BaseException:
+            self._socket.close()
+            raise
+        self._socket.setblocking(False)
+        self.descriptor = self._socket.fileno()
+        self.port: int = self._socket.getsockname()[1]
+
+    @staticmethod
+    def send(message: bytes, port: int) -> None:
+        try:
+            with closing(_socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)) as own:
+                own.sendto(message, ("127.0.0.1", port))
+        except OSError as error:  # A sandbox may allow no socket.
+            if error.errno is None:  # It is a signal handler's.
+                raise
+
+    def wake(self) -> None:
+        with suppress(BlockingIOError):
+            self._socket.sendto(b"\0", ("127.0.0.1", self.port))
+
+    def take(self) -> bytes:
+        messages = b""
+        with suppress(OSError):  # There are no more, or a stranger's is too long.
+            while True:
+                messages += self._socket.recv(1)
+        return messages
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+if sys.platform == "win32":
     _select = threads.unpatched(select, "select")
 
     def _wait(readers: list[int], writers: Sequence[int], seconds: float | None) -> list[int]:
@@ -34,46 +74,26 @@ if sys.platform == "win32":
             return readers  # another thread has closed one
         return [*readable, *writable]
 
-    class Bell:
-        """A UDP socket on the loopback address, so that other processes can ring it too, by its port."""
-
-        def __init__(self) -> None:
-            self._socket = socket.SocketType(socket.AF_INET, socket.SOCK_DGRAM)
-            self._socket.bind(("127.0.0.1", 0))
-            self._socket.setblocking(False)
-            self.descriptor = self._socket.fileno()
-            self.port: int = self._socket.getsockname()[1]
-
-        def ring(self) -> None:
-            with suppress(BlockingIOError):
-                self._socket.sendto(b"\0", ("127.0.0.1", self.port))
-
-        def take(self) -> bytes:
-            messages = b""
-            with suppress(OSError):  # there are no more, or a stranger's is too long
-                while True:
-                    messages += self._socket.recv(1)
-            return messages
-
-        def close(self) -> None:
-            self._socket.close()
+    SelfPipe = Loopback
 
 else:
-    new_poll = threads.unpatched(select, "poll")
+    _new_poll = threads.unpatched(select, "poll")
 
     def _wait(readers: list[int], writers: Sequence[int], seconds: float | None) -> list[int]:
-        poll = new_poll()
+        poll = _new_poll()
         for descriptor in readers:
             poll.register(descriptor, select.POLLIN | (select.POLLOUT if descriptor in writers else 0))
         return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]
 
-    class Bell:
+    class SelfPipe:
+        """Any thread can make its descriptor readable."""
+
         def __init__(self) -> None:
             self.descriptor, self._writing_end = ends = os.pipe()
             for end in ends:
                 os.set_blocking(end, False)
 
-        def ring(self) -> None:
+        def wake(self) -> None:
             with suppress(BlockingIOError):
                 os.write(self._writing_end, b"\0")
 

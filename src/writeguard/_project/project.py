@@ -3,13 +3,16 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from .. import FilePaths, InvalidPath, StateError, WriteGuard
 from .._values.file_paths import OUTSIDE, LiteralName
+from .._values.style_names import is_same_style
 from .._values.styles import path_text
 from ..state._location import as_checked, checked_location, checked_path
+from ..state._reader import read_state
 from ..state._shared_table import TABLE_VARIABLE, SharedTable
 from ..state._url import as_url
 from .enrolment import Enrolment
@@ -23,7 +26,7 @@ Location = str | os.PathLike[str]
 
 
 class Project(NamedTuple):
-    style: FilePaths
+    disk_style: FilePaths  # as the root's file system spells names
     table: str
 
     @classmethod
@@ -32,14 +35,38 @@ class Project(NamedTuple):
 
     @property
     def root(self) -> Path:
-        return Path(self.style._root)
+        return Path(self.disk_style._root)
+
+    @property
+    def style(self) -> FilePaths:
+        """How its table spells paths."""
+        return self.disk_style if as_url(self.table) is None else _style_across_hosts(self.disk_style._root, self.table)
 
     def has(self, name: str) -> bool:
         """A name that is bad for another reason counts as inside, so that using it says why."""
-        return is_in(self.style, LiteralName(name))
+        return is_in(self.disk_style, LiteralName(name))
 
     def guard(self) -> WriteGuard:
         return WriteGuard(style=self.style, state=SharedTable(self.table), history=HISTORY)
+
+
+@cache
+def _style_across_hosts(root: str, table: str) -> FilePaths:
+    """A new table ignores case on every host. If it didn't, a Mac would get two locks for two spellings of one file."""
+    ignoring_case, local = FilePaths(root, case_sensitive=False), FilePaths(root)
+    try:
+        theirs = read_state(table).style
+    except StateError:  # It is new, or else joining it will say what is wrong.
+        return ignoring_case
+    if not is_same_style(theirs, FilePaths(root, case_sensitive=True).name):
+        return ignoring_case
+    if not is_same_style(theirs, local.name):
+        raise StateError(
+            f"The disk of {root} ignores letter case, and the shared table tells it apart, so one file could get two "
+            "locks. Stop all that use that table, and give them all a new table=NAME in its URL. A table that the "
+            "commands make ignores case on every host."
+        )
+    return local
 
 
 def find_root(root: Location | None) -> Path | None:

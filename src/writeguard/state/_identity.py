@@ -23,6 +23,14 @@ class Corrupt(StateError):
     def __init__(self, place: object, cause: object, kind: Kind = STATE_FILE) -> None:
         super().__init__(f"The {kind.name} {place} is corrupt ({str(cause).rstrip('.')}).", str(place))
 
+    def refused(self, how_by_hand: str) -> StateError:
+        return StateError(
+            f"{self} It is left as it is, since an empty table would grant again what is still held. To start empty, "
+            "stop all that use it, and wait until whoever held a lock has stopped writing. Then open it once with "
+            f'SharedTable(..., on_corrupt="empty"), which sets it aside, or {how_by_hand}.',
+            self.path,
+        )
+
     def while_members_remain(self) -> Unavailable:
         return Unavailable(f"{self} It can be dealt with once its other members have left.", self.path)
 

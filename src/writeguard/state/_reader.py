@@ -90,7 +90,7 @@ def _read_shared_table(file: Path) -> tuple[_Contents, bool]:
     with closing(MembersFolder(file)) as folder:
         folder.require_this_system()
         is_a_copy = bool(members) and not any((folder.path / str(member)).exists() for member in members)
-        return _snapshot(manager, replica, folder.lives.dead(members), clocks.wall_time()), is_a_copy
+        return _snapshot(manager, replica, folder.liveness.dead(members), clocks.wall_time()), is_a_copy
 
 
 def _read_postgres(url: Url) -> _Contents:

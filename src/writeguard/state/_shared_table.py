@@ -14,8 +14,8 @@ from ._identity import check_on_corrupt
 from ._location import checked_location
 from ._near_misses import flaw_of_path
 from ._shared.database import Database
+from ._shared.process import Process
 from ._shared.runner import SharedRunner
-from ._shared.thread import MemberThread
 from ._url import Url, as_url, require_driver
 
 # `writeguard run` sets these two for its command, whose blocks are then inside the run's own.
@@ -33,7 +33,8 @@ class SharedTable(StateSource):
             `schema=NAME` says where they are.
         timeout: How many seconds a call may take to reach the table, before it raises `Unavailable`.
         member_ttl: On PostgreSQL, how many seconds a member may go without a heartbeat before it is dead.
-        on_corrupt: `"empty"` moves a corrupt table aside and starts anew. `"raise"` refuses it.
+        on_corrupt: `"raise"` refuses a corrupt table. `"empty"` sets it aside and starts anew, which forgets the
+            locks that are still in use.
         lazy: Join at the guard's first call, so that the guard can be made when its module is imported.
 
     Raises:
@@ -45,7 +46,7 @@ class SharedTable(StateSource):
             guard.request("alice", "/doc")
     """
 
-    _unstated_ttl = math.inf  # no lease, and a warning
+    _unstated_ttl = math.inf  # Such a lock has no lease, and belongs to its member.
 
     def __init__(
         self,
@@ -53,7 +54,7 @@ class SharedTable(StateSource):
         *,
         timeout: Seconds = 5,
         member_ttl: Seconds = 10,
-        on_corrupt: Literal["empty", "raise"] = "empty",
+        on_corrupt: Literal["empty", "raise"] = "raise",
         lazy: bool = False,
     ) -> None:
         self._location = as_url(location) or checked_location(location, "location")
@@ -71,7 +72,7 @@ class SharedTable(StateSource):
         return f"SharedTable({shown!r}, {options}{', lazy=True' * self._is_lazy})"
 
     def _start(self, settings: Settings) -> Runner:
-        runner = SharedRunner(self._place(), self._database(), MemberThread, self._timeout, settings)
+        runner = SharedRunner(self._place(), self._database(), Process, self._timeout, settings)
         if not self._is_lazy:
             runner.join()
         return runner

@@ -6,15 +6,15 @@ import re
 import zlib
 from collections.abc import Collection
 from contextlib import closing, suppress
-from typing import cast
+from typing import NoReturn
 
 from ..._platform import clocks, threads
 from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
-from ..._values.text import printable
+from ..._values.text import excerpt, printable
 from .._identity import SHARED_TABLE, Corrupt, identify
 from .._near_misses import flaw_of_name, refuse_unless
-from .._shared.database import Database, Explaining, Opening, Removed, Row, Saved, Write
+from .._shared.database import Database, Removed, Row, Saved, Tail
 from .._url import Url
 from . import schema, sql
 from .heartbeat import Heartbeat
@@ -23,9 +23,10 @@ from .link import Link, LinkError, Rows, Statement
 # As parts of `timeout`, and in this order: how long a member may stall in its turn, how long one waits for the turn
 # before it looks into why, and how long the server may be silent. A call has time for another try after each.
 _STALL, _WAIT, _SILENCE = 0.5, 0.6, 0.75
-# On a table so large that a checkpoint would pass for a stall, they are parts of this many seconds for each held path.
+# On a table so large that a sweep would pass for a stall, they are parts of this many seconds for each held path.
 _SECONDS_A_PATH = 100e-6
-_READING_PATIENCE = 10.0
+_SECONDS_A_BYTE = 0.2e-6  # The server is silent for longer while it unpacks or stores a large checkpoint.
+_READERS_TIMEOUT = 10.0
 _NO_LIMIT = 2**31 - 1
 
 _LOCK_TIMEOUT, _NO_SUCH_RELATION = "55P03", "42P01"
@@ -45,7 +46,6 @@ class PostgresDatabase(Database):
         self._timeout = self._least_timeout = timeout
         self._ttl = member_ttl
         self._on_corrupt = on_corrupt
-        self._explaining = Explaining(self._explain)
         self._heartbeat = Heartbeat(url, member_ttl, timeout * _SILENCE)
         self._lock_key = SHARED_TABLE.application_id, zlib.crc32(url.table.encode()) >> 1
         self._link: Link | None = None
@@ -55,123 +55,134 @@ class PostgresDatabase(Database):
         self._schema: str | None = None  # settled once, and then `_sql` names it
         self._checkpoint: Rows = []  # which one it loaded last
         self._damage: Corrupt | None = None
-        # Of the turn under way:
+        # Of the read or the turn under way:
         self._has_turn = False
         self._members: set[int] = set()
         self._is_any_quiet = False
+        self._version = 0
         self._began_at = self._silence = 0.0
         self._due_at = math.inf
 
+    # Without the turn
+
     def load(self, since: int) -> Saved:
-        with self._explaining:
-            self._connected()
-            reading = (self._sql.read_checkpoint, self._name), (self._sql.read_log_for_checkpoint, self._name, since)
-            if self._has_turn:
-                checkpoints, log = self._run(*reading)
-            else:
-                _, checkpoints, log, _ = self._run((sql.BEGIN_READING,), *reading, (sql.COMMIT,))
-        if self._heartbeat.member and not (checkpoints or log):
+        self._connected()
+        [[(size,)]] = self._run((self._sql.size_of_load, self._name, since))
+        [rows] = self._transfer(size, (self._sql.load, self._name, since))
+        if self._heartbeat.member and not rows:
             raise Removed("The table was deleted.")
-        self._checkpoint = [row[:3] for row in checkpoints]
-        return _as_saved(self.place, checkpoints, log)
+        self._checkpoint = [row[:3] for row in rows if row[0]]
+        return _as_saved(self.place, rows)
 
-    def read_ahead(self, since: int) -> list[Row]:
-        return self._read_outside(since, _NO_LIMIT, _NO_LIMIT)
+    def read(self, since: int, due_at: float) -> Tail | None:
+        if self._link is None:
+            return None
+        self._due_at = due_at
+        self._listen()
+        tail = self._read_tail([self._settings()], since, _NO_LIMIT, _NO_LIMIT)
+        self._due_at = math.inf
+        return tail
 
-    def may_have_gone_back(self, position: int, checksum: int) -> bool:
-        return self._read_outside(position, 1, 0) != [(position, checksum, b"")]
+    def are_alive(self, members: Collection[int]) -> bool:
+        return not self._is_any_quiet and self._members.issuperset(members)
 
-    def begin(self, since: int, most: int | None, size: int) -> Opening:
-        self._timeout = max(self._least_timeout, size * _SECONDS_A_PATH)
-        with self._explaining:
-            if self._has_waited_in_vain:
-                self._has_waited_in_vain = False
-                self._run((sql.END_A_STALLED_TURN, *self._lock_key, self._timeout * _STALL))
-            self._listen()
+    def may_have_changed(self, position: int, checksum: int, storage: str) -> bool:
+        tail = self._read_tail([self._settings()], position, 1, 0)
+        is_the_same = tail.log == [(position, checksum, b"")] and tail.storage == storage
+        return not is_the_same or self._heartbeat.member not in self._members
+
+    def save_checkpoint(self, checkpoint: Row, of_entry: int, trim_before: int) -> None:
+        replacing = self._sql.replace_checkpoint, self._name, *checkpoint, of_entry, trim_before
+        self._transfer(len(checkpoint.body), (sql.BEGIN,), self._settings(), replacing, (sql.COMMIT,))
+
+    # A turn
+
+    def begin(self, since: int, most: int | None, held_paths: int) -> Tail:
+        self._timeout = max(self._least_timeout, held_paths * _SECONDS_A_PATH)
+        if self._has_waited_in_vain:
+            self._has_waited_in_vain = False
+            self._run((sql.END_A_STALLED_TURN, *self._lock_key, self._timeout * _STALL))
         return self._begin(since, most)
 
-    def try_begin(self, since: int, most: int, due_at: float) -> Opening | None:
-        if self._link is None or (self._can_listen and self._listens_as != self._heartbeat.member):
+    def try_begin(self, since: int, most: int, due_at: float) -> Tail | None:
+        if self._link is None:
             return None
         self._due_at = due_at
         return self._begin(since, most)
 
-    def mend(self) -> None:
-        self._disconnect()
-
-    def _begin(self, since: int, most: int | None) -> Opening:
+    def _begin(self, since: int, most: int | None) -> Tail:
+        self._listen()
         limits = (_NO_LIMIT, _NO_LIMIT) if most is None else (most, sql.PART_BYTES)
-        with self._explaining:
-            asked_at, self._began_at, self._silence = (
-                clocks.monotonic(),
-                clocks.steady_time(),
-                self._heartbeat.silence(),
-            )
-            try:
-                *_, log, [(now, began, version, members, self._is_any_quiet)] = self._run(
-                    *self._taking_the_turn(),
-                    (self._sql.read_log, self._name, since, *limits),
-                    (self._sql.read_summary, self._name, self._heartbeat.member),
-                )
-            except LinkError as error:
-                self._has_waited_in_vain = error.code == _LOCK_TIMEOUT
-                raise
+        self._began_at, self._silence = clocks.steady_time(), self._heartbeat.silence()
+        tail = self._read_tail(self._taking_the_turn(), since, *limits)
         self._has_turn, self._heartbeat.heard_at = True, clocks.steady_time()
+        if not tail.storage:
+            tail = self._read_tail([(self._sql.add_marker, self._name)], since, *limits)
+        return tail
+
+    def _read_tail(self, before: list[Statement], since: int, most_rows: int, most_bytes: int) -> Tail:
+        asked_at = clocks.monotonic()
+        *_, log, [(now, began, self._version, members, self._is_any_quiet, storage)] = self._run(
+            *before,
+            (self._sql.read_log, self._name, since, most_rows, most_bytes),
+            (self._sql.read_summary, self._name, self._heartbeat.member),
+        )
         self._members = set(map(int, members.split()))
-        identify(self.place, SHARED_TABLE.application_id, version)
+        if self._version != SHARED_TABLE.version:
+            identify(self.place, SHARED_TABLE.application_id, self._version)
         # The transaction began after it was asked for, so the time was read at least this much later.
-        read_at = min(asked_at + max(0.0, now - began), clocks.monotonic())
-        return Opening(list(map(Row._make, log)), now, read_at, version)
+        read_at = asked_at if self._has_turn else min(asked_at + max(0.0, now - began), clocks.monotonic())
+        return Tail(list(map(Row._make, log)), now, read_at, self._version, storage)
 
     def enrol(self, member: int) -> None:
-        with self._explaining:
-            self._run(self._extending(), (self._sql.enrol, self._name, member, self._ttl))
+        self._run(self._extending(), (self._sql.enrol, self._name, member, self._ttl))
         self._heartbeat.start(member, self._began_at, self._sql)
 
     def dead(self, members: Collection[int]) -> list[int]:
-        me, alive = self._heartbeat.member, self._members
+        alive = self._members
         if self._is_any_quiet:
-            with self._explaining:
-                _, overdue = self._run(self._extending(), (self._sql.remove_overdue, self._name, me))
+            _, overdue = self._run(self._extending(), (self._sql.remove_overdue, self._name, self._heartbeat.member))
             alive = alive - {member for (member,) in overdue}
         return sorted({*members} - alive)
 
     def dead_of_format_1(self, members: Collection[int]) -> list[int]:
         """Nobody is given more time for an outage. A refusal would roll that back, and so give it again at each try."""
-        with self._explaining:
-            [overdue] = self._run((self._sql.remove_overdue, self._name, 0))
+        [overdue] = self._run((self._sql.remove_overdue, self._name, 0))
         self._members -= {member for (member,) in overdue}
         return sorted({*members} - self._members)
 
     def retire(self, members: Collection[int]) -> list[int]:
-        with self._explaining:
-            [removed] = self._run((self._sql.remove, self._name, sql.array(members)))
+        [removed] = self._run((self._sql.remove, self._name, sql.array(members)))
         fenced = self._members - {member for (member,) in removed}
         return [member for member in members if member not in fenced]
 
-    def fence_sql(self, member: int) -> str:
-        return sql.fence(self._sql.schema, self._name, member)
-
-    def commit(self, write: Write | None, wake: Collection[int], gone: Collection[int]) -> None:
-        with self._explaining:
-            statements: list[Statement] = []
-            if write is not None:
-                statements += self._saving(self._sql.append, write.entry)
-                if write.checkpoint is not None:
-                    statements += self._saving(self._sql.save_checkpoint, write.checkpoint, SHARED_TABLE.version)
-                    statements.append((self._sql.trim, self._name, write.trim_before))
-            if gone:
-                statements.append((self._sql.remove, self._name, sql.array(gone)))
-            if wake:  # only then, since a NOTIFY makes the whole server's commits wait for each other
-                statements.append((sql.WAKE, sql.array(wake)))
-            self._run(*statements, (sql.COMMIT,))
+    def commit(
+        self, entry: Row | None, first_checkpoint: Row | None, wake: Collection[int], gone: Collection[int]
+    ) -> None:
+        statements: list[Statement] = []
+        if entry is not None:
+            statements.append(self._appending(entry))
+            if first_checkpoint is not None:
+                statements.append((self._sql.add_checkpoint, self._name, *first_checkpoint, SHARED_TABLE.version))
+            elif self._version != SHARED_TABLE.version:
+                statements.append((self._sql.set_version, self._name, SHARED_TABLE.version))
+        if gone:
+            statements.append((self._sql.remove, self._name, sql.array(gone)))
+        if wake:  # It is only then, since a NOTIFY makes the whole server's commits wait for each other.
+            statements.append((sql.WAKE, sql.array(wake)))
+        self._run(*statements, (sql.COMMIT,))
         self._has_turn, self._due_at = False, math.inf
 
     def abort(self) -> None:
         if self._has_turn:
-            with suppress(LinkError):
+            with suppress(StateError, Removed):
                 self._run((sql.ROLLBACK,))
         self._has_turn, self._due_at = False, math.inf
+
+    def reset(self) -> None:
+        self._disconnect()
+
+    # The rest
 
     def take_wake_ups(self, is_readable: bool) -> bool:
         try:
@@ -186,9 +197,12 @@ class PostgresDatabase(Database):
     def is_surely_alive(self) -> bool:
         return self._heartbeat.is_sure()
 
+    def fence_sql(self, member: int) -> str:
+        return sql.fence(self._sql.schema, self._name, member)
+
     def give_up_on(self, damage: Corrupt) -> None:
         if self._link is not None:
-            with suppress(LinkError):
+            with suppress(StateError, Removed):
                 self._run((self._sql.remove, self._name, sql.array([self._heartbeat.member])))
         self.close()
         self._damage = damage
@@ -203,13 +217,22 @@ class PostgresDatabase(Database):
     # Statements
 
     def _run(self, *statements: Statement) -> list[Rows]:
-        link = self._connected()
+        link = self._link or self._connected()
         try:
-            link.patience, link.due_at = self._timeout * _SILENCE, self._due_at
+            link.timeout, link.due_at = self._timeout * _SILENCE, self._due_at
             return link.run(*statements)
-        except Exception:  # after an interrupt, `mend` does this
+        except Exception as error:  # After an interrupt, `reset` disconnects.
             self._disconnect()
-            raise
+            self._fail(error)
+
+    def _transfer(self, size: int, *statements: Statement) -> list[Rows]:
+        """Run statements that move this many bytes."""
+        usual, extra = self._timeout, size * _SECONDS_A_BYTE
+        self._timeout, self.transfers_until = usual + extra, clocks.monotonic() + extra
+        try:
+            return self._run(*statements)
+        finally:
+            self._timeout, self.transfers_until = usual, -math.inf
 
     def _settings(self) -> Statement:
         return sql.SETTINGS, math.ceil(self._timeout * _STALL * 1000), math.ceil(self._timeout * _WAIT * 1000)
@@ -221,40 +244,27 @@ class PostgresDatabase(Database):
         """When all members have gone quiet, the rows can't tell their deaths from a link or a pooler that was down."""
         return self._sql.extend_after_silence, self._name, self._silence
 
-    def _read_outside(self, since: int, most_rows: int, most_bytes: int) -> list[Row]:
-        with self._explaining:
-            self._connected()
-            *_, log, [(_, _, version, *_)], _ = self._run(
-                (sql.BEGIN_READING,),
-                self._settings(),
-                (self._sql.read_log, self._name, since, most_rows, most_bytes),
-                (self._sql.read_summary, self._name, 0),
-                (sql.COMMIT,),
-            )
-        identify(self.place, SHARED_TABLE.application_id, version)
-        return list(map(Row._make, log))
-
-    def _saving(self, statement: bytes, row: Row, *more: int) -> list[Statement]:
-        """What is left to run. A large row is sent at once, in parts, so that a slow link doesn't pass for a stall."""
-        head = self._name, row.position, row.checksum
-        if len(row.body) <= sql.PART_BYTES:
-            return [cast(Statement, (statement, *head, row.body, *more))]
-        starts = range(0, len(row.body), sql.PART_BYTES)
+    def _appending(self, entry: Row) -> Statement:
+        """A large entry is sent at once, in parts, so that a slow link doesn't pass for a stall."""
+        if len(entry.body) <= sql.PART_BYTES:
+            return self._sql.append, self._name, *entry
+        starts = range(0, len(entry.body), sql.PART_BYTES)
         for number, start in enumerate(starts, 1):
-            self._run((sql.KEEP_A_PART, number, row.body[start : start + sql.PART_BYTES]))
-        self._run(cast(Statement, (sql.from_parts(statement), *head, len(starts), *more)))
-        return []
+            self._run((sql.KEEP_A_PART, number, entry.body[start : start + sql.PART_BYTES]))
+        return sql.from_parts(self._sql.append), self._name, entry.position, entry.checksum, len(starts)
 
     # The connection
 
     def _connected(self) -> Link:
         if self._link is None:
-            link = Link(self._url.for_libpq, self._timeout * _SILENCE, must_write=True)
+            link = None
             try:
+                link = Link(self._url.for_libpq, self._timeout * _SILENCE, must_write=True)
                 self._prepare(link)
-            except BaseException:
-                link.close()
-                raise
+            except BaseException as error:
+                if link is not None:
+                    link.close()
+                self._fail(error)
             link.keeps_plans, self._link = self._can_listen, link
         return self._link
 
@@ -277,7 +287,8 @@ class PostgresDatabase(Database):
             self._set_aside(link, damage)
 
     def _listen(self) -> None:
-        self._connected()
+        if self._link is None:
+            self._connected()
         if self._can_listen and self._listens_as != (member := self._heartbeat.member):
             self._run((b"UNLISTEN *",), (b"LISTEN writeguard_%d" % member,))
             self._listens_as = member
@@ -298,20 +309,23 @@ class PostgresDatabase(Database):
         if checkpoint != self._checkpoint:  # another member may have dealt with it, and this be a sound table
             link.run((sql.ROLLBACK,))
             return
+        if self._on_corrupt == "raise":
+            raise damage.refused(
+                f"delete the rows whose name is {excerpt(self._name)} from all of {', '.join(sql.COLUMNS)}"
+            )
         overdue = [member for member, is_overdue in members if is_overdue]
         if len(link.run((self._sql.remove, self._name, sql.array(overdue)))[0]) < len(members):
             raise damage.while_members_remain()
-        if self._on_corrupt == "raise":
-            raise StateError(f"{damage} Delete its rows to start empty.", self.place) from damage
         aside = next(name for n in itertools.count(1) if (name := f"{self._name}.corrupt-{n}",) not in names)
         link.run(*((text, self._name, aside) for text in self._sql.rename), (sql.COMMIT,))
         logger.warning("%s Starting empty; it is kept as the table %s.", str(damage), printable(aside))
 
-    def _explain(self, error: BaseException) -> Exception | None:
+    def _fail(self, error: BaseException) -> NoReturn:
         if not isinstance(error, LinkError):
-            return None
+            raise error
+        self._has_waited_in_vain = error.code == _LOCK_TIMEOUT
         if error.code == _NO_SUCH_RELATION:
-            return Removed("The table was deleted.")
+            raise Removed("The table was deleted.") from error
         message = f"Can't use the shared table {self.place}: {error}."
         if error.code == _LOCK_TIMEOUT:
             message = "Another member has had the turn for too long."
@@ -319,20 +333,21 @@ class PostgresDatabase(Database):
         if is_a_replica:
             message = f"The server of {self.place} is read-only, as a replica is. Connect to the primary."
         will_last = is_a_replica or (error.code.startswith(_LASTING_CODES) if error.code else _is_lasting(str(error)))
-        return (StateError if will_last and not self._heartbeat.member else Unavailable)(message, self.place)
+        raise (StateError if will_last and not self._heartbeat.member else Unavailable)(message, self.place) from error
 
 
 def read_saved(url: Url) -> tuple[Saved, set[int], float]:
     """Without joining: the table, its members that are alive, and the time."""
     try:
-        with closing(Link(url.for_libpq, _READING_PATIENCE, must_write=False)) as link:
+        with closing(Link(url.for_libpq, _READERS_TIMEOUT, must_write=False)) as link:
             if not (found := schema.find(link, url, None)).is_complete:
                 return Saved(None, []), set(), 0.0  # which the reader refuses
             statements = sql.Statements(found.schema)
-            _, checkpoints, log, members, fenced, [(now, *_)], _ = link.run(
+            [[(size,)]] = link.run((statements.size_of_load, url.table, 0))
+            link.timeout += size * _SECONDS_A_BYTE
+            _, rows, members, fenced, [(now, *_)], _ = link.run(
                 (sql.BEGIN_READING,),
-                (statements.read_checkpoint, url.table),
-                (statements.read_log_for_checkpoint, url.table, 0),
+                (statements.load, url.table, 0),
                 (statements.read_members, url.table),
                 (statements.read_perhaps_fenced, url.table),
                 (statements.read_summary, url.table, 0),
@@ -341,12 +356,15 @@ def read_saved(url: Url) -> tuple[Saved, set[int], float]:
     except LinkError as error:
         raise StateError(f"Can't read the shared table {url.shown}: {error}.", url.shown) from error
     alive = {member for member, is_overdue in members if not is_overdue or (member,) in fenced}
-    return _as_saved(url.shown, checkpoints, log), alive, now
+    return _as_saved(url.shown, rows), alive, now
 
 
-def _as_saved(place: str, checkpoints: Rows, log: Rows) -> Saved:
-    checkpoint = None
-    for version, *row in checkpoints:
-        identify(place, SHARED_TABLE.application_id, version)
-        checkpoint = Row._make(row)
-    return Saved(checkpoint, list(map(Row._make, log)))
+def _as_saved(place: str, rows: Rows) -> Saved:
+    checkpoint, log = None, []
+    for version, *row in rows:
+        if version:
+            identify(place, SHARED_TABLE.application_id, version)
+            checkpoint = Row._make(row)
+        else:
+            log.append(Row._make(row))
+    return Saved(checkpoint, sorted(log))

@@ -16,10 +16,10 @@ _RETRY = 0.05
 
 
 class Heartbeat:
-    def __init__(self, url: Url, ttl: float, patience: float) -> None:
+    def __init__(self, url: Url, ttl: float, timeout: float) -> None:
         self._url = url
         self._ttl = ttl
-        self._patience = min(patience, ttl / 4)
+        self._timeout = min(timeout, ttl / 4)
         self.member = 0
         self.heard_at = -math.inf  # when the server last answered this member, on either connection
         self._sent_at = -math.inf  # of the last beat that was acknowledged
@@ -49,7 +49,7 @@ class Heartbeat:
         pause, has_warned = interval, False
         while not stop.acquire(timeout=pause):
             try:
-                link = link or Link(self._url.for_libpq, self._patience, must_write=True)
+                link = link or Link(self._url.for_libpq, self._timeout, must_write=True)
                 self._beat(link, statements)
                 pause, has_warned = interval, False
             except LinkError as error:
@@ -65,7 +65,7 @@ class Heartbeat:
 
     def _beat(self, link: Link, statements: sql.Statements) -> None:
         """It only updates, so it can't bring back a member that has been taken for dead."""
-        member, sent_at, milliseconds = self.member, clocks.steady_time(), math.ceil(self._patience * 1000)
+        member, sent_at, milliseconds = self.member, clocks.steady_time(), math.ceil(self._timeout * 1000)
         *_, beaten, _ = link.run(
             (sql.BEGIN,),
             (sql.SETTINGS, milliseconds, milliseconds),

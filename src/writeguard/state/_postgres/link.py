@@ -43,10 +43,10 @@ class LinkError(Exception):
 
 
 class Link:
-    def __init__(self, url: str, patience: float, *, must_write: bool) -> None:
-        self.patience = patience
+    def __init__(self, url: str, timeout: float, *, must_write: bool) -> None:
+        self.timeout = timeout
         self.due_at = math.inf  # a monotonic time, past which it waits for nothing
-        defaults = {"connect_timeout": math.ceil(patience), "application_name": "writeguard"}
+        defaults = {"connect_timeout": math.ceil(timeout), "application_name": "writeguard"}
         if must_write and "PGTARGETSESSIONATTRS" not in os.environ:
             defaults["target_session_attrs"] = "read-write"  # of several hosts, the primary
         settings = defaults | psycopg.conninfo.conninfo_to_dict(url) | {"client_encoding": "utf8"}
@@ -127,7 +127,7 @@ class Link:
             )
 
     def _wait(self, writers: list[int]) -> None:
-        if not wait_until_ready([self.socket], min(clocks.monotonic() + self.patience, self.due_at), writers):
+        if not wait_until_ready([self.socket], min(clocks.monotonic() + self.timeout, self.due_at), writers):
             raise LinkError("the server has gone silent")
         self._pq.consume_input()
 

@@ -58,6 +58,7 @@ WAKE = b"SELECT pg_notify('writeguard_' || member, '') FROM unnest($1::bigint[])
 _NOW = "date_part('epoch', clock_timestamp())"
 # A live member beats five times in its ttl. This much of it without a beat means that it has died, or is cut off.
 _QUIET = 0.6
+_MARKER = -1  # the position of a row in the log that is no entry, and is written only once
 
 
 def from_parts(statement: bytes) -> bytes:
@@ -85,27 +86,42 @@ class Statements:
             is_extended boolean NOT NULL, PRIMARY KEY (name, id))""".encode(),
         )
 
-        # The log. The reader has the row at $2 already, and takes at most $3 rows, of at most $4 bytes each.
+        # The log from $2 on, at most $3 rows of at most $4 bytes each. The reader has the body of the first already.
         self.read_log = f"""
             SELECT position, checksum, CASE WHEN position > $2 AND octet_length(body) <= $4 THEN body ELSE '' END
             FROM {log} WHERE name = $1 AND position >= $2 ORDER BY position LIMIT $3""".encode()
-        # In one row, since the others wait while it is read. It also says whether any member but $2 has gone quiet.
+        # This is one row, since the others wait while it is read. It says whether any member but $2 has gone quiet.
+        # A restore writes the marker anew, which changes its `xmin`. A failover or a copy of the disk starts a server.
         self.read_summary = f"""
-            SELECT {_NOW}, date_part('epoch', now()), (SELECT version FROM {checkpoints} WHERE name = $1),
-                string_agg(id::text, ' '), bool_or(id <> $2 AND beat_at < {_NOW} - {_QUIET} * ttl)
+            SELECT {_NOW}, date_part('epoch', now()), coalesce((SELECT version FROM {checkpoints} WHERE name = $1), 0),
+                string_agg(id::text, ' '), bool_or(id <> $2 AND beat_at < {_NOW} - {_QUIET} * ttl),
+                (SELECT xmin::text || ' ' || date_part('epoch', pg_postmaster_start_time())::bigint
+                    FROM {log} WHERE name = $1 AND position = {_MARKER})
             FROM {members} WHERE name = $1""".encode()
-        self.read_checkpoint = f"SELECT version, position, checksum, body FROM {checkpoints} WHERE name = $1".encode()
-        self.identify_checkpoint = f"SELECT version, position, checksum FROM {checkpoints} WHERE name = $1".encode()
-        self.read_log_for_checkpoint = f"""
-            SELECT position, checksum, body FROM {log} WHERE name = $1 AND position >= least(
-                nullif($2::bigint, 0), coalesce((SELECT position FROM {checkpoints} WHERE name = $1), 0))
-            ORDER BY position""".encode()
+        self.add_marker = f"INSERT INTO {log} VALUES ($1, {_MARKER}, 0, '')".encode()
         self.append = f"INSERT INTO {log} VALUES ($1, $2, $3, $4::bytea)".encode()
-        self.save_checkpoint = f"""
-            INSERT INTO {checkpoints} VALUES ($1, $5, $2, $3, $4::bytea)
-            ON CONFLICT (name) DO UPDATE
-            SET version = $5, position = $2, checksum = $3, body = excluded.body""".encode()
-        self.trim = f"DELETE FROM {log} WHERE name = $1 AND position < $2".encode()
+        self.set_version = f"UPDATE {checkpoints} SET version = $2 WHERE name = $1".encode()
+
+        # Checkpoints. Loading is one statement, since another member may replace the checkpoint at any time. The log
+        # is read from there, or from $2 if that is earlier, and only the checkpoint has a version above 0.
+        saved = f"""
+            SELECT version, position, checksum, body FROM {checkpoints} WHERE name = $1
+            UNION ALL
+            SELECT 0, position, checksum, body FROM {log} WHERE name = $1 AND position >= least(
+                nullif($2::bigint, 0), coalesce((SELECT position FROM {checkpoints} WHERE name = $1), 0))"""
+        self.load = saved.encode()
+        self.size_of_load = f"SELECT coalesce(sum(octet_length(body)), 0) FROM ({saved}) saved".encode()
+        self.identify_checkpoint = f"SELECT version, position, checksum FROM {checkpoints} WHERE name = $1".encode()
+        self.add_checkpoint = f"INSERT INTO {checkpoints} VALUES ($1, $5, $2, $3, $4::bytea)".encode()
+        # $5 is the checksum of the entry at its position, and the log is trimmed before $6.
+        self.replace_checkpoint = f"""
+            WITH replaced AS (
+                UPDATE {checkpoints} SET position = $2, checksum = $3, body = $4::bytea
+                WHERE name = $1 AND position < $2
+                    AND EXISTS (SELECT FROM {log} WHERE name = $1 AND position = $2 AND checksum = $5)
+                RETURNING name)
+            DELETE FROM {log}
+            WHERE name = $1 AND position > {_MARKER} AND position < $6 AND EXISTS (SELECT FROM replaced)""".encode()
 
         self.names_in_use = f"SELECT name FROM {log} UNION SELECT name FROM {checkpoints}".encode()
         self.rename = tuple(f"UPDATE {rows} SET name = $2 WHERE name = $1".encode() for rows in (log, checkpoints))

@@ -4,9 +4,10 @@ A database knows nothing of locks. Its methods raise `Unavailable` for what may 
 `StateError` for what won't get better.
 """
 
+import math
 from _thread import RLock
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -24,23 +25,18 @@ class Row(NamedTuple):
 
 
 class Saved(NamedTuple):
-    checkpoint: Row | None  # a table that is new has none
+    checkpoint: Row | None  # A table that is new has none.
     log: list[Row]
 
 
-class Write(Struct):
-    entry: Row
-    checkpoint: Row | None
-    trim_before: int  # with a checkpoint, the entries before this position go
+class Tail(Struct):
+    """The end of the log, and what the database said just after that was read."""
 
-
-class Opening(Struct):
-    """The start of a turn."""
-
-    log: list[Row]
+    log: list[Row]  # The first row is the one that was asked for, without its body.
     real: float  # the database's time
     read_at: float  # the latest monotonic time at which it surely hadn't read that yet
-    version: int  # of the table's format. Writing a checkpoint makes it this release's.
+    version: int  # of the table's format
+    storage: str  # This changes whenever the table may have lost its last entries, as it does in a restore.
 
 
 class Removed(Exception):
@@ -48,108 +44,112 @@ class Removed(Exception):
 
 
 class TurnTaken(Exception):
-    """Another member has the turn, and a caller can't wait for it with a limit."""
-
-
-class Explaining:
-    """A block that turns others' errors into ours. A class, since each turn goes through several."""
-
-    def __init__(self, explain: Callable[[BaseException], Exception | None]) -> None:
-        self._explain = explain
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None and (ours := self._explain(error)) is not None:
-            raise ours from error
+    """Another member has the turn, and this one has waited for it as long as it should."""
 
 
 class Database(ABC):
     """One thread calls it at a time, except for `why_stuck`, `is_surely_alive` and `fence_sql`."""
 
     place: str  # for messages
-    busy: RLock  # held for the whole of a turn on a caller's thread
-    reads_cheaply = False  # whether `read_ahead` costs next to nothing beside a turn
+    busy: RLock  # held while a caller's thread uses it
+    transfers_until = -math.inf  # the monotonic time until which a large load or checkpoint may take
+
+    # Without the turn
 
     @abstractmethod
     def load(self, since: int) -> Saved:
-        """The checkpoint, and the log from there or from `since` if that is earlier. In a turn, or outside one."""
+        """Return the checkpoint, and the log from there or from `since` if that is earlier. It works in a turn too."""
 
     @abstractmethod
-    def read_ahead(self, since: int) -> list[Row]:
-        """The log from `since` on, without waiting for the turn. Nothing, if it takes the turn to get at it."""
+    def read(self, since: int, due_at: float) -> Tail | None:
+        """Return the log from `since` on, by this monotonic time. Return `None` if it would have to connect first."""
 
     @abstractmethod
-    def may_have_gone_back(self, position: int, checksum: int) -> bool:
-        """Whether a member that last saw this row should take a turn to find out. This takes none, and is cheap."""
+    def are_alive(self, members: Collection[int]) -> bool:
+        """After a `read`, return whether these other members surely count as alive."""
 
     @abstractmethod
-    def begin(self, since: int, most: int | None, size: int) -> Opening:
-        """Wait for the turn, which one member has at a time. It reads at most `most` rows of the log from `since` on.
+    def may_have_changed(self, position: int, checksum: int, storage: str) -> bool:
+        """Return whether the table may have gone back or lost this member, since that saw this row. This is cheap."""
 
-        The first row comes without its body. With `most`, so may a row that is very large.
-        `size` is the number of paths that are held. A checkpoint or a sweep takes time in proportion to it.
+    @abstractmethod
+    def save_checkpoint(self, checkpoint: Row, of_entry: int, trim_before: int) -> None:
+        """Replace an older checkpoint and trim the log, in one transaction.
+
+        Do nothing unless the log still has the checkpoint's position, with the checksum `of_entry`.
         """
 
-    @abstractmethod
-    def try_begin(self, since: int, most: int, due_at: float) -> Opening | None:
-        """The same on a caller's thread, unless there is more to do first. The turn ends by this monotonic time.
+    # A turn
 
-        It may raise `TurnTaken`.
+    @abstractmethod
+    def begin(self, since: int, most: int | None, held_paths: int) -> Tail:
+        """Wait for the turn, which one member has at a time. Read at most `most` rows of the log from `since` on.
+
+        With `most`, a row that is very large may come without its body. A sweep takes time in proportion to the
+        `held_paths`. It may raise `TurnTaken`.
         """
-
-    @abstractmethod
-    def mend(self) -> None:
-        """End a caller's turn that was cut short, wherever that was, and trust nothing that it was in the middle of."""
 
     @abstractmethod
     def enrol(self, member: int) -> None:
-        """In a turn: from now on this is the member that is alive here, and any earlier one isn't."""
+        """From now on this is the member that is alive here, and any earlier one isn't."""
 
     @abstractmethod
     def dead(self, members: Collection[int]) -> list[int]:
-        """In a turn: those of the other members that have died. One that a transaction has fenced hasn't."""
+        """Return those of the other members that have died. One that a transaction has fenced hasn't."""
 
     def dead_of_format_1(self, members: Collection[int]) -> list[int]:
         """The same for a table that is to be migrated, before this member has enrolled. The turn may be aborted."""
         return self.dead(members)
 
     def retire(self, members: Collection[int]) -> list[int]:
-        """In a turn: take these former selves of this member for dead. Returns those that weren't fenced."""
+        """Take these former selves of this member for dead. Return those that weren't fenced."""
         return list(members)
 
-    def fence_sql(self, member: int) -> str:
-        """A statement that fails if this member is dead, and else keeps it alive until its transaction ends."""
-        return NO_FENCE
-
     @abstractmethod
-    def commit(self, write: Write | None, wake: Collection[int], gone: Collection[int]) -> None:
-        """End the turn. If this raises, the write may have landed or not."""
+    def commit(
+        self, entry: Row | None, first_checkpoint: Row | None, wake: Collection[int], gone: Collection[int]
+    ) -> None:
+        """End the turn. An entry also sets the table's version to this release's. If this raises, it may be written."""
 
     @abstractmethod
     def abort(self) -> None:
         """End the turn, if there is one, with nothing written."""
 
+    # A turn on a caller's thread
+
+    @abstractmethod
+    def try_begin(self, since: int, most: int, due_at: float) -> Tail | None:
+        """Like `begin`, but the turn has to end by this monotonic time. Return `None` if there is more to do first."""
+
+    @abstractmethod
+    def reset(self) -> None:
+        """End a read or a turn that was cut short, and trust nothing that it was in the middle of."""
+
+    # The rest
+
     @abstractmethod
     def take_wake_ups(self, is_readable: bool) -> bool:
-        """Whether another member has woken this one. Only if its descriptor is readable does it make a system call."""
+        """Return whether another member has woken this one. It makes a system call only if `is_readable`."""
 
     @abstractmethod
     def wake_up_descriptor(self) -> int | None:
         """It becomes readable at a wake-up, and perhaps during a turn."""
 
     def is_surely_alive(self) -> bool:
-        """Whether no other member can take this one for dead just yet."""
+        """Return whether no other member can take this one for dead just yet."""
         return True
+
+    def fence_sql(self, member: int) -> str:
+        """Return a statement that fails if this member is dead, and else keeps it alive until its transaction ends."""
+        return NO_FENCE
 
     @abstractmethod
     def give_up_on(self, damage: Corrupt) -> None:
-        """Stop being a member. The next use deals with the damage, if no member is left."""
+        """Stop being a member. The next use refuses the table, or sets it aside if it may and no member is left."""
 
     @abstractmethod
     def why_stuck(self) -> str:
-        """Why a call has had no answer, although nothing has failed."""
+        """Say why a call has had no answer, although nothing has failed."""
 
     @abstractmethod
     def close(self) -> None:

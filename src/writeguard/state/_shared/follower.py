@@ -1,10 +1,10 @@
-"""Getting a turn with the replica up to date, while keeping the others waiting as little as can be."""
+"""Bringing a replica up to date, while keeping the other members waiting as little as can be."""
 
 import math
 
 from ..._engine.deadlock import DeadlockDetector
-from .database import Database, Opening, Row, TurnTaken
-from .replica import Gap, News, Replica
+from .database import Database, Row, Tail
+from .replica import Gap, News, Replica, is_in_grace
 
 # A longer backlog is applied outside the turn. Each other member may add its rows while this one waits for the turn.
 _MOST_ROWS, _MOST_ROWS_A_MEMBER, _MOST_BYTES = 32, 2, 256 << 10
@@ -15,71 +15,74 @@ class Follower:
         self._detector = detector
         self._replica = replica
         self._database = database
-        self._is_crowded = False  # others have written between its last two turns
-        self._was_taken = False  # the turn, at a caller's last try
+        self.most_rows = _MOST_ROWS  # to read in a turn
         # What it has learnt, for the member to take:
         self.news: News = []
         self.has_gone_back = False
+        self.revived: set[int] = set()  # the locks that had ended, and that the table has brought back by going back
 
-    def begin(self, member: int, doubt: int | None, has_failed: bool) -> Opening:
-        """`doubt` is the checksum of an entry of this member's that may or may not have landed."""
-        replica, database, known = self._replica, self._database, len(self.news)
-        most = self._most_rows()
-        # A turn that failed may have been ended for reading too much.
-        is_behind = has_failed or (self._is_crowded and database.reads_cheaply)
+    def read(self, member: int, due_at: float) -> Tail | None:
+        """Catch up without a turn. Return `None` if that can't be done. With a `due_at`, it has no time to reload."""
+        replica = self._replica
+        tail = self._database.read(replica.position, due_at)
+        if tail is not None and not replica.continues_in(tail.log) and due_at == math.inf:
+            self._reload(member, None)
+            tail = self._database.read(replica.position, due_at)
+        if tail is None or not replica.continues_in(tail.log):
+            return None
+        if len(tail.log) > 1:
+            self._follow(tail.log)
+        return tail
+
+    def begin(self, member: int, doubt: int | None, has_failed: bool) -> Tail:
+        """Take the turn, and catch up. `doubt` is the checksum of an entry of this member's that may have committed."""
+        replica, database = self._replica, self._database
+        is_behind = has_failed  # A turn that failed may have been ended for reading too much.
         for is_last_try in (False, False, True):
             if replica.is_stale:
                 self._reload(member, doubt)
                 is_behind = True
-            is_close = (is_behind and self._read_ahead(most)) or is_last_try
-            opening = database.begin(replica.position, None if is_close else most, replica.size)
-            if not replica.continues_in(opening.log):
-                if is_last_try:  # the log is trimmed faster than it can be loaded
+            takes_all = (is_behind and self._read_ahead()) or is_last_try
+            tail = database.begin(replica.position, None if takes_all else self.most_rows, replica.state.held_paths)
+            if not replica.continues_in(tail.log):
+                if is_last_try:  # The log is trimmed faster than it can be loaded.
                     self._reload(member, doubt)
                     break
                 replica.mark_stale()
-            elif len(opening.log) < 2:  # nobody else has written
-                break
-            elif is_close or _is_short(opening.log, most):
-                replica.follow(opening.log, self.news)
+            elif takes_all or self._is_short(tail.log):
+                self._follow(tail.log)
                 break
             database.abort()
             is_behind = True
-        self._is_crowded = len(self.news) > known
-        return opening
+        return tail
 
-    def try_begin(self, due_at: float) -> Opening | None:
-        """On a caller's thread, which leaves all that is unusual to the member's."""
-        replica, database, most = self._replica, self._database, self._most_rows()
-        was_taken, self._was_taken = self._was_taken, False
-        if was_taken and not self._read_ahead(most):
-            return None
-        try:
-            opening = database.try_begin(replica.position, most, due_at)
-        except TurnTaken:
-            self._was_taken = True
-            raise
-        if opening is None:
-            return None
-        self._is_crowded = len(opening.log) > 1
-        if not replica.continues_in(opening.log) or (self._is_crowded and not _is_short(opening.log, most)):
-            database.abort()
-            return None
-        if self._is_crowded:
-            replica.follow(opening.log, self.news)
-        return opening
+    def follow_if_short(self, log: list[Row]) -> bool:
+        """Catch up in a turn that has begun, and return whether that was possible."""
+        if not self._replica.continues_in(log) or (len(log) > 1 and not self._is_short(log)):
+            return False
+        if len(log) > 1:
+            self._follow(log)
+        return True
 
-    def _most_rows(self) -> int:
-        return _MOST_ROWS + _MOST_ROWS_A_MEMBER * len(self._replica.state.members)
-
-    def _read_ahead(self, most: int) -> bool:
-        """Until little is left, or the others write faster than it reads. False if the log doesn't go on from here."""
-        before = math.inf
-        while self._replica.continues_in(log := self._database.read_ahead(self._replica.position)):
+    def _follow(self, log: list[Row]) -> None:
+        if len(log) > 1:
             self._replica.follow(log, self.news)
-            if _is_short(log, most) or len(log) >= before:
+            self.most_rows = _MOST_ROWS + _MOST_ROWS_A_MEMBER * len(self._replica.state.members)
+
+    def _is_short(self, log: list[Row]) -> bool:
+        """The first row is the one that the replica has already. A row that is too large comes without its body."""
+        sizes = [len(row.body) for row in log[1:]]
+        return len(log) < self.most_rows and sum(sizes) < _MOST_BYTES and all(sizes)
+
+    def _read_ahead(self) -> bool:
+        """Read until little is left, or the others write faster. Return `False` if the log doesn't go on from here."""
+        replica, before = self._replica, math.inf
+        while (tail := self._database.read(replica.position, math.inf)) and replica.continues_in(tail.log):
+            is_enough = self._is_short(tail.log) or len(tail.log) >= before
+            self._follow(tail.log)
+            if is_enough:
                 return True
-            before = len(log)
+            before = len(tail.log)
         return False
 
     def _reload(self, member: int, doubt: int | None) -> None:
@@ -88,22 +91,21 @@ class Follower:
         went_back, own_last = replica.went_back(saved), replica.last_checksums.get(member)
         before = dict(replica.state.claims.by_token)
         news = replica.reload(saved)
-        self._detector.reset()  # the waits that it has seen are other objects now
+        after = replica.state.claims.by_token
+        self._detector.reset()  # The waits that it has seen are other objects now.
         if went_back or replica.last_checksums.get(member) not in (own_last, doubt):
             self.has_gone_back = True
+            self.revived = {token for token in after if token not in before or token in self.revived}
         if news is not None:
             self.news += news
             return
         used = {
             token
-            for token, new in replica.state.claims.by_token.items()
+            for token, new in after.items()
             if (old := before.get(token)) is not None
-            and (new.owner, new.expires_at, new.receivers) != (old.owner, old.expires_at, old.receivers)
+            and (
+                (new.owner, new.receivers) != (old.owner, old.receivers)
+                or (new.expires_at != old.expires_at and not is_in_grace(new.to_lock()))
+            )
         }
         self.news.append(Gap(replica.state.seq, used))
-
-
-def _is_short(log: list[Row], most: int) -> bool:
-    """The first row is the one that the replica has already."""
-    sizes = [len(row.body) for row in log[1:]]
-    return len(log) < most and sum(sizes) < _MOST_BYTES and all(sizes)

@@ -1,6 +1,6 @@
 """The format of a shared table: what is in the rows of its log and its checkpoint, whatever the database.
 
-Version 2 has only added to version 1, with fields that have defaults, so these types read both.
+Version 2 has only added fields that have defaults to version 1, so these types read both.
 """
 
 import zlib
@@ -47,10 +47,11 @@ class Entry(Struct, array_like=True):
     position: int
     member: int
     time: Time
-    has_checkpoint: bool
+    starts_checkpoint: bool  # This member is about to write one, so no other has to.
     changes: list[Change]
     history: int = 0  # its length
     has_new_history: bool = False
+    storage: str = ""  # what the database says of itself, if that has changed
 
 
 class Checkpoint(Struct):
@@ -59,6 +60,7 @@ class Checkpoint(Struct):
     last_checksums: dict[int, int]  # of each member's last entry, so that it can tell whether a commit landed
     segments: list[tuple[int, int]]  # the log between checkpoints, as far as it is kept: first position, and bytes
     image: Image
+    storage: str = ""
 
 
 # The errors that can end a wait, and the fields that make each.
@@ -99,11 +101,15 @@ _decode_checkpoint = msgspec.json.Decoder(Checkpoint, dec_hook=_decode_error).de
 def entry_row(entry: Entry) -> Row:
     if Updated in map(type, entry.changes):
         entry = replace(entry, changes=[replace(c, before=()) if type(c) is Updated else c for c in entry.changes])
-    return _row(entry.position, entry)
+    body = _encode(entry)
+    return Row(entry.position, zlib.crc32(body), body)
 
 
-def checkpoint_row(position: int, checkpoint: Checkpoint) -> Row:
-    return _row(position, checkpoint)
+def checkpoint_row(position: int, checkpoint: Checkpoint) -> tuple[Row, int]:
+    """Return the row, and its size before it was compressed. The fastest level makes it about ten times as small."""
+    text = _encode(checkpoint)
+    body = zlib.compress(text, 1)
+    return Row(position, zlib.crc32(body), body), len(text)
 
 
 def read_entry(row: Row, style: PathStyle | None) -> Entry:
@@ -113,18 +119,15 @@ def read_entry(row: Row, style: PathStyle | None) -> Entry:
     return entry
 
 
-def read_checkpoint(row: Row, style: PathStyle | None) -> Checkpoint:
-    checkpoint = _decode_checkpoint(_checked(row))
-    if style is not None and not row.body.isascii() and is_same_style(checkpoint.style, style.name):
+def read_checkpoint(row: Row, style: PathStyle | None) -> tuple[Checkpoint, int]:
+    """Return the checkpoint, and the size of its JSON. Format 1 didn't compress that."""
+    text = _checked(row) if row.body.startswith(b"{") else zlib.decompress(_checked(row))
+    checkpoint = _decode_checkpoint(text)
+    if style is not None and not text.isascii() and is_same_style(checkpoint.style, style.name):
         _respell(checkpoint.image.changes, style)
         if (history := checkpoint.image.history) is not None:
             history.records = msgspec.Raw(_encode([_respelled_record(record, style) for record in history.read()]))
-    return checkpoint
-
-
-def _row(position: int, value: Struct) -> Row:
-    body = _encode(value)
-    return Row(position, zlib.crc32(body), body)
+    return checkpoint, len(text)
 
 
 def _checked(row: Row) -> bytes:

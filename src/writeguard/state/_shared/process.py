@@ -1,82 +1,98 @@
 """All that a member and its callers get from the process that they run in. The simulator has a stand-in."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection
-from typing import Protocol
+import os
+import platform
+import sys
+import weakref
+from _thread import RLock
+from collections.abc import Callable, Collection
+from functools import cache
 
 from ..._engine.changes import Joined
-from ..._runtime.callbacks import CallbackQueue
-from ..._runtime.wakers import TaskWaker, ThreadWaker, Waker
-from .calls import Call
-from .database import Database
+from ..._platform import clocks, threads
+from ..._platform.waiting import SelfPipe
+from ..._runtime.callbacks import CallbackThread
+from ..._runtime.caller import new_caller_name
+from ..._runtime.wakers import ThreadWaker, Waker, task_waker, wake_all
+from ..._values.text import printable
 
 
-class Work(Protocol):
-    """A member, as whatever runs its turns sees it."""
+class Process:
+    monotonic = staticmethod(clocks.monotonic)
+    thread_waker = ThreadWaker
+    task_waker = staticmethod(task_waker)
 
-    @property
-    def has_ended(self) -> bool: ...
+    def __init__(self) -> None:
+        self.callbacks = CallbackThread()
+        self._close_self_pipe: Callable[[], object] = lambda: None  # until it has one
+        self.is_member_asleep = False
+        self._busy = threads.RLock()  # the database's, once there is one
+        self._thread_id: int | None = None
 
-    @property
-    def has_calls(self) -> bool: ...
-
-    @property
-    def pause(self) -> float:
-        """The seconds to let pass after a failure, whatever happens meanwhile."""
-
-    def longest_sleep(self) -> float: ...
-
-    def act(self) -> None: ...
-
-    def act_for(self, call: Call) -> bool: ...
-
-    def close_soon(self, waker: Waker) -> float: ...
-
-
-class Process(ABC):
-    callbacks: CallbackQueue
-
-    @abstractmethod
-    def monotonic(self) -> float: ...
-
-    @abstractmethod
     def introduce(self) -> Joined:
-        """This process, with a new id."""
+        """Describe this process, under a new id."""
+        return Joined(int.from_bytes(os.urandom(6)) + 1, platform.node(), os.getpid(), False, _program())
 
-    @abstractmethod
     def new_caller_name(self) -> str:
         """Make up a name for the current task or thread, which no other call on any host returns."""
+        return f"{new_caller_name()} {_where(os.getpid())}"
 
-    @abstractmethod
-    def start(self, member: Work, database: Database) -> None:
-        """From now on, have it `act` whenever it has calls, is woken, or has slept for as long as it may."""
+    def start(self, run: Callable[[], None], busy: RLock) -> None:
+        """Start the member's thread, and the one for callbacks. `busy` is held while a caller uses the database."""
+        self.self_pipe = SelfPipe()
+        self._close_self_pipe = finalizer = weakref.finalize(self, self.self_pipe.close)
+        finalizer.atexit = False
+        self._busy = busy
+        self.callbacks.start()
+        threads.start_thread(lambda: self._run(run), "writeguard member")
 
-    @abstractmethod
-    def act_for(self, member: Work, call: Call) -> bool:
-        """Have it `act_for` this call on the calling thread, if no other is acting."""
+    def _run(self, run: Callable[[], None]) -> None:
+        self._thread_id = threads.thread_id()
+        run()
+        self._thread_id = None  # A later thread may get the same.
+        self.callbacks.stop()
 
-    @abstractmethod
     def wake_member(self) -> None:
         """It takes no lock, so a finalizer can do it anywhere."""
+        if self.is_member_asleep:
+            self.is_member_asleep = False
+            try:
+                self.self_pipe.wake()
+            except BaseException:
+                self.self_pipe.wake()  # an interrupt may have come first, and other callers now count on this one
+                raise
 
-    @abstractmethod
     def tell(self, wakers: Collection[Waker] = ()) -> None:
         """Wake these callers, and have the pending callbacks run."""
+        if self.callbacks.pending:
+            self.callbacks.deliver_soon()
+        if wakers:
+            wake_all(wakers)
 
-    @abstractmethod
     def can_wait(self) -> bool:
-        """False where nobody would answer: in the middle of a turn, or as Python shuts down."""
+        """Return `False` where nobody would answer: in the middle of a turn, or as Python shuts down."""
+        return not (threads.thread_id() == self._thread_id or threads.is_mine(self._busy) or sys.is_finalizing())
 
-    @abstractmethod
-    def thread_waker(self) -> ThreadWaker: ...
-
-    @abstractmethod
-    def task_waker(self) -> TaskWaker: ...
-
-    @abstractmethod
     def wait_for_callbacks(self, timeout: float) -> None:
-        """After the member has ended."""
+        self.callbacks.wait_until_stopped(timeout)
 
-    @abstractmethod
     def leave_to_the_parent(self) -> None:
-        """In a forked child."""
+        """Call this in a forked child. By the time it is collected, other files may have these descriptors."""
+        self.is_member_asleep = False
+        self.callbacks.pending.clear()  # under gevent, their thread lives on
+        self._close_self_pipe()
+
+
+def _program() -> str:
+    folder, name = os.path.split(os.fsencode(sys.argv[0] if sys.argv else "").decode(errors="replace"))
+    name = os.path.basename(folder) if name == "__main__.py" else "python" if name in ("", "-", "-c") else name
+    return " ".join([name, *filter(str.isalpha, sys.argv[1:2])] if name == "writeguard" else [name])[:100]
+
+
+@cache
+def _where(pid: int) -> str:
+    """The same for all of a process's members. The random part is for containers, which can share the rest."""
+    return f"of process {pid} on {printable(platform.node())[:64]} [{os.urandom(4).hex()}]"
+
+
+threads.register_at_fork(after_in_child=_where.cache_clear)

@@ -1,32 +1,32 @@
 """One process's copy of a shared table: following its log, adding to it, and keeping its time."""
 
 import math
+import zlib
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from msgspec import MsgspecError
 
 from ..._engine import replication
-from ..._engine.changes import Change
 from ..._engine.history import continued
 from ..._engine.state import LockState
-from ..._values.errors import StateError
+from ..._values.structs import Lock
 from ..._values.style_names import is_same_style
 from ..._values.styles import PathStyle
 from .._identity import SHARED_TABLE, Corrupt, Unreadable, another_style
-from .database import Explaining, Row, Saved, Write
-from .log import Checkpoint, Damage, Entry, Time, checkpoint_row, entry_row, read_checkpoint, read_entry
+from .database import Row, Saved
+from .log import Checkpoint, Damage, Entry, Time, checkpoint_row, read_checkpoint, read_entry
 
-_SHORTEST_SEGMENT = 32 << 10  # bytes of log between two checkpoints, when next to nothing is held
-_BYTES_A_PATH = 250  # and this many more for each thing that is
-_BYTES_A_RECORD = 16  # a long history makes it at least this many for each of its records, which are quick to save
-_RECORDS_A_PATH = 4  # it saves this many of those in the time of one lock
+# A *segment* is the log between two checkpoints. It has at least this many bytes, and at least this share of the last
+# checkpoint's. So whatever makes a checkpoint large, its cost for each byte of log is bounded.
+_SHORTEST_SEGMENT, _SHARE_OF_A_CHECKPOINT = 64 << 10, 0.25
 _LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
 _FORMER_MEMBERS = 256  # how many can still find out whether their last commit landed
 _STEP_BACK = 0.5  # seconds, beside a thousandth for drift. Less than this is put right only if time would go back
-# Not just any, since a signal handler can raise on a caller's thread.
+# This isn't `Exception`, since an error from a signal handler is no bad row.
 _ERRORS_OF_A_ROW = (
     MsgspecError,
+    zlib.error,
     LookupError,
     ValueError,
     TypeError,
@@ -47,6 +47,11 @@ class Gap(NamedTuple):
 News = list[Entry | Gap]
 
 
+def is_in_grace(lock: Lock) -> bool:
+    """Return whether the member that this plain name's lock belonged to is gone, and nobody has claimed it yet."""
+    return lock.ttl is None and lock.expires_at is not None and lock.connection is None
+
+
 class _Condition(Enum):
     CURRENT = auto()  # `state` is the table as of `position`
     APPLYING = auto()
@@ -59,13 +64,14 @@ class Replica:
     def __init__(self, state: LockState, place: str, style: PathStyle | None) -> None:
         self.state = state
         self._place = place
-        self._explaining = Explaining(self._explain)
         self._style = style
         self.style_name = "" if style is None else style.name
         self._condition = _Condition.STALE
         self.position = self.checksum = 0  # of the last entry
         self.time = Time(-math.inf, 0.0, 0.0)
+        self.storage = ""
         self.last_checksums: dict[int, int] = {}
+        self._checkpoint_bytes = 0  # of the last one that this process has loaded or made
         self._segments: list[tuple[int, int]] = []
         self._last_reading = -math.inf, math.inf  # the table's time, and this process's monotonic time just after
 
@@ -81,19 +87,6 @@ class Replica:
     def is_applying(self) -> bool:
         return self._condition is _Condition.APPLYING
 
-    @property
-    def history_size(self) -> int:
-        return 0 if self.state.history is None else self.state.history.size
-
-    @property
-    def remembered(self) -> int:
-        return 0 if self.state.history is None else self.state.history.count
-
-    @property
-    def size(self) -> int:
-        """What a checkpoint costs, in held paths."""
-        return self.state.held_paths + self.remembered // _RECORDS_A_PATH
-
     def mark_stale(self) -> None:
         self._condition = _Condition.STALE
 
@@ -106,8 +99,10 @@ class Replica:
     def follow(self, log: list[Row], news: News) -> None:
         """Apply the entries after `position`. They are added to `news` first, so that an interrupt loses none."""
         self._condition = _Condition.APPLYING
-        with self._explaining:
+        try:
             self._apply(log, news)
+        except BaseException as error:
+            self._fail(error)
         self._condition = _Condition.CURRENT
 
     def reload(self, saved: Saved) -> list[Entry] | None:
@@ -115,17 +110,19 @@ class Replica:
         unseen = [row for row in saved.log if row.position >= self.position]
         is_whole = self.position > 0 and self.continues_in(unseen)
         self.state.is_recording, self._condition = False, _Condition.APPLYING
-        with self._explaining:
+        try:
             if saved.checkpoint is None:
                 if saved.log:
                     raise Damage("it has no checkpoint")
                 self.state.clear()
                 self.state.seq = self.state.last_arrival = self.position = 0
-                self.last_checksums, self._segments = {}, []
+                self.last_checksums, self._segments, self.storage = {}, [], ""
             else:
                 self._load(saved.checkpoint, saved.log)
             self._apply(saved.log, [])
             news = [read_entry(row, self._style) for row in unseen[1:]] if is_whole else None
+        except BaseException as error:
+            self._fail(error)
         self._condition = _Condition.CURRENT
         return news
 
@@ -141,18 +138,21 @@ class Replica:
         news += entries
         state.is_recording = False
         is_plain = len(entries) > 1 and state.history is None and not any(entry.history for entry in entries)
-        bygone = replication.bygone([change for entry in entries for change in entry.changes]) if is_plain else ()
+        passing = (
+            replication.passing_locks([change for entry in entries for change in entry.changes]) if is_plain else ()
+        )
         for row, entry in zip(rows, entries, strict=True):
             if not entry.position == row.position == self.position + 1:
                 raise Damage(f"its log has a gap after {self.position}")
             if not is_plain:
-                state.history = continued(state.history, entry.history, entry.has_new_history, entry.time.real)
-            replication.apply_all(state, entry.changes, entry.time.now, bygone)
-            self._advance(entry, row)
+                has_gap = bool(entry.storage and self.storage)
+                state.history = continued(state.history, entry.history, entry.has_new_history, has_gap, entry.time.real)
+            replication.apply_all(state, entry.changes, entry.time.now, passing)
+            self.advance(entry, row)
         state.changes = []
 
     def _load(self, row: Row, log: list[Row]) -> None:
-        checkpoint = read_checkpoint(row, self._style)
+        checkpoint, self._checkpoint_bytes = read_checkpoint(row, self._style)
         if self._style is not None and not is_same_style(checkpoint.style, self._style.name):
             raise another_style(self._place, checkpoint.style, self._style.name)
         replication.load(self.state, checkpoint.image)
@@ -161,28 +161,33 @@ class Replica:
         self.checksum = summed_up.checksum
         self.style_name, self.position, self.time = checkpoint.style, row.position, checkpoint.time
         self.last_checksums, self._segments = checkpoint.last_checksums, checkpoint.segments
+        self.storage = checkpoint.storage
 
-    def _advance(self, entry: Entry, row: Row) -> None:
+    def advance(self, entry: Entry, row: Row) -> None:
+        """Move on to an entry whose changes have been made to the state."""
+        self.storage = entry.storage or self.storage
         self.position, self.checksum, self.time = row.position, row.checksum, entry.time
         self.last_checksums.pop(entry.member, None)  # so that the latest are last
         self.last_checksums[entry.member] = row.checksum
         if self._segments:
             start, size = self._segments[-1]
             self._segments[-1] = start, size + len(row.body)
-        if entry.has_checkpoint:
+        if entry.starts_checkpoint or not self._segments:
             self._segments.append((row.position, 0))
             while len(self._segments) > 2 and sum(size for _, size in self._segments[1:]) >= _LEAST_KEPT:
                 del self._segments[0]
             for former in [m for m in self.last_checksums if m not in self.state.members][:-_FORMER_MEMBERS]:
                 del self.last_checksums[former]
 
-    def _explain(self, error: BaseException) -> StateError | None:
+    def _fail(self, error: BaseException) -> NoReturn:
         self.mark_stale()
         if isinstance(error, Damage):
-            return Corrupt(self._place, error, SHARED_TABLE)
-        return Unreadable(self._place, error) if isinstance(error, _ERRORS_OF_A_ROW) else None
+            raise Corrupt(self._place, error, SHARED_TABLE) from error
+        if isinstance(error, _ERRORS_OF_A_ROW):
+            raise Unreadable(self._place, error) from error
+        raise error
 
-    # Adding
+    # Time
 
     def tell_time(self, reading: float, real: float, between: tuple[float, float] | None) -> Time:
         """The table's time for a reading of its clock. A real clock was read `between` these monotonic times."""
@@ -200,30 +205,25 @@ class Replica:
         """For when its clock can't be read."""
         return Time(max(self.last_reading, self.time.now), self.time.offset, real)
 
-    def needs_checkpoint(self) -> bool:
-        """One costs as much as what is held, so it waits for at least that much log."""
-        if not self._segments:
-            return True
-        if (logged := self._segments[-1][1]) <= _SHORTEST_SEGMENT:
-            return False
-        state = self.state
-        held = state.held_paths + len(state.queue.by_arrival) + len(state.connections) + len(state.members)
-        return logged > max(_SHORTEST_SEGMENT, _BYTES_A_RECORD * self.remembered) + _BYTES_A_PATH * held
+    # Checkpoints
 
-    def prepare(
-        self, member: int, at: Time, changes: list[Change], has_new_history: bool, is_migrating: bool
-    ) -> tuple[Entry, Write]:
-        """What to write for changes that have been made to the state. Then call `note_written`, or `reload`."""
-        state, has_checkpoint = self.state, is_migrating or self.needs_checkpoint()
-        entry = Entry(self.position + 1, member, at, has_checkpoint, changes, self.history_size, has_new_history)
-        row = entry_row(entry)
-        if not has_checkpoint:
-            return entry, Write(row, None, 0)
-        after = Replica(state, self._place, None)
-        after.last_checksums, after._segments = dict(self.last_checksums), list(self._segments)
-        after._advance(entry, row)
-        checkpoint = Checkpoint(self.style_name, at, after.last_checksums, after._segments, replication.image_of(state))
-        return entry, Write(row, checkpoint_row(row.position, checkpoint), after._segments[0][0])
+    def is_checkpoint_due(self) -> bool:
+        logged = self._segments[-1][1] if self._segments else 0
+        return logged > _SHORTEST_SEGMENT and logged > self._checkpoint_bytes * _SHARE_OF_A_CHECKPOINT
 
-    def note_written(self, entry: Entry, write: Write) -> None:
-        self._advance(entry, write.entry)
+    @property
+    def oldest_needed(self) -> int:
+        """The position before which the log may be trimmed, once there is a checkpoint at `position`."""
+        return self._segments[0][0]
+
+    def checkpoint(self) -> Row:
+        image = replication.image_of(self.state)
+        checkpoint = Checkpoint(self.style_name, self.time, self.last_checksums, self._segments, image, self.storage)
+        row, self._checkpoint_bytes = checkpoint_row(self.position, checkpoint)
+        return row
+
+    def first_checkpoint(self, entry: Entry, row: Row) -> Row:
+        """Return the checkpoint of a new table as it will be after this entry, which may yet fail to commit."""
+        after = Replica(self.state, self._place, self._style)
+        after.advance(entry, row)
+        return after.checkpoint()

@@ -1,30 +1,27 @@
-"""A guard's calls on a shared table, as their callers live them: take the turn, or hand the call over and sleep."""
+"""A guard's calls on a shared table, from their callers' side: make a `Call`, and wait for its answer."""
 
 import math
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ..._engine.claim import Claim, ConnectionKey
 from ..._engine.manager import LockManager, Totals
 from ..._platform import threads
 from ..._runtime.events import EventBus, Subscriber
-from ..._runtime.operations import ACQUIRE, DROP, IS_OPEN, NOW, RAISE, RETRY_AS_LOST, RETRY_QUIETLY, Args, Operation, R
+from ..._runtime.operations import ACQUIRE, DROP, IS_OPEN, NOW, RAISE, RETRY_AS_LOST, Args, Operation, R
 from ..._runtime.runner import Settings, refusal_to_hang, refusal_to_reenter
-from ..._runtime.wakers import Alarm, TaskWaker, Waker
-from ..._values.errors import Disconnected, GuardClosed, StateError, Unavailable
+from ..._runtime.wakers import Alarm, TaskWaker
+from ..._values.errors import Disconnected, GuardClosed, Unavailable
 from ..._values.structs import Lock
-from .calls import GONE, LEAVING, PENDING, QUEUED, SERVED, TIMED_OUT, Call
+from .calls import GONE, LEAVING, PENDING, Call
 from .database import Database
+from .inline import InlineMember
+from .member import CLOSED
 from .process import Process
-from .protocol import MemberProtocol
-
-# Seconds that a cancelled or interrupted caller stays for its call to be taken back, so that others see that done.
-_TIME_TO_SETTLE = 0.5
-# Between a caller's tries for a turn that is taken. After the last, the member's thread queues for it.
-_PAUSES = 0.0002, 0.004, 0.008
+from .thread import start_thread
 
 
 class SharedRunner:
@@ -84,7 +81,7 @@ class SharedRunner:
         self.closed = True
         if (member := self._member) is not None:
             self._perform(member.close_call(self._timeout))
-            if member.has_ended:
+            if member.status is CLOSED:
                 self._process.wait_for_callbacks(self._timeout)
 
     async def close_async(self) -> None:
@@ -108,10 +105,12 @@ class SharedRunner:
             return known is not None and known.member == self._started().me.id
 
     def may_have_lost(self, block: Claim) -> bool:
-        return (member := self._member) is not None and member.me.runs(block) and not member.is_surely_alive()
+        return (member := self._member) is not None and member.me.runs(block) and not member.database.is_surely_alive()
 
     def fence_sql(self, block: Claim) -> str | None:
-        return None if self._member is None else self._member.fence_sql(block)
+        if (member := self._member) is None or not (me := member.me).runs(block):
+            return None
+        return member.database.fence_sql(me.id)
 
     def stream_alarms(self) -> list[Alarm]:
         return []  # the member wakes for the leases
@@ -134,125 +133,66 @@ class SharedRunner:
         if not self._process.can_wait():
             return self._without_waiting(member, call)
         try:
-            if call.operation.is_brief and self._process.act_for(member, call):
-                self._try_again(member, call)
+            member.run_inline(call)
             if call.result is PENDING:
-                waker = call.waker = self._process.thread_waker()
-                for alarms in self._until_answered(member, call, waker, longest_wait):
+                waker = self._process.thread_waker()
+                for alarms in member.inbox.until_answered(call, waker, longest_wait):
                     waker.sleep(alarms)
-            return self._result(member, call)
+            return call.take_result(member.unavailable)
         except BaseException as error:
             if error is not call.result and member.inbox.abandon(call, LEAVING):
-                waker = call.waker = self._process.thread_waker()
-                for alarms in self._until_settled(call, waker):
+                waker = self._process.thread_waker()
+                for alarms in member.inbox.until_settled(call, waker):
                     waker.sleep(alarms)
             raise
 
-    def _try_again(self, member: MemberProtocol, call: Call) -> None:
-        """Meanwhile the member that has the turn can take several in a row, which costs all of them much less."""
-        waker = self._process.thread_waker()
-        for pause in _PAUSES:
-            waker.reset()
-            waker.sleep([Alarm(pause, pause)])
-            if not self._process.act_for(member, call):
-                return
-
     async def _perform_async(self, call: Call, longest_wait: float = math.inf) -> Any:
-        if call.operation.if_closed is not RAISE and isinstance(sys.exception(), GeneratorExit):  # it may await nothing
+        if call.operation.if_closed is not RAISE and isinstance(
+            sys.exception(), GeneratorExit
+        ):  # It may await nothing.
             return self._without_waiting(self._started(), call)
-        waker = call.waker = self._process.task_waker()
+        waker = self._process.task_waker()
         if call.operation.if_caller_leaves is DROP:
             await waker.checkpoint_if_cancelled()
         member = self._member or self._started()
         try:
-            for alarms in self._until_answered(member, call, waker, longest_wait):
+            for alarms in member.inbox.until_answered(call, waker, longest_wait):
                 await waker.sleep(alarms)
             if call.arrival:
-                await waker.checkpoint_if_cancelled()  # a cancellation that raced with the grant wins
-            return self._result(member, call)
+                await waker.checkpoint_if_cancelled()  # A cancellation that raced with the grant wins.
+            return call.take_result(member.unavailable)
         except GeneratorExit:
             member.inbox.abandon(call, GONE)
             raise
         except BaseException as error:
             if error is not call.result and member.inbox.abandon(call, LEAVING):
-                for alarms in self._until_settled(call, waker):
+                for alarms in member.inbox.until_settled(call, waker):
                     await waker.sleep_shielded(alarms)
             raise
 
-    def _without_waiting(self, member: MemberProtocol, call: Call) -> Any:
+    def _without_waiting(self, member: InlineMember, call: Call) -> Any:
         if call.operation.if_closed is RAISE:
             raise refusal_to_reenter()
         member.inbox.abandon(call, GONE)
         return call.operation.if_closed
 
-    def _until_answered(
-        self, member: MemberProtocol, call: Call, waker: Waker, longest_wait: float
-    ) -> Iterator[list[Alarm]]:
-        """Submits the call, and yields each time that the caller has to sleep. It ends at the answer or the timeout."""
-        gives_up_at = call.made_at + longest_wait
-        waker.reset()
-        member.inbox.submit(call)
-        while call.result is PENDING:
-            now = self._process.monotonic()
-            if now >= gives_up_at:
-                gives_up_at, call.caller = math.inf, TIMED_OUT
-                if call.stage is QUEUED:
-                    call.is_due_at = now + self._timeout
-                member.inbox.submit(call)
-            if call.stage is QUEUED and call.caller is not TIMED_OUT:
-                call.is_due_at = math.inf
-            elif member.replica.is_applying:
-                call.is_due_at = now + self._timeout  # the table has answered, and is large
-            elif now >= call.is_due_at:
-                call.waited = now - call.made_at
-                member.inbox.abandon(call, GONE)
-                return
-            due = min(call.is_due_at, gives_up_at)
-            yield [] if due == math.inf else [Alarm(due - now, due)]
-            waker.reset()
-
-    def _result(self, member: MemberProtocol, call: Call) -> Any:
-        result, if_unanswered = call.result, call.operation.if_unanswered
-        if not call.is_late:
-            call.caller = SERVED
-        elif not isinstance(result, BaseException):
-            result = call.result = member.unavailable()
-        if not isinstance(result, BaseException):
-            return result
-        if if_unanswered is RETRY_AS_LOST and isinstance(result, StateError):
-            call.args[0].revoked = True  # the table hasn't confirmed that it was held to the end
-        elif not (if_unanswered is RETRY_QUIETLY and isinstance(result, Unavailable)):
-            raise result
-        return call.operation.if_closed
-
-    def _until_settled(self, call: Call, waker: Waker) -> Iterator[list[Alarm]]:
-        deadline = self._process.monotonic() + _TIME_TO_SETTLE
-        try:
-            waker.reset()
-            while not (call.is_late or call.is_settled) and (left := deadline - self._process.monotonic()) > 0:
-                yield [Alarm(left, deadline)]
-                waker.reset()
-        finally:
-            call.caller = GONE
-            call.waited = self._process.monotonic() - call.made_at
-
     # Its member, of which each process has its own
 
     def _prepare(self, subscribers: list[Subscriber]) -> None:
         self._process = self._new_process()
-        self._member: MemberProtocol | None = None  # until the first call
+        self._member: InlineMember | None = None  # until the first call
         self._starting = threading.RLock()
         self.events = EventBus(self._process.callbacks)
         for subscriber in subscribers:
             self.events.add(subscriber, (0, 0))
 
-    def _started(self) -> MemberProtocol:
+    def _started(self) -> InlineMember:
         with self._starting:
             if self._member is None:
                 self.manager.totals = Totals()
                 database, process = self._new_database(), self._process
-                member = MemberProtocol(database, process, self.manager, self.events, self._settings, self._timeout)
-                process.start(member, database)
+                member = InlineMember(database, process, self.manager, self.events, self._settings, self._timeout)
+                start_thread(member, process)
                 self._member = member
                 # Nothing of the member's refers to this runner. A guard that is dropped unclosed leaves no thread.
                 self._finalizer = weakref.finalize(self, member.close_soon)

@@ -1,147 +1,46 @@
-"""The real `Process`: a thread that runs one member's turns, and what becomes of it at exit and at a fork."""
+"""A member's own thread: sleeping between its steps, and closing it when the program exits."""
 
 import atexit
-import os
-import platform
-import sys
 import weakref
-from collections.abc import Callable, Collection
-from functools import cache
 
-from ..._engine.changes import Joined
 from ..._platform import clocks, threads
-from ..._platform.waiting import Bell, wait_until_ready
-from ..._runtime.callbacks import CallbackThread
-from ..._runtime.caller import new_caller_name
-from ..._runtime.wakers import Alarm, TaskWaker, ThreadWaker, Waker, task_waker, wake_all
-from ..._values.text import printable
-from .calls import Call
-from .database import Database
-from .process import Process, Work
+from ..._platform.waiting import wait_until_ready
+from ..._runtime.wakers import Alarm, ThreadWaker
+from .inline import InlineMember
+from .member import CLOSED
+from .process import Process
 
-_REST = 0.05  # seconds for which it ignores a descriptor that callers' own turns keep making readable
+_running: dict[Process, InlineMember] = {}
 
 
-class MemberThread(Process):
-    callbacks: CallbackThread
-    monotonic = staticmethod(clocks.monotonic)
-
-    def __init__(self) -> None:
-        self.callbacks = CallbackThread()
-        self._close_the_bell: Callable[[], object] = lambda: None  # until it has one
-        self._is_asleep = self._has_caller_acted = False
-        self._is_acting = True
-        self._busy = threads.RLock()  # the database's, once there is one
-        self._thread_id: int | None = None
-
-    def introduce(self) -> Joined:
-        return Joined(int.from_bytes(os.urandom(6)) + 1, platform.node(), os.getpid(), False, _program())
-
-    def new_caller_name(self) -> str:
-        return f"{new_caller_name()} {_where(os.getpid())}"
-
-    def start(self, member: Work, database: Database) -> None:
-        self._bell = Bell()
-        self._close_the_bell = finalizer = weakref.finalize(self, self._bell.close)
-        finalizer.atexit = False
-        self._busy = database.busy
-        self.callbacks.start()
-        threads.start_thread(lambda: self._run(member, database), "writeguard member")
-        _running[self] = member
-        _AtExit.register()
-
-    def act_for(self, member: Work, call: Call) -> bool:
-        if threads.has_green_threads():  # the others would stand still while this one waited for the database
-            return False
-        self._has_caller_acted = True
-        try:
-            return self._busy.acquire(blocking=False) and not self._is_acting and member.act_for(call)
-        finally:
-            # With no call before it, since an interrupt can come at any.
-            try:  # noqa: SIM105
-                self._busy.release()
-            except RuntimeError:  # another thread has it
-                pass
-
-    def wake_member(self) -> None:
-        if self._is_asleep:
-            self._is_asleep = False
-            try:
-                self._bell.ring()
-            except BaseException:
-                self._bell.ring()  # an interrupt may have come first, and other callers now count on this one
-                raise
-
-    def tell(self, wakers: Collection[Waker] = ()) -> None:
-        self.callbacks.deliver_soon()
-        if wakers:
-            wake_all(wakers)
-
-    def can_wait(self) -> bool:
-        return not (threads.thread_id() == self._thread_id or threads.is_mine(self._busy) or sys.is_finalizing())
-
-    def thread_waker(self) -> ThreadWaker:
-        return ThreadWaker()
-
-    def task_waker(self) -> TaskWaker:
-        return task_waker()
-
-    def wait_for_callbacks(self, timeout: float) -> None:
-        self.callbacks.wait_until_stopped(timeout)
-
-    def leave_to_the_parent(self) -> None:
-        """By the time this is collected, the child may have other files under these numbers."""
-        self._is_asleep = False
-        self.callbacks.pending.clear()  # under gevent, their thread lives on
-        self._close_the_bell()
-
-    def _run(self, member: Work, database: Database) -> None:
-        self._thread_id = threads.thread_id()
-        while not member.has_ended:
-            if member.pause:
-                wait_until_ready([], clocks.monotonic() + member.pause)
-            self._sleep(member, database)
-            member.act()
-        self._thread_id = None  # a later thread may get the same
-        self.callbacks.stop()
-        _running.pop(self, None)
-
-    def _sleep(self, member: Work, database: Database) -> None:
-        """Only meanwhile may callers act.
-
-        It makes no system call before that, or the caller that it has just answered would run and find it busy.
-        """
-        self._is_asleep, ready = True, []
-        bell, descriptor = self._bell.descriptor, database.wake_up_descriptor()
-        if not (member.has_calls or database.take_wake_ups(False)):
-            wakes_at = clocks.monotonic() + member.longest_sleep()
-            self._is_acting = self._has_caller_acted = False
-            ready = wait_until_ready([bell, descriptor], wakes_at)
-            while ready == [descriptor] and self._has_caller_acted:  # it may only be the reply to that caller
-                self._has_caller_acted = False
-                ready = wait_until_ready([bell], min(wakes_at, clocks.monotonic() + _REST))
-                if not ready and clocks.monotonic() < wakes_at:
-                    ready = wait_until_ready([bell, descriptor], wakes_at)
-        with self._busy:
-            self._is_asleep, self._is_acting = False, True
-        if bell in ready:
-            self._bell.take()
-        database.take_wake_ups(descriptor in ready)
+def start_thread(member: InlineMember, process: Process) -> None:
+    process.start(lambda: _run(member, process), member.database.busy)
+    _running[process] = member
+    _AtExit.register()
 
 
-_running: dict[MemberThread, Work] = {}
+def _run(member: InlineMember, process: Process) -> None:
+    while member.status is not CLOSED:
+        if member.pause:
+            wait_until_ready([], clocks.monotonic() + member.pause)
+        member.step(_sleep(member, process))
+    _running.pop(process, None)
 
 
-def _program() -> str:
-    folder, name = os.path.split(os.fsencode(sys.argv[0] if sys.argv else "").decode(errors="replace"))
-    name = os.path.basename(folder) if name == "__main__.py" else "python" if name in ("", "-", "-c") else name
-    return " ".join([name, *filter(str.isalpha, sys.argv[1:2])] if name == "writeguard" else [name])[:100]
+def _sleep(member: InlineMember, process: Process) -> bool:
+    """Sleep until there may be something to do. Return whether another member has woken this one.
 
-
-@cache
-def _where(pid: int) -> str:
-    """The same for all of a process's members. The random part is for containers, which can share the rest."""
-    return f"of process {pid} on {printable(platform.node())[:64]} [{os.urandom(4).hex()}]"
+    It makes no system call before it sleeps, or the caller that it has just answered would run and find it busy.
+    """
+    process.is_member_asleep, database, ready = True, member.database, []
+    own, databases = process.self_pipe.descriptor, database.wake_up_descriptor()
+    was_woken = database.take_wake_ups(False)
+    if not (was_woken or member.inbox.calls):
+        ready = member.sleep(own, databases)
+    process.is_member_asleep = False
+    if own in ready:
+        process.self_pipe.take()
+    return database.take_wake_ups(databases in ready) or was_woken
 
 
 class _AtExit:
@@ -160,14 +59,13 @@ class _AtExit:
 
     def __del__(self) -> None:
         closing = []
-        for thread, member in _running.copy().items():
+        for process, member in _running.copy().items():
             (waker := ThreadWaker()).reset()
-            closing.append((thread, member, waker, member.close_soon(waker)))
-        for thread, member, waker, deadline in closing:
+            closing.append((process, member, waker, member.close_soon(waker)))
+        for process, member, waker, deadline in closing:
             waker.sleep([Alarm(max(0.0, deadline - clocks.monotonic()), deadline)])
-            if member.has_ended:
-                thread.wait_for_callbacks(max(0.0, deadline - clocks.monotonic()))
+            if member.status is CLOSED:
+                process.wait_for_callbacks(max(0.0, deadline - clocks.monotonic()))
 
 
 threads.register_at_fork(after_in_child=_running.clear)
-threads.register_at_fork(after_in_child=_where.cache_clear)

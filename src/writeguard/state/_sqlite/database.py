@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NoReturn
 from weakref import WeakSet
 
 from ..._platform import clocks, threads
@@ -13,10 +14,11 @@ from ..._runtime.callbacks import logger
 from ..._values.errors import StateError, Unavailable
 from ..._values.text import printable
 from .._identity import SHARED_TABLE, Corrupt, identify
-from .._shared.database import Database, Explaining, Opening, Removed, Row, Saved, TurnTaken, Write
+from .._shared.database import Database, Removed, Row, Saved, Tail, TurnTaken
 from . import files
 from .files import SqliteFile, file_id, sidecar
 from .members_folder import CHECK_THE_FILE, WAKE, MembersFolder
+from .turns import Turns
 
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -29,7 +31,14 @@ _ROW = "position, checksum, CAST(body AS BLOB)"
 _READ_LOG = """
     SELECT position, checksum, CASE WHEN position > ? THEN CAST(body AS BLOB) ELSE x'' END
     FROM log WHERE position >= ? ORDER BY position LIMIT ?"""
-_BUSY_TIMEOUT = 0.1  # members take turns, so only another program can have SQLite's own lock
+_APPEND = "INSERT INTO log VALUES (?, ?, ?)"
+_REPLACE_CHECKPOINT = """
+    UPDATE checkpoint SET position = :position, checksum = :checksum, body = :body
+    WHERE position < :position AND EXISTS (SELECT * FROM log WHERE position = :position AND checksum = :of_entry)"""
+_BUSY_TIMEOUT = 0.1  # Members take turns, so only another program can have SQLite's own lock.
+# Seconds for which it waits for the turn before its member sees to other things, and before it skips a checkpoint.
+_TURN_TIMEOUT, _CHECKPOINT_TIMEOUT = 0.25, 2.0
+_ERRORS = sqlite3.Error, OSError
 
 _as_row: Callable[[object], Row] = partial(tuple.__new__, Row)  # `Row._make` is Python, at several times the cost
 
@@ -42,7 +51,7 @@ def read_saved(database: sqlite3.Connection, since: int) -> Saved:
 
 
 class SqliteDatabase(Database):
-    reads_cheaply = True
+    """The turn keeps other writers out, so an entry needs no transaction but that of its own statement."""
 
     def __init__(self, path: Path, on_corrupt: str) -> None:
         self.place = str(path)
@@ -50,110 +59,143 @@ class SqliteDatabase(Database):
         self._on_corrupt = on_corrupt
         self._folder = MembersFolder(path)
         self._folder_name = str(self._folder.path)
-        self._explaining = Explaining(self._explain)
+        self._liveness = self._folder.liveness
+        self._turns: Turns | None = None  # once the folder is open
         self._file: SqliteFile | None = None
         self._file_ids: dict[str, files.FileId | None] = {}  # of the last connection's database and log
+        self._storage = ""
         self._member = 0
         self._version = 0  # of the file's format, as last read
         self._has_turn = False  # on the member's own thread
-        self._must_check = False  # another member has found damage
+        self._must_check = False  # Another member has found damage.
         self._lacked_log = False
-        self._is_first = False  # nothing that this member has written is in the database itself yet
+        self._is_first = False  # Nothing that this member has written is in the database itself yet.
         self._damage: tuple[Corrupt, object] | None = None  # and the file that had it
-        # Held while it uses SQLite or changes its descriptors, and so across a fork.
+        # This is held while it uses SQLite or changes its descriptors, and so across a fork.
         self.busy = threads.RLock()
         _databases.add(self)
 
+    # Without the turn
+
     def load(self, since: int) -> Saved:
-        with self._explaining:
-            if self._has_turn:
-                assert self._file is not None
-                return read_saved(self._file.connection, since)
-            database = self._take_turn()  # only to connect
+        try:
+            with self.busy:
+                database = self._file.connection if self._has_turn and self._file else self._usable_connection()
+                if database is not None:
+                    return self._load(database, since)
+            database = self._take_turn(_TURN_TIMEOUT)  # This is only to connect.
             with self.busy:
                 self._end_turn()
-                database.execute("BEGIN")
-                self._check_version(database)
-                saved = read_saved(database, since)
-                database.execute("COMMIT")
-            return saved
+                return self._load(database, since)
+        except _ERRORS as error:
+            self._fail(error)
 
-    def read_ahead(self, since: int) -> list[Row]:
-        with self._explaining, self.busy:
-            file = self._file
-            is_usable = file is not None and not file.has_moved(self._folder_name, self._folder.id)
-            return self._read_log(file.connection, since, None) if file is not None and is_usable else []
+    def read(self, since: int, due_at: float) -> Tail | None:
+        try:
+            with self.busy:
+                database = self._usable_connection()
+                return None if database is None else self._read_tail(database, since, None)
+        except _ERRORS as error:
+            self._fail(error)
 
-    def may_have_gone_back(self, position: int, checksum: int) -> bool:
-        """Files that are only missing don't count. A turn could get in the way of deleting their folder."""
-        with self._explaining:
-            return self._must_check or any(file_id(name) not in (None, known) for name, known in self._file_ids.items())
-
-    def begin(self, since: int, most: int | None, size: int) -> Opening:
-        with self._explaining:
-            opening = self._begin(self._take_turn(), since, most)
-        if self._must_check:
-            self._must_check, opening.log = False, []  # the member finds its place missing, and reads it all again
-        return opening
-
-    def try_begin(self, since: int, most: int, due_at: float) -> Opening | None:
-        with self._explaining:
-            if (file := self._file) is None or self._must_check:
-                return None
-            if not self._folder.take_turn(waits=False):
-                raise TurnTaken
-            if file.has_moved(self._folder_name, self._folder.id) or not self._folder.is_enrolled():
-                self._folder.end_turn()
-                return None
-            return self._begin(file.connection, since, most)
-
-    def mend(self) -> None:
+    def are_alive(self, members: Collection[int]) -> bool:
         with self.busy:
-            self._disconnect(keep_log=True)
-            self._folder.lives.forget()
-            self._folder.end_turn()
+            return not self.dead(members)
+
+    def may_have_changed(self, position: int, checksum: int, storage: str) -> bool:
+        """Files that are only missing don't count. A turn could get in the way of deleting their folder."""
+        try:
+            ids = [(file_id(name), known) for name, known in self._file_ids.items()]
+            if self._must_check or any(found not in (None, known) for found, known in ids):
+                return True
+            return all(found for found, _ in ids) and self._folder.path.exists() and not self._liveness.is_shown()
+        except _ERRORS as error:
+            self._fail(error)
+
+    def save_checkpoint(self, checkpoint: Row, of_entry: int, trim_before: int) -> None:
+        """SQLite has one writer at a time, so this takes the turn, though only to store the finished row."""
+        try:
+            execute = self._take_turn(_CHECKPOINT_TIMEOUT).execute
+            execute("BEGIN IMMEDIATE")
+            if execute(_REPLACE_CHECKPOINT, checkpoint._asdict() | {"of_entry": of_entry}).rowcount:
+                execute("DELETE FROM log WHERE position < ?", (trim_before,))
+            execute("COMMIT")
+            self._end_turn()
+        except _ERRORS as error:
+            self._fail(error)
+
+    # A turn
+
+    def begin(self, since: int, most: int | None, held_paths: int) -> Tail:
+        try:
+            tail = self._read_tail(self._take_turn(_TURN_TIMEOUT), since, most)
+        except _ERRORS as error:
+            self._fail(error)
+        if self._must_check:
+            self._must_check, tail.log = False, []  # The member finds its place missing, and reads it all again.
+        return tail
+
+    def try_begin(self, since: int, most: int, due_at: float) -> Tail | None:
+        try:
+            if self._turns is None:
+                return None
+            if not self._turns.take(0):
+                raise TurnTaken
+            if (database := self._usable_connection()) is None:
+                self._turns.end()
+                return None
+            return self._read_tail(database, since, most)
+        except _ERRORS as error:
+            self._fail(error)
 
     def enrol(self, member: int) -> None:
-        with self._explaining:
+        try:
             self._folder.resign()
             self._is_first = not self._folder.living()
             self._folder.enrol(member)
             self._member = member
+        except _ERRORS as error:
+            self._fail(error)
 
     def dead(self, members: Collection[int]) -> list[int]:
-        with self._explaining:
-            dead = self._folder.lives.dead(members)
+        try:
+            dead = self._liveness.dead(members)
+        except _ERRORS as error:
+            self._fail(error)
         if dead and self._lacked_log:
             logger.warning("%s Its last changes may be lost.", printable(files.missing_log(self._path)))
         self._lacked_log = False
         return dead
 
-    def commit(self, write: Write | None, wake: Collection[int], gone: Collection[int]) -> None:
+    def commit(
+        self, entry: Row | None, first_checkpoint: Row | None, wake: Collection[int], gone: Collection[int]
+    ) -> None:
         assert self._file is not None
-        with self._explaining:
-            execute = self._file.connection.execute
-            if write is not None:
-                execute("INSERT INTO log VALUES (?, ?, ?)", write.entry)
-                if write.checkpoint is not None:
-                    execute("DELETE FROM checkpoint")
-                    execute("DELETE FROM log WHERE position < ?", (write.trim_before,))
-                    execute("INSERT INTO checkpoint VALUES (?, ?, ?)", write.checkpoint)
-                    if self._version != SHARED_TABLE.version:
-                        execute(f"PRAGMA user_version = {SHARED_TABLE.version}")
-            execute("COMMIT")
-        if self._is_first:
-            # From now on the database itself lists a member, which shows that a copy of it needs the log.
-            self._is_first = False
-            with suppress(sqlite3.Error):
-                self._file.checkpoint()
-        for member in gone:
-            self._folder.remove(member)
-        if self._member in gone:
-            self._member = 0
-        for member in wake:  # in the turn, since a member that has died looks alive meanwhile
-            with self._explaining:
-                self._folder.lives.wake(member, WAKE)
-        self._end_turn()
+        execute = self._file.connection.execute
+        try:
+            if first_checkpoint is not None or (entry is not None and self._version != SHARED_TABLE.version):
+                execute("BEGIN IMMEDIATE")
+                execute(_APPEND, entry or ())
+                if first_checkpoint is not None:
+                    execute("INSERT INTO checkpoint VALUES (?, ?, ?)", first_checkpoint)
+                execute(f"PRAGMA user_version = {SHARED_TABLE.version}")
+                execute("COMMIT")
+            elif entry is not None:
+                execute(_APPEND, entry)
+            if self._is_first:
+                # From now on the database itself lists a member, which shows that a copy of it needs the log.
+                self._is_first = False
+                with suppress(sqlite3.Error):
+                    self._file.checkpoint()
+            for member in gone:
+                self._liveness.remove(member)
+                if member == self._member:
+                    self._member = 0
+            for member in wake:
+                self._liveness.wake(member, WAKE)
+        except _ERRORS as error:
+            self._fail(error)
+        self._end_turn(0 if entry is None else entry.position)
 
     def abort(self) -> None:
         with self.busy:
@@ -162,45 +204,63 @@ class SqliteDatabase(Database):
                     self._file.connection.rollback()
             self._end_turn()
 
+    def reset(self) -> None:
+        with self.busy:
+            self._disconnect(keep_log=True)
+            self._liveness.forget()
+            self._end_turn()
+
+    # The rest
+
     def take_wake_ups(self, is_readable: bool) -> bool:
-        if CHECK_THE_FILE in (messages := self._folder.lives.take_messages() if is_readable else b""):
+        if CHECK_THE_FILE in (messages := self._liveness.take_messages() if is_readable else b""):
             self._must_check = True
-            self._disconnect(keep_log=True)  # it may have cached the pages as they were
+            self._disconnect(keep_log=True)  # It may have cached the pages as they were.
         return bool(messages)
 
     def wake_up_descriptor(self) -> int | None:
-        return self._folder.lives.wake_up_descriptor()
+        return self._liveness.wake_up_descriptor()
 
     def give_up_on(self, damage: Corrupt) -> None:
         with self.busy, suppress(OSError):
             self._folder.resign()
             for member in self._folder.living():
-                self._folder.lives.wake(member, CHECK_THE_FILE)
+                self._liveness.wake(member, CHECK_THE_FILE)
         self._disconnect(keep_log=True)
         self.close()
         self._damage = damage, file_id(self._path)
 
     def why_stuck(self) -> str:
-        if (pid := self._folder.whose_turn()) is None:
+        if (turns := self._turns) is None or (pid := turns.holder()) is None:
             return "Its members are busy."
         return f"Process {pid} is in the middle of a call, and may be stopped. Resume it or end it."
 
     def close(self) -> None:
         with self.busy:
             self._folder.resign()
-            self._disconnect(keep_log=self._member != 0)  # a file with members and no log passes for a bad copy
+            self._disconnect(keep_log=self._member != 0)  # A file with members and no log passes for a bad copy.
             self._member = 0
-            self._folder.close()
+            self._close_folder()
 
     # Turns and connections
 
-    def _take_turn(self) -> sqlite3.Connection:
+    def _usable_connection(self) -> sqlite3.Connection | None:
+        """Return `None` if it has to take the turn first, to connect or to mend something."""
+        if (file := self._file) is None or self._must_check or file.has_moved(self._folder_name, self._folder.id):
+            return None
+        return file.connection if not self._member or self._liveness.is_shown() else None
+
+    def _take_turn(self, timeout: float) -> sqlite3.Connection:
         while True:
             with self.busy:
                 if self._file is None and not self._folder.path.exists():
                     self._check_before_touching()
-                self._folder.open()
-            self._folder.take_turn(waits=True)
+                if self._turns is None:
+                    self._folder.open()
+                    self._turns = Turns(self._folder.path / "turn", self.busy)
+                    self._folder.access.grant(self._folder.path / "turn")
+            if not self._turns.take(timeout):
+                raise TurnTaken
             self.busy.acquire()
             self._has_turn = True
             if self._file is None or self._file.has_moved(self._folder_name, self._folder.id):
@@ -209,30 +269,42 @@ class SqliteDatabase(Database):
                     raise Removed("The table was deleted.")
                 if file_id(self._folder.path) != self._folder.id:
                     self._end_turn()
-                    self._folder.close()
+                    self._close_folder()
                     continue
-                self._connect()
-            if self._member and not self._folder.is_enrolled():
+                self._connect(self._turns)
+            if self._member and not self._liveness.is_shown():
                 self._folder.enrol(self._member)
             assert self._file is not None
             return self._file.connection
 
-    def _begin(self, database: sqlite3.Connection, since: int, most: int | None) -> Opening:
-        database.execute("BEGIN IMMEDIATE")
-        log, read_at = self._read_log(database, since, most), clocks.monotonic()
-        return Opening(log, clocks.wall_time(), read_at, self._version)
-
-    def _end_turn(self) -> None:
-        self._folder.end_turn()
+    def _end_turn(self, position: int = 0) -> None:
+        if self._turns is not None:
+            self._turns.end(position)
         if self._has_turn:
             self._has_turn = False
             self.busy.release()
 
-    def _read_log(self, database: sqlite3.Connection, since: int, most: int | None) -> list[Row]:
+    def _close_folder(self) -> None:
+        with self.busy:
+            turns, self._turns = self._turns, None
+            self._folder.close()
+            if turns is not None:
+                turns.close()
+
+    def _load(self, database: sqlite3.Connection, since: int) -> Saved:
+        database.execute("BEGIN")
+        self._check_version(database)
+        saved = read_saved(database, since)
+        database.execute("COMMIT")
+        return saved
+
+    def _read_tail(self, database: sqlite3.Connection, since: int, most: int | None) -> Tail:
         try:
-            return list(map(_as_row, database.execute(_READ_LOG, (since, since, most or -1))))
+            log = list(map(_as_row, database.execute(_READ_LOG, (since, since, most or -1))))
         finally:
-            self._check_version(database)  # afterwards, so that nothing of a newer format can pass for damage
+            self._check_version(database)  # This comes after, so that nothing of a newer format can pass for damage.
+        read_at = clocks.monotonic()
+        return Tail(log, clocks.wall_time(), read_at, self._version, self._storage)
 
     def _check_version(self, database: sqlite3.Connection) -> None:
         [(version,)] = database.execute("PRAGMA user_version")
@@ -247,12 +319,20 @@ class SqliteDatabase(Database):
         with suppress(Corrupt):  # perhaps it is only being made. That shows in the turn
             files.has_contents(self._path, SHARED_TABLE)
 
-    def _connect(self) -> None:
+    def _connect(self, turns: Turns) -> None:
         path, record = self._path, self._folder.path / "files"
         files.require_plain_file(path)
+        if not turns.excludes():
+            raise StateError(
+                f"Locks on the disk of {path} don't keep other processes out, as on some of Docker Desktop's bind "
+                "mounts. Put the table on a volume or another local disk, or share one on PostgreSQL.",
+                self.place,
+            )
         if self._damage is not None:
             (damage, damaged_file), self._damage = self._damage, None
             if damaged_file == file_id(path):
+                if self._on_corrupt == "raise":
+                    raise damage.refused("move the file away with its -wal")
                 if self._folder.living():
                     raise damage.while_members_remain()
                 files.set_aside(path, damage, self._on_corrupt)
@@ -267,6 +347,10 @@ class SqliteDatabase(Database):
             record.write_text(" ".join(str(file[1]) for file in self._file.ids.values() if file))
         for file in (path, sidecar(path, "-wal"), sidecar(path, "-shm"), record):
             self._folder.access.grant(file)
+        [(last,)] = self._file.connection.execute("SELECT coalesce(max(position), 0) FROM log")
+        if last < turns.last_position():  # A backup has been copied over the file.
+            self._folder.renew()
+        self._storage = f"{path.stat().st_ino} {self._folder.identity()}"
 
     def _log_is_anothers(self, record: Path) -> bool:
         """Whether live members have lost their database or their log, and left the rest of that pair's files behind."""
@@ -287,15 +371,15 @@ class SqliteDatabase(Database):
                 self._file = None
                 file.close(keep_log=keep_log)
 
-    def _explain(self, error: BaseException) -> StateError | None:
-        if not (isinstance(error, sqlite3.Error) or (isinstance(error, OSError) and error.errno)):
-            return None  # which may be a signal handler's TimeoutError
+    def _fail(self, error: Exception) -> NoReturn:
+        if isinstance(error, OSError) and not error.errno:
+            raise error  # It may be a signal handler's TimeoutError.
         if files.is_damage(error):
-            return Corrupt(self._path, error, SHARED_TABLE)
+            raise Corrupt(self._path, error, SHARED_TABLE) from error
         is_refused = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_READONLY", "SQLITE_ERROR"))
         will_last = error.errno not in ERRORS_THAT_MAY_PASS if isinstance(error, OSError) else is_refused
         message = f"Can't use the shared table {self.place}: {files.why_it_failed(error)}."
-        return (StateError if will_last and not self._member else Unavailable)(message, self.place)
+        raise (StateError if will_last and not self._member else Unavailable)(message, self.place) from error
 
 
 # A connection mustn't cross a fork, and a child that kept the descriptors would keep a dead parent alive.
@@ -326,7 +410,9 @@ def _after_fork_in_child() -> None:
     _forking = threads.RLock()
     _paused.clear()
     for database in _databases:
-        database._folder.close()
+        if database._turns is not None:
+            database._turns.leave_to_the_parent()
+        database._close_folder()
         database._file = None
     _databases.clear()
 
