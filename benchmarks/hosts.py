@@ -4,12 +4,13 @@ It starts its own servers, and needs `etcd` and `redis-server` on the PATH.
 """
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import psycopg
 import servers
-from crowds import comparison, member, pairs_in_tasks
+from crowds import comparison, guard_lock, member
 from host_peers import etcd_lock, redis_lock, statements
 from shared import PATHS, fill
 from timing import progress, publish, ratio
@@ -25,23 +26,12 @@ def when_large(url: str) -> None:
     progress(f"a pair with 100,000 held takes {times:.1f} times as long as with none")
 
 
-def over_a_link(server: Any, url: str) -> None:
-    sent = []
-
-    def delay(data: bytes, to_server: bool) -> bytes:
-        if to_server:
-            sent.append(data)
-            time.sleep(0.002)
-        return data
-
-    with servers.Relay(server.port) as relay, member(url.replace(str(server.port), str(relay.port))) as guard:
-        guard.now()
-        relay.filter = delay
-        seconds = request_and_release(guard, PATHS)()
-        progress(f"{len(sent) / (2 * len(PATHS)):.1f} round trips in a call, with the heartbeat's")
-        stop = time.monotonic() + 2
-        in_tasks = len(pairs_in_tasks(guard, "me", 32, lambda: time.monotonic() < stop)) / 2
-        progress(f"with 2 ms added to each, {1 / seconds:.0f} pairs a second from one caller, {in_tasks:.0f} from 32")
+@contextmanager
+def one_ms_away(port: int) -> Iterator[int]:
+    """Yield the port of a relay that adds 1 ms to each round trip."""
+    with servers.Relay(port) as relay:
+        relay.filter = lambda data, to_server: (time.sleep(0.001) if to_server else None) or data
+        yield relay.port
 
 
 def main() -> None:
@@ -55,9 +45,11 @@ def main() -> None:
             "etcd": partial(etcd_lock, etcd),
             "Redis": partial(redis_lock, redis),
         }
-        publish("performance.md", "hosts", comparison(url, peers, cannot_wait="insert and delete"))
+        with one_ms_away(server.port) as far_postgres, one_ms_away(etcd) as far_etcd:
+            far_url = url.replace(f":{server.port}/", f":{far_postgres}/")
+            far = {"writeguard": partial(guard_lock, far_url), "etcd": partial(etcd_lock, far_etcd)}
+            publish("performance.md", "hosts", comparison(url, peers, "insert and delete", far))
         when_large(url)
-        over_a_link(server, url)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import math
 import threading
 
 import anyio
@@ -126,14 +127,14 @@ def test_events_from_many_threads_come_in_order_one_at_a_time(guard):
 def test_a_stream_starts_right_after_its_snapshot_and_ends_with_the_guard(guard, clock, backend):
     def churn():
         for number in range(100):
-            guard.request("bob", f"/{number}")
+            guard.request("bob", f"/{number}", ttl=math.inf)
         final = guard.snapshot()
         guard.close()
         return final
 
     async def main():
         guard.subscribe(id)
-        guard.request("alice", "/a"), guard.request("alice", "/b", ttl=1)
+        guard.request("alice", "/a", ttl=math.inf), guard.request("alice", "/b", ttl=1)
         clock.advance(1)
         async with guard.events() as stream:
             worker = in_thread(churn)

@@ -356,7 +356,7 @@ def test_several_workers_share_the_locks_and_the_document_which_outlasts_them(sa
         assert [hear(client, "patched")["patch"] for client in clients if client is not holder] == [
             retitle("Shared")
         ] * 11
-        assert len(list(tmp_path.glob("locks.db-members/[0-9]*"))) == 3
+        assert sum(file.name.isdigit() for file in (tmp_path / "locks.db-members").iterdir()) == 3
     with serve(sandbox, *options) as server:
         assert server.document()["title"] == "Shared"
 

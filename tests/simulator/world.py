@@ -430,8 +430,9 @@ class World:
         self._is_calm = True
         for task in self._tasks + self._frozen:
             self.running = task
-            with suppress(Exception, CancelledError, Failure, Killed):
-                task.coroutine.close()
+            while task.coroutine.cr_frame is not None:  # It may await something in each `finally`.
+                with suppress(Exception, CancelledError, Failure, Killed):
+                    task.coroutine.throw(Killed)
         for each in self.runners:
             if each._member is not None:
                 each._finalizer.detach()  # through its member's link, it would keep this world for ever

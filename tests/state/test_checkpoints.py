@@ -33,9 +33,9 @@ def test_the_log_is_trimmed_and_keeps_the_checkpoints_row(join, table):
     with join(at=table.location) as guard:
         churn(guard, 100)
     log = dict(table.sql("SELECT position, length(body) FROM writeguard_log"))
-    assert sum(log.values()) < 800_000
+    assert sum(log.values()) < 900_000
     assert checkpoint_of(table) in log
-    assert sum(size for position, size in log.items() if position > checkpoint_of(table)) < 100_000
+    assert sum(size for position, size in log.items() if position > checkpoint_of(table)) < 170_000
 
 
 def test_the_others_go_on_while_a_member_makes_a_checkpoint(join, table, monkeypatch):
@@ -47,7 +47,7 @@ def test_the_others_go_on_while_a_member_makes_a_checkpoint(join, table, monkeyp
         "checkpoint",
         lambda: granted.append(in_thread(other.request, "bob", "/b").result(PATIENCE)) or checkpoint(),
     )
-    churn(guard, 4)
+    churn(guard, 8)
     until(lambda: checkpoint_of(table) > 1)
     assert join(at=table.location).snapshot().locks == tuple(granted)
 
@@ -60,14 +60,14 @@ def test_calls_go_on_if_no_checkpoint_can_be_written_and_a_later_one_trims_the_l
     with failing(guard, "save_checkpoint", refuse), guard.hold("alice", "/a"):
         churn(guard, 50)
         assert (checkpoint_of(table), held(join(at=table.location))) == (1, [("alice", "/a")])
-    churn(guard, 5)
+    churn(guard, 10)
     until(lambda: not table.sql("SELECT 1 FROM writeguard_log WHERE position = 2"))
 
 
 @pytest.mark.parametrize("misfit", ["older", "another entry there", "past the log"])
 def test_one_that_does_not_fit_the_table_changes_nothing(join, table, misfit):
     with join(at=table.location) as guard:
-        churn(guard, 5)
+        churn(guard, 10)
     before, checksums = table.all(), dict(table.sql("SELECT position, checksum FROM writeguard_log"))
     last, older = max(checksums), checkpoint_of(table) - 1
     position, checksum = {

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from . import files, threads
-from .waiting import Loopback
+from .waiting import Loopback, new_poll
 
 _FIFO = ".fifo"
 _locked: dict[str, int] = {}  # this process's own files, by name
@@ -28,6 +28,8 @@ class Liveness:
         self._fifo: int | None = None
         self._loopback: Loopback | None = None
         self._others: dict[int, int] = {}  # by number, its open file
+        self._fifos: dict[int, int] = {}  # by number, its FIFO if it has one, open for writing
+        self._hang_ups = new_poll() if sys.platform == "linux" else None
 
     # This process
 
@@ -80,11 +82,12 @@ class Liveness:
 
     def dead(self, numbers: Collection[int]) -> list[int]:
         others = self._others
+        # On Linux, one poll shows that all their FIFOs still have readers, which saves trying each one's lock.
+        if self._fifos.keys() == numbers == others.keys() and not (self._hang_ups and self._hang_ups.poll(0)):
+            return []
         for number, descriptor in list(others.items()):
             if number not in numbers or not files.is_locked(descriptor):
-                threads.close(others.pop(number))
-        if len(others) == len(numbers):
-            return []
+                self._forget(number)
         return sorted(number for number in numbers if number not in others and not self._reach(number))
 
     def wake(self, number: int, message: bytes) -> None:
@@ -109,8 +112,16 @@ class Liveness:
                 (self._folder / name).unlink()
 
     def forget(self) -> None:
-        while self._others:
-            threads.close(self._others.popitem()[1])
+        others, fifos, self._others, self._fifos = self._others, self._fifos, {}, {}
+        self._hang_ups = self._hang_ups and new_poll()
+        for descriptor in (*others.values(), *fifos.values()):
+            threads.close(descriptor)
+
+    def _forget(self, number: int) -> None:
+        threads.close(self._others.pop(number))
+        if self._hang_ups and number in self._fifos:
+            self._hang_ups.unregister(fifo := self._fifos.pop(number))
+            threads.close(fifo)
 
     def _reach(self, number: int) -> bool:
         name = self._folder / str(number)
@@ -121,9 +132,18 @@ class Liveness:
         except (FileNotFoundError, NotADirectoryError):
             # A live member whose file was deleted makes it again at its next turn, or learns there that it is out.
             return False
-        if not (is_alive := files.is_locked(self._others[number])):
-            threads.close(self._others.pop(number))
-        return is_alive
+        if not files.is_locked(self._others[number]):
+            self._forget(number)
+            return False
+        if self._hang_ups and os.path.exists(fifo := f"{name}{_FIFO}"):
+            try:
+                self._fifos[number] = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+            except OSError as error:  # It has just died, or only a process that it started is left.
+                if error.errno not in (errno.ENXIO, errno.ENOENT):
+                    raise
+            else:
+                self._hang_ups.register(self._fifos[number], 0)
+        return True
 
 
 def keep_alive(name: Path) -> int:

@@ -8,8 +8,11 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from typing import Any
 
 from . import clocks, threads
+
+new_poll: Any = None if sys.platform == "win32" else threads.unpatched(select, "poll")
 
 
 def wait_until_ready(readers: Sequence[int | None], until: float, writers: Sequence[int] = ()) -> list[int]:
@@ -77,10 +80,9 @@ if sys.platform == "win32":
     SelfPipe = Loopback
 
 else:
-    _new_poll = threads.unpatched(select, "poll")
 
     def _wait(readers: list[int], writers: Sequence[int], seconds: float | None) -> list[int]:
-        poll = _new_poll()
+        poll = new_poll()
         for descriptor in readers:
             poll.register(descriptor, select.POLLIN | (select.POLLOUT if descriptor in writers else 0))
         return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]

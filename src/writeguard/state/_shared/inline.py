@@ -20,7 +20,8 @@ from .member import IDLE_POLL, POLL, Member
 
 # Seconds between a caller's tries for a turn that is taken. Meanwhile the member that has it can take several in a row,
 # which costs all of them much less. After the last try, the member's thread queues for the turn.
-_PAUSES = 0.0002, 0.004, 0.008
+# A queue that never empties lets nobody take two in a row, so with more members there are more tries.
+_FIRST_PAUSES, _PAUSE, _MEMBERS_A_PAUSE = (0.0002, 0.004), 0.008, 3
 _REST = 0.05  # seconds for which the member's thread ignores a descriptor that callers' turns keep making readable
 
 _AN_INTERRUPT = Exception()
@@ -39,7 +40,7 @@ class InlineMember(Member):
         if not call.operation.is_brief or threads.has_green_threads() or not self._try(call):
             return
         waker = self._process.thread_waker()
-        for pause in _PAUSES:
+        for pause in (*_FIRST_PAUSES, *[_PAUSE] * max(1, len(self._state.members) // _MEMBERS_A_PAUSE)):
             waker.reset()
             waker.sleep([Alarm(pause, pause)])
             if not self._try(call):

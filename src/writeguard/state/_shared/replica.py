@@ -19,7 +19,7 @@ from .log import Checkpoint, Damage, Entry, Time, checkpoint_row, read_checkpoin
 
 # A *segment* is the log between two checkpoints. It has at least this many bytes, and at least this share of the last
 # checkpoint's. So whatever makes a checkpoint large, its cost for each byte of log is bounded.
-_SHORTEST_SEGMENT, _SHARE_OF_A_CHECKPOINT = 64 << 10, 0.25
+_SHORTEST_SEGMENT, _SHARE_OF_A_CHECKPOINT = 128 << 10, 0.25
 _LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
 _FORMER_MEMBERS = 256  # how many can still find out whether their last commit landed
 _STEP_BACK = 0.5  # seconds, beside a thousandth for drift. Less than this is put right only if time would go back

@@ -31,7 +31,6 @@ _ROW = "position, checksum, CAST(body AS BLOB)"
 _READ_LOG = """
     SELECT position, checksum, CASE WHEN position > ? THEN CAST(body AS BLOB) ELSE x'' END
     FROM log WHERE position >= ? ORDER BY position LIMIT ?"""
-_APPEND = "INSERT INTO log VALUES (?, ?, ?)"
 _REPLACE_CHECKPOINT = """
     UPDATE checkpoint SET position = :position, checksum = :checksum, body = :body
     WHERE position < :position AND EXISTS (SELECT * FROM log WHERE position = :position AND checksum = :of_entry)"""
@@ -51,8 +50,6 @@ def read_saved(database: sqlite3.Connection, since: int) -> Saved:
 
 
 class SqliteDatabase(Database):
-    """The turn keeps other writers out, so an entry needs no transaction but that of its own statement."""
-
     def __init__(self, path: Path, on_corrupt: str) -> None:
         self.place = str(path)
         self._path = path
@@ -80,8 +77,9 @@ class SqliteDatabase(Database):
     def load(self, since: int) -> Saved:
         try:
             with self.busy:
-                database = self._file.connection if self._has_turn and self._file else self._usable_connection()
-                if database is not None:
+                if self._has_turn and self._file is not None:
+                    return read_saved(self._file.connection, since)
+                if (database := self._usable_connection()) is not None:
                     return self._load(database, since)
             database = self._take_turn(_TURN_TIMEOUT)  # This is only to connect.
             with self.busy:
@@ -128,7 +126,9 @@ class SqliteDatabase(Database):
 
     def begin(self, since: int, most: int | None, held_paths: int) -> Tail:
         try:
-            tail = self._read_tail(self._take_turn(_TURN_TIMEOUT), since, most)
+            database = self._take_turn(_TURN_TIMEOUT)
+            database.execute("BEGIN IMMEDIATE")
+            tail = self._read_tail(database, since, most)
         except _ERRORS as error:
             self._fail(error)
         if self._must_check:
@@ -144,6 +144,7 @@ class SqliteDatabase(Database):
             if (database := self._usable_connection()) is None:
                 self._turns.end()
                 return None
+            database.execute("BEGIN IMMEDIATE")
             return self._read_tail(database, since, most)
         except _ERRORS as error:
             self._fail(error)
@@ -173,15 +174,13 @@ class SqliteDatabase(Database):
         assert self._file is not None
         execute = self._file.connection.execute
         try:
-            if first_checkpoint is not None or (entry is not None and self._version != SHARED_TABLE.version):
-                execute("BEGIN IMMEDIATE")
-                execute(_APPEND, entry or ())
+            if entry is not None:
+                execute("INSERT INTO log VALUES (?, ?, ?)", entry)
                 if first_checkpoint is not None:
                     execute("INSERT INTO checkpoint VALUES (?, ?, ?)", first_checkpoint)
-                execute(f"PRAGMA user_version = {SHARED_TABLE.version}")
-                execute("COMMIT")
-            elif entry is not None:
-                execute(_APPEND, entry)
+                if self._version != SHARED_TABLE.version:
+                    execute(f"PRAGMA user_version = {SHARED_TABLE.version}")
+            execute("COMMIT")
             if self._is_first:
                 # From now on the database itself lists a member, which shows that a copy of it needs the log.
                 self._is_first = False

@@ -26,9 +26,7 @@ class Turns:
         """Return whether it got the turn within this many seconds."""
         self._held = self._own  # This is first, since an interrupt may come just after the lock is taken.
         if not files.lock(self._own, waits=False):
-            self._held = None
-            if timeout:
-                self._wait(timeout)
+            self._held = self._wait(timeout) if timeout else None
             if self._held is None:
                 return False
         self._write(self._signature)
@@ -36,23 +34,21 @@ class Turns:
 
     def end(self, position: int = 0) -> None:
         """End the turn, if it has it. `position` is that of the entry which it has written."""
-        if (held := self._held) is not None:
+        if self._held is not None:
             self._write(b"%*s%-20d" % (_PID_BYTES, b"", position) if position else b" " * _PID_BYTES)
-            files.unlock(held)
+            files.unlock(self._held)
             self._held = None
-            if held != self._own:
-                threads.close(held)
 
     def close(self) -> None:
-        """It only closes, so that a forked child can use it too."""
         threads.close(self._own)
-        if self._held is not None and self._held != self._own:
-            threads.close(self._held)
+        if self._waiter is not None:
+            self._waiter.stop()
 
     def leave_to_the_parent(self) -> None:
-        """Call this in a forked child, which lacks the thread that would close the waiter's descriptor."""
-        if self._waiter is not None and (descriptor := self._waiter.descriptor) is not None:
-            threads.close(descriptor)
+        """Call this before `close` in a forked child, which lacks the thread that would close the other descriptor."""
+        if (waiter := self._waiter) is not None:
+            self._waiter = None
+            threads.close(waiter.descriptor)
 
     def excludes(self) -> bool:
         """In a turn, return whether the disk keeps others from taking it too."""
@@ -73,13 +69,11 @@ class Turns:
                 return int(signed) if signed.isdigit() else None
         return files.locker_of(self._path)  # It was stopped just before it signed, or just after it wiped that.
 
-    def _wait(self, timeout: float) -> None:
-        with self._no_fork:
-            if self._waiter is None or not self._waiter.want():
-                self._waiter = _Waiter(self._path)
-        if (descriptor := self._waiter.take(timeout)) is not None:
+    def _wait(self, timeout: float) -> int | None:
+        if self._waiter is None:
             with self._no_fork:
-                self._held, self._waiter = descriptor, None
+                self._waiter = _Waiter(self._path)
+        return self._waiter.descriptor if self._waiter.lock(timeout) else None
 
     def _write(self, text: bytes) -> None:
         try:
@@ -93,32 +87,43 @@ class _Waiter:
     """A thread that waits for the lock. Nothing can end that wait, and the member has to be able to stop waiting."""
 
     def __init__(self, path: Path) -> None:
-        self.descriptor: int | None = None  # until the thread has the lock and has passed it on or given it up
-        self._is_wanted = True
-        self._mutex, self._is_locked = threads.new_lock(), threads.new_lock()
-        self._is_locked.acquire()
-        descriptor = self.descriptor = files.open_for_locking(path)
-        threads.start_thread(lambda: self._run(descriptor), "writeguard turn")
+        self.descriptor = files.open_for_locking(path)
+        self._is_waiting = self._is_wanted = self._is_stopped = False
+        self._mutex = threads.new_lock()
+        self._asked, self._answered = threads.new_lock(), threads.new_lock()  # Each is released as a signal.
+        self._asked.acquire()
+        self._answered.acquire()
+        threads.start_thread(self._run, "writeguard turn")
 
-    def want(self) -> bool:
-        """Return `False` if it is too late, since the thread has got the lock and given it up."""
+    def lock(self, timeout: float) -> bool:
+        """Return whether the descriptor was locked in time. If it is only later, the thread unlocks it again."""
         with self._mutex:
             self._is_wanted = True
-            return self.descriptor is not None
-
-    def take(self, timeout: float) -> int | None:
-        """Return the locked descriptor, or `None` if the time ran out."""
-        is_locked = self._is_locked.acquire(timeout=timeout)
+            self._ask()
+        is_locked = self._answered.acquire(timeout=timeout)
         with self._mutex:
             self._is_wanted = False
-            return self.descriptor if is_locked or self._is_locked.acquire(blocking=False) else None
+            return is_locked or self._answered.acquire(blocking=False)
 
-    def _run(self, descriptor: int) -> None:
-        files.lock(descriptor, waits=True)
+    def stop(self) -> None:
         with self._mutex:
-            if self._is_wanted:
-                self._is_locked.release()
-                return
-            self.descriptor = None
-            files.unlock(descriptor)
-            threads.close(descriptor)
+            self._is_stopped = True
+            self._ask()
+
+    def _ask(self) -> None:
+        if not self._is_waiting:
+            self._is_waiting = True
+            self._asked.release()
+
+    def _run(self) -> None:
+        while self._asked.acquire() and not self._is_stopped:
+            files.lock(self.descriptor, waits=True)
+            with self._mutex:
+                self._is_waiting = False
+                if self._is_wanted:
+                    self._answered.release()
+                    continue
+                files.unlock(self.descriptor)
+                if self._is_stopped:
+                    break
+        threads.close(self.descriptor)
