@@ -120,3 +120,12 @@ def test_a_members_protocol_has_no_thread_socket_or_clock(name):
     imported = set(imports(f"writeguard.state._shared.{name}"))
     assert imported & {"time", "threading", "_thread", "os", "select", "socket", "sqlite3", "random"} == set()
     assert [other for other in imported if other.endswith((".thread", ".threads", ".caller"))] == []
+
+
+def test_only_one_module_changes_a_call_of_a_shared_table():
+    def changes_a_call(file):
+        nodes = ast.walk(ast.parse(file.read_text(encoding="utf-8")))
+        stores = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+        return any(ast.unparse(node.value) == "call" for node in stores)
+
+    assert [file.name for file in (PACKAGE / "state").rglob("*.py") if changes_a_call(file)] == ["calls.py"]

@@ -2,8 +2,11 @@
 
 import math
 from contextlib import contextmanager, suppress
+from copy import copy
 
 from writeguard import Deadlock, Lagged, Stale, WriteGuardError
+
+from .database import MEMBER_TTL
 
 PATHS = ["/a", "/a/b", "/a/c", "/a/b/d", "/e", "/e/f", "/g", "/h", "/i", "/j/k", "/j/l", "/"]
 AGENTS = ["alice", "bob", "bob/carol"]
@@ -67,9 +70,9 @@ class Caller:
             await self._use(owner, lock)
             if paths == ["/keyed"]:
                 await self._task.sleep(0.3)
-            elif options["ttl"] is None and random.random() < 0.05:
-                while self._world.happens(0.9, "a long use"):  # Its member may be taken for dead meanwhile.
-                    await self._task.sleep(2)
+            elif options["ttl"] is None and self._world.happens(self._world.odds.long_use, "a long use"):
+                self._world.stall_for(self._task.process, MEMBER_TTL + 1)  # It is taken for dead, and comes back.
+                await self._task.sleep(MEMBER_TTL + 2)
         finally:
             judge.forget(belief)
             if lock.ttl is None or random.random() < 0.8:
@@ -110,8 +113,8 @@ class Caller:
             with self._writes.reading(owner, paths, options["read"], process) as read:
                 read.stamp = await self.call("stamp")
             await self._think()
-            if self._world.odds.faults["go_back"] and self._world.happens(0.03, "a lost write"):
-                await self._lose_a_write(paths)
+            if self._world.happens(self._world.odds.lost_write, "a lost write"):
+                await self._lose_a_write(paths, options["read"], read)
             if random.random() < 0.2:
                 with suppress(Lagged):
                     self._writes.check_history(await self.call("history", since=read.stamp), read)
@@ -231,12 +234,20 @@ class Caller:
         self._writes.check_fresh(lock.token, read)
         await self._release(owner, lock)
 
-    async def _lose_a_write(self, paths):
+    async def write_after_a_restore(self, paths, reads, read):
+        read.process = self._task.process
+        with suppress(*EXPECTED):
+            await self._lock_unless_stale("erin", paths, self._wanted()[1] | {"read": reads}, read)
+
+    async def _lose_a_write(self, paths, reads, read):
         """Another agent writes there, and then the table goes back to just before that."""
         self._world.back_up()
         with suppress(*EXPECTED):
             await self._write("dave", paths, (), allow_unlocked=True)
-        self._world.go_back()
+        if self._world.storage_tells and self._random.random() < 0.5:
+            self._world.restore_soon(lambda newcomer: newcomer.write_after_a_restore(paths, reads, copy(read)))
+        else:
+            self._world.go_back()
 
     async def _add_one(self, belief):
         """Read, think and write, as a user would."""

@@ -31,7 +31,6 @@ class Belief:
     process: object
     block: object
     is_new: bool  # It didn't get it by its key.
-    has_no_lease: bool
 
 
 def apart(history):
@@ -109,9 +108,11 @@ class Judge:
                 self._shared.add(change.token)
         before, manager = self.truth, self._load()
         for token, versions in self._versions.values():
-            versions.append(self._lock_now(token))
-            is_renewed = versions[-1] is not None and versions[-2] is not None and versions[-1] != versions[-2]
-            self._world.seen["a question beside a renewal"] += is_renewed
+            # A question that is decided in a turn sees that turn's earlier changes, and not its later ones.
+            updates = (change.locks for change in entry.changes if type(change) is Updated)
+            renewals = [lock for locks in updates for lock in locks if lock.token == token]
+            versions += [*renewals, self._lock_now(token)]
+            self._world.seen["a question beside a renewal"] += bool(renewals)
         for token, lock in self._released.items():
             claim = self.truth.claims.by_token.get(token)
             is_whole = token in self._endings or token in self._renewed or (claim and claim.to_lock() == lock)
@@ -129,6 +130,19 @@ class Judge:
             if belief in self._world.server.fences and belief.item.token in before.claims.by_token:
                 self._void.discard(belief.item.token)  # it has outlived any going back, and its fence keeps it
             self._check_belief(belief)
+        self._check_graces(entry.member)
+
+    def _check_graces(self, writer):
+        """A lock is in its grace only while its member is gone. One that comes back claims it in its first turn."""
+        state = self.truth
+        pid = state.members[writer].pid if writer in state.members else None
+        for belief in self._beliefs:
+            claim, process = state.claims.by_token.get(token := belief.item.token), belief.process
+            if claim is not None and is_in_grace(claim.to_lock()):
+                self._require(claim.member not in state.members, f"a live member's lock is in its grace: {claim}")
+                is_its_own = belief.is_new and token not in self._renewed and token not in self._void
+                is_back = process.number == pid and not process.may_lose_undos
+                self._require(not (is_its_own and is_back), f"a member hasn't claimed its lock again: {claim}")
 
     def check_checkpoint(self):
         """Whichever position it is at, a newcomer has to get the same from it as from the log."""
@@ -195,7 +209,7 @@ class Judge:
             item.outer_owners = {owner for around in outer for owner in naive.owners_of(around.item)}
             self._world.seen["inside another"] += bool(lock.within)
         self._require({*lock.within} <= {*item.within}, f"a block was let inside one that it has no part in: {lock}")
-        belief = Belief(item, started, process, block, is_new, lock.ttl is None and lock.connection is None)
+        belief = Belief(item, started, process, block, is_new)
         self._beliefs[belief] = None
         self._check_belief(belief)
         for other in self._beliefs:
@@ -275,11 +289,6 @@ class Judge:
             is_excused = (ending == "swept" and (connection is not None or token in self._renewed)) or any(
                 until >= belief.started for until in self._releases.get(token, []) + self._sweeps.get(agent, [])
             )
-        elif ending == "expired" and belief.has_no_lease:
-            # Its member has to claim it again after it was taken for dead, unless it can't.
-            process = belief.process
-            was_away = process.may_lose_undos or process.has_been_held_up(since=self._world.now - GRACE / 2)
-            is_excused = was_away or not belief.is_new or token in self._renewed or token in self._void
         else:
             is_excused = ending is not None
         self._require(is_excused, f"a caller holds what the table doesn't have: {belief.item}, {ending}")

@@ -54,7 +54,7 @@ class SimulatedProcess:
         self.guard = self.member = None
         self.is_killed = self.is_closed = self.is_acting = self.was_woken = False
         self.may_lose_undos = False  # it has died, closed or stopped, so a plain name's lock may outlast its call
-        self.cut_until = self.stalled_until = self.silent_since = self.silent_until = self.slow_step_ended_at = 0.0
+        self.cut_until = self.stalled_until = self.silent_since = self.silent_until = 0.0
         self.sleeps_until, self.rests_until, self.woke_at_position = math.inf, 0.0, 0
 
     # For the world
@@ -68,10 +68,6 @@ class SimulatedProcess:
             self.silent_since = self.world.now
         self.silent_until = max(until, self.silent_until)
 
-    def has_been_held_up(self, since):
-        """The others run beneath its step on the stack, so that step may last for any time."""
-        return self.is_acting or max(self.silent_until, self.slow_step_ended_at) > since
-
     @property
     def ready_at(self):
         if self.member is None or self.is_acting or self.member.status is CLOSED:
@@ -82,14 +78,11 @@ class SimulatedProcess:
         member, world = self.member, self.world
         self.is_acting, self.woke_at_position = True, world.server.position
         was_woken, self.was_woken, self.rests_until = self.was_woken, False, 0.0
-        began_at = world.now
         try:
             member.step(was_woken)
         except Killed:
             return
         self.is_acting = False
-        if world.now > began_at + 1:
-            self.slow_step_ended_at = world.now
         seconds = 0 if member.inbox.calls else member.longest_sleep()
         self.rests_until = max(self.rests_until, world.now + member.pause)
         self.sleeps_until = self.rests_until + seconds

@@ -55,6 +55,7 @@ def test_nor_do_more_which_make_every_call_and_meet_every_fault():
     expected += ["inside another", "increment", "deadlock", "wanted"]
     expected += ["a read beside a turn", "a question beside a renewal", "migration", "refused after going back"]
     expected += ["a checkpoint after going back", "a checkpoint that was overtaken", "a member's lock in its grace"]
+    expected += ["a restore with all stopped", "a long use"]
     assert [what for what in expected if seen[what] < 3] == []
 
 
@@ -160,7 +161,7 @@ PLANTED = {
         ),
     ),
     "a member that was taken for dead doesn't claim its locks again": (
-        "holds what the table doesn't have",
+        "hasn't claimed its lock again",
         (LockManager.reclaim, "for claim in kept]", "for claim in ()]"),
     ),
     "a lock outlasts its member": (
@@ -182,8 +183,9 @@ def plant(monkeypatch, edits):
         sources[function] = source.replace(old, new)
     for function, source in sources.items():
         defined = {}
-        exec(textwrap.dedent(source), vars(sys.modules[function.__module__]), defined)
-        monkeypatch.setattr(function, "__code__", defined[function.__name__].__code__)
+        # It is compiled in a class, since a method that calls `super()` needs one.
+        exec(f"class Planted:\n{textwrap.indent(source, '    ')}", vars(sys.modules[function.__module__]), defined)
+        monkeypatch.setattr(function, "__code__", getattr(defined["Planted"], function.__name__).__code__)
 
 
 @pytest.mark.slow

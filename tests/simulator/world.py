@@ -63,6 +63,11 @@ class Odds:
             "go_back": sometimes(0.2, 1) * random.randrange(2),
             "write_as_a_newer_release": 0.3 * (random.random() < 0.1),
         }
+        self.lost_write, self.long_use = 0.03 * bool(self.faults["go_back"]), 0.05 * bool(self.faults["stall"])
+        # A stamp seldom lives to see a restore while much else goes wrong, so some seeds are kept for that.
+        if seed % 10 == 3:
+            self.faults |= dict.fromkeys(("cancel", "close_a_loop", "cut", "stall", "kill", "close"), 0)
+            self.tasks, self.episodes[6], self.histories, self.lost_write = 4, 9, [30], 0.05
         # By the seed's number, so that the others, some of which are known to find a fault, go as they always have.
         self.callers_take_turns = 100 <= seed % 1000 < 400
         if self.callers_take_turns:
@@ -116,7 +121,7 @@ class World:
         }
         self._segment, self._kept = random.choice([500, 2000]), random.choice([0, 3000, 1 << 20])
         self.processes, self._live, self._tasks = [], [], []
-        self.running = self._blocked = self._backup = self._failure = None
+        self.running = self._blocked = self._backup = self._failure = self._after_a_restore = None
         self._numbers, self._depth, self._is_calm, self._unreadable_until = 0, 0, False, None
         self._to_cancel, self._last_call_at = [], self.now
         self._frozen = []  # the tasks of killed processes, whose `finally` mustn't run
@@ -228,6 +233,8 @@ class World:
         random = self.random
         self.now += 1e-4
         if not self._is_calm:
+            if self._after_a_restore is not None:
+                self._restore()
             if random.random() < 0.15:
                 [fault] = random.choices(list(self.odds.faults), self.odds.faults.values())
                 self.seen[fault] += bool(getattr(self, fault)())
@@ -321,9 +328,12 @@ class World:
 
     def stall(self):
         if process := self._any(self._live):
-            process.stalled_until = self.now + self.random.choice([0.1, 1, 3, 6])
-            process.go_silent(process.stalled_until)
+            self.stall_for(process, self.random.choice([0.1, 1, 3, 6]))
         return process
+
+    def stall_for(self, process, seconds):
+        process.stalled_until = self.now + seconds
+        process.go_silent(process.stalled_until)
 
     def kill(self):
         if process := self._any(self._live):
@@ -343,12 +353,12 @@ class World:
             self._start(process, Caller.close)
         return process
 
-    def join(self):
+    def join(self, histories=None):
         self._live = [p for p in self._live if not (p.member and p.member.status is CLOSED and p.is_closed)]
         if sum(not process.is_closed for process in self._live) >= _MOST_PROCESSES:
             return False
         process = SimulatedProcess(self, len(self.processes))
-        process.history = self.random.choice(self.odds.histories)
+        process.history = self.random.choice(histories or self.odds.histories)
         process.guard = WriteGuard(state=Table(self, process), history=process.history, **self._options)
         self.processes.append(process), self._live.append(process)
         self._start(process, Caller.join)
@@ -367,6 +377,18 @@ class World:
             for process in self._live:
                 process.woke_at_position = min(process.woke_at_position, self.server.position)
         return self._backup
+
+    def restore_soon(self, episode):
+        """Stop all processes and go back, so that no member has seen what is lost. Then a newcomer has this episode."""
+        self._after_a_restore = episode
+
+    def _restore(self):
+        episode, self._after_a_restore = self._after_a_restore, None
+        while self.kill():
+            pass
+        self.join([max(self.odds.histories)])
+        self.seen["a restore with all stopped"] += bool(self.go_back())
+        self._start(self.processes[-1], episode)
 
     def write_as_a_newer_release(self):
         """Nobody can go on after that row, so it is taken out again a little later."""
