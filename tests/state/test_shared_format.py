@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import get_args
 
 import pytest
+from msgspec.structs import replace
 
 from writeguard import Lock, StateError, Unavailable
 from writeguard._engine.changes import Change
@@ -98,7 +99,9 @@ def test_version_2_opens_whole(join, table):
     assert all(any(lock.within for lock in blocks) for blocks in (holds, pins))
     guard = join(at=table.location, clock=ManualClock(1002), history=1, on_corrupt="raise")
     snapshot, entries = guard.snapshot(), guard.history(limit=1000)
-    assert (snapshot.locks, snapshot.seq, snapshot.pins, snapshot.waiters) == (plain, seq + len(holds), (), ())
+    # The locks for which no ttl was stated belonged to the killed member, so they are in their grace now.
+    plain = tuple(replace(lock, expires_at=1032) if lock.agent == "erin" else lock for lock in plain)
+    assert (snapshot.locks, snapshot.seq, snapshot.pins, snapshot.waiters) == (plain, seq + len(holds) + 2, (), ())
     assert entries[: len(history)] == history
     assert {entry.lock for entry in entries[len(history) :]} == {*holds, *pins}  # Their member was killed.
     check_state(guard._runner.manager.state)
