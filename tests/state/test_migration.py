@@ -51,6 +51,7 @@ def test_locks_tokens_seq_and_history_come_through_whole(join, table, caplog):
     assert {agent for agent, _ in held(guard)} == {"dave", "erin", "bob"}  # They have no lease.
 
 
+@pytest.mark.posix
 def test_it_can_be_read_without_being_migrated(table, old):
     member = old()
     member("guard.request('alice', '/a'); block = guard.hold('bob', '/b'); block.__enter__()")

@@ -221,11 +221,11 @@ class SqliteDatabase(Database):
         return self._liveness.wake_up_descriptor()
 
     def give_up_on(self, damage: Corrupt) -> None:
+        self._disconnect(keep_log=True)  # This is first, since the file may be set aside as soon as it has resigned.
         with self.busy, suppress(OSError):
             self._folder.resign()
             for member in self._folder.living():
                 self._liveness.wake(member, CHECK_THE_FILE)
-        self._disconnect(keep_log=True)
         self.close()
         self._damage = damage, file_id(self._path)
 

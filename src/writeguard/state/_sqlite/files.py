@@ -213,7 +213,7 @@ def set_aside(path: Path, error: Corrupt, on_corrupt: str) -> None:
     names = (sidecar(path, f".corrupt-{number}") for number in itertools.count(1))
     aside = next(name for name in names if not any(os.path.lexists(sidecar(name, part)) for part in _PARTS))
     for part in _PARTS:
-        if sidecar(path, part).exists():
+        with suppress(FileNotFoundError):
             sidecar(path, part).rename(sidecar(aside, part))
     logger.warning("%s Starting empty; it is kept as %s.", str(error), printable(str(aside)))
 
