@@ -153,7 +153,7 @@ PLANTED = {
         (Member._read, " or at.now >= state.next_deadline", ""),
     ),
     "a question is answered from a log that was read before it was asked": (
-        "an answer is out of date",
+        "an answer is out of date|doesn't go on from its stamp",
         (
             Member._read,
             "answer_questions(questions,",
