@@ -111,6 +111,31 @@ def test_a_file_that_it_cannot_keep_whole_is_left_alone_with_the_lines_to_add(ch
     assert "Take this out of it" in checkout("init", "gemini", "--remove").stdout
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "text",
+    [
+        'mcp_servers.docs.command = "docs"\nsandbox_mode = "read-only"\n',
+        'mcp_servers.a.command = "a"\nmodel = "o9"\nmcp_servers.b.command = "b"\nlimit = nan\n\n[tui]\nmouse = false\n',
+        'sandbox_workspace_write.network_access = true\nmcp_servers.docs.command = "docs"\nmodel = "o9"\n',
+        'mcp_servers = {docs = {command = "docs"}}\nsandbox_mode = "read-only"\n',
+        '[mcp_servers.a]\ncommand = "a"\n\n[tui]\nmouse = false\n\n[mcp_servers.b]\ncommand = "b"\n',
+    ],
+)
+def test_all_else_in_a_toml_file_means_what_it_did(checkout, text):
+    def settings():
+        return tomllib.loads((checkout.root / ".codex/config.toml").read_text(), parse_float=str)
+
+    save(checkout.root, {".codex/config.toml": text})
+    before = settings()
+    assert checkout("init", "codex").returncode == 0
+    after = settings()
+    assert after["mcp_servers"].pop("writeguard")["args"] == ["mcp"]
+    assert after["sandbox_workspace_write"].pop("writable_roots") == [str(checkout.table.parent)]
+    assert after == {"sandbox_workspace_write": {}} | before
+    assert (checkout("init", "codex", "--remove").returncode, settings()) == (0, before)
+
+
 def test_a_link_and_a_mode_are_kept_and_so_is_a_server_that_the_user_has_changed(checkout, home):
     server = {"writeguard": {"command": "uv", "args": ["run", "writeguard", "mcp"]}}
     save(home, {"dotfiles/gemini.json": json.dumps({"mcpServers": server})})

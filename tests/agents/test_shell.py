@@ -237,9 +237,29 @@ def test_a_commit_is_checked_for_what_is_staged_unless_the_line_unstages_first(c
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "line",
+    [
+        "git stash pop -- {}",
+        "git stash apply -- {}",
+        "git checkout -- {}",
+        "git switch -- {}",
+        "git clean -f -e {}",
+        "git reset -- {} && git commit -- {}",
+    ],
+)
+def test_no_word_of_a_command_reaches_git_as_an_option(checkout, agent, line):
+    checkout.git("stash")
+    (file := checkout.root / "src/cart.py").write_text("uncommitted")
+    agent.shell(line.replace("{}", "--output=src/cart.py"))
+    assert file.read_text() == "uncommitted"
+
+
+@pytest.mark.slow
 def test_a_stash_that_would_come_back_over_anothers_file_is_blocked(checkout, agent):
     checkout.git("stash")
-    assert "alice has held" in agent.shell("git stash pop")
+    for name in ("", "0", "stash@{0}", "-- 0"):
+        assert "alice has held" in agent.shell(f"git stash pop {name}")
 
 
 @pytest.mark.slow

@@ -6,6 +6,8 @@ import re
 import shutil
 import tomllib
 from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +52,7 @@ def is_there(setting: Setting) -> bool:
 
 def edited(file: Path, settings: list[Setting], remove: bool) -> str:
     """The file's new text. It is empty if nothing is left."""
-    parse = _toml().parse if file.suffix == ".toml" else _parse_json
+    edit = partial(_edited_toml, _toml()) if file.suffix == ".toml" else _edited_json
     try:
         text = _text_of(file)
         if not settings[0].keys:
@@ -58,10 +60,7 @@ def edited(file: Path, settings: list[Setting], remove: bool) -> str:
                 raise ValueError("writeguard didn't make it")
             return "" if remove else settings[0].value
         mark, plain = "\ufeff" * text.startswith("\ufeff"), text.removeprefix("\ufeff").replace("\r\n", "\n")
-        document = parse(plain)
-        for setting in settings:
-            (_take_out if remove else _put_in)(document, setting)
-        new = _dump(file, document, plain)
+        new = edit(plain, settings, remove)
         new.encode()
     except (ValueError, RecursionError) as error:
         raise Unusable(f"{file} can't be changed safely: {error}.") from error
@@ -92,6 +91,38 @@ def save(file: Path, text: str) -> None:
         draft.replace(real)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _edited_json(text: str, settings: list[Setting], remove: bool) -> str:
+    document = _changed(_parse_json(text), settings, remove)
+    indent = re.search(r"(?m)^[ \t]+", text)
+    new = json.dumps(document, indent=indent[0] if indent else 2, ensure_ascii=False, allow_nan=False)
+    return new + "\n" * (text.endswith("\n") or not text) if document else ""
+
+
+def _edited_toml(tomlkit: Any, text: str, settings: list[Setting], remove: bool) -> str:
+    """tomlkit may put a new table's header above keys that aren't its own. An inline table has no header."""
+
+    def inline(setting: Setting) -> Setting:
+        if not isinstance(setting.value, dict):
+            return setting
+        (table := tomlkit.inline_table()).update(setting.value)
+        return setting._replace(value=table)
+
+    meaning = partial(tomllib.loads, parse_float=str)  # As a number, `nan` would differ from itself.
+    wanted = _changed(meaning(text), settings, remove)
+    for spelled in (settings, list(map(inline, settings))):
+        new = str(_changed(tomlkit.parse(text), spelled, remove).as_string()).rstrip("\n") + "\n"
+        with suppress(tomllib.TOMLDecodeError):
+            if meaning(new) == wanted:
+                return new
+    raise ValueError("some of its other settings would change their meaning")
+
+
+def _changed(document: Any, settings: list[Setting], remove: bool) -> Any:
+    for setting in settings:
+        (_take_out if remove else _put_in)(document, setting)
+    return document
 
 
 def _put_in(document: Any, setting: Setting) -> None:
@@ -135,14 +166,6 @@ def _parse_json(text: str) -> dict[str, Any]:
     if not isinstance(document := json.loads(text.strip() or "{}", object_pairs_hook=without_repeats), dict):
         raise ValueError("it has no object of settings in it")
     return document
-
-
-def _dump(file: Path, document: Any, before: str) -> str:
-    if file.suffix == ".toml":
-        return str(document.as_string()).rstrip("\n") + "\n"
-    indent = re.search(r"(?m)^[ \t]+", before)
-    text = json.dumps(document, indent=indent[0] if indent else 2, ensure_ascii=False, allow_nan=False)
-    return text + "\n" * (before.endswith("\n") or not before) if document else ""
 
 
 def _toml() -> Any:

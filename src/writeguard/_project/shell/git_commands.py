@@ -90,7 +90,7 @@ def _stash(repository: Repository, arguments: Arguments) -> list[str]:
     names_an_action = arguments.operands and arguments.dashes != 0
     action, *rest = arguments.operands if names_an_action else ["push", *arguments.operands]
     if action in ("pop", "apply") and UNKNOWN not in rest:
-        return repository.names("stash", "show", "--include-untracked", "--name-only", "-z", "--no-renames", *rest[:1])
+        return _stashed(repository, rest[0] if rest else "0")
     if action not in ("push", "save"):
         return []
     if arguments.has("-S", "--staged"):
@@ -100,6 +100,13 @@ def _stash(repository: Repository, arguments: Arguments) -> list[str]:
         return _listed(repository, pathspecs, "--cached", "--others")
     untracked = ("--others", "--exclude-standard") if arguments.has("-u", "--include-untracked") else ()
     return _listed(repository, pathspecs, "--cached", *untracked)
+
+
+def _stashed(repository: Repository, name: str) -> list[str]:
+    """`stash show` has no way to end its options, and one of them writes a file. So it is given only a hash."""
+    commit = repository.commit(f"stash@{{{name}}}" if name.isdecimal() else name)
+    listing = "stash", "show", "--include-untracked", "--name-only", "-z", "--no-renames"
+    return [] if commit is None else repository.names(*listing, commit)
 
 
 def _rm(repository: Repository, arguments: Arguments) -> list[str]:
