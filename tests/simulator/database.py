@@ -43,6 +43,7 @@ class Server:
 
     def __init__(self, has_heartbeats):
         self.has_heartbeats = has_heartbeats
+        self.clock_ahead = 0.0  # of the simulated time
         self.contents = Contents(None, (), {})
         self.has_the_turn = None
         self.restores = 0
@@ -129,9 +130,8 @@ class Link(Database):
         self.abort()
 
     def _tail(self, log):
-        return Tail(
-            log, self._world.now, self._world.now, self._server.contents.version, f"disk {self._server.restores}"
-        )
+        now, server = self._world.now, self._server
+        return Tail(log, now + server.clock_ahead, now, server.contents.version, f"disk {server.restores}")
 
     def enrol(self, member):
         self._reply(self._require_the_turn)

@@ -24,7 +24,7 @@ from writeguard.state._shared.replica import Replica
 from ..support.common import PROJECT, python
 from .world import CALLS_A_SEED, World
 
-HAVE_FAILED = [3346748985, 35508438, 3055515501, 1433192065, 2114499671, 3284491579]
+HAVE_FAILED = [3346748985, 35508438, 3055515501, 1433192065, 2114499671, 3284491579, 2865399424]
 
 CALLS = """request acquire release release_under release_agent revoke renew renew_all expire conflicts authorize writing
 hold exclusive connect adopt close closed snapshot stats now subscribe events get stamp history fence_sql"""

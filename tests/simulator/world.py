@@ -112,12 +112,13 @@ class World:
         self.limits = random.choice([Limits(), Limits(), Limits(7), Limits(None, 5, 4)])
         if seed % 5 == 4:  # Its first member migrates the table, and may be stopped or cut off at any point of that.
             self.server.contents, self.now, self.limits = released_table(), 1002.0, Limits()
+            self.server.clock_ahead = 1.8e9  # Its writer had a clock of its own, but its stamps go by the real date.
         self.style = WithLinks() if random.random() < 0.15 and not self.server.position else SlashPaths()
         self._options = {
             "style": self.style,
             "limits": self.limits,
             "deadlock_after": random.choice([0, 0.2]),
-            "clock": self._read_clock if self.odds.clock else None,
+            "clock": self._read_clock if self.odds.clock or self.server.clock_ahead else None,
         }
         self._segment, self._kept = random.choice([500, 2000]), random.choice([0, 3000, 1 << 20])
         self.processes, self._live, self._tasks = [], [], []
