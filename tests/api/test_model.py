@@ -1,3 +1,5 @@
+import math
+
 import pytest
 from hypothesis import settings
 
@@ -18,6 +20,7 @@ class OnMembers(model.Machine):
     """The model goes by the events, so each move waits until the member that it listens to has heard them."""
 
     def new_guard(self):
+        self.given_a_ttl = set()  # by a renewal
         state = self.new_table()
         options = {"clock": self.clock, "deadlock_after": None, "history": model.HISTORY}
         return Members([WriteGuard(state=state, **options) for _ in range(3)])
@@ -30,6 +33,15 @@ class OnMembers(model.Machine):
                 self.guard.catch_up()
 
         return super().call(caught_up, *args, **options)
+
+    def restart_lease(self, item, ttl, **changes):
+        """A lock that is told to stay no longer ends with its member. That is an event, though its fields are alike."""
+        has_no_ttl = item.ttl is None and item.token not in self.given_a_ttl
+        if ttl == math.inf and has_no_ttl and item.kind == "lock" and item.owner[1] is None:
+            self.take_event("updated", item)
+        if ttl is not None:
+            self.given_a_ttl.add(item.token)
+        super().restart_lease(item, ttl, **changes)
 
     def start_acquiring(self, *args, note, **options):
         return self.once_queued(super().start_acquiring(*args, note=note, **options), note)
