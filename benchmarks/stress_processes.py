@@ -150,11 +150,15 @@ def plant(fault: str | None) -> None:
     from writeguard._engine.index import ClaimIndex
     from writeguard._engine.manager import LockManager
 
+    def leave_its_holds(self: LockManager, now: float, member: int) -> None:
+        self.cut_off_member(now, member)
+        self.state.leave(member)
+
     first_rival: Any = ClaimIndex.first_rival
     if fault == "double-grant":
         ClaimIndex.first_rival = lambda *args: None if random.random() < 0.1 else first_rival(*args)  # type: ignore[method-assign]
     elif fault == "stranded-lock":
-        LockManager.remove_member = lambda self, now, member: self.state.leave(member)  # type: ignore[method-assign]
+        LockManager.remove_member = leave_its_holds  # type: ignore[method-assign]
 
 
 def work(location: str, folder: Path, seed: str, fault: str | None) -> None:

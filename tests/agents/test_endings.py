@@ -171,7 +171,7 @@ def test_on_postgresql_they_are_taken_and_ended_too(checkout, start, new_locatio
     table = {"WRITEGUARD_TABLE": new_location("postgres")}
     first, second = start(variables=table), start("codex", variables=table)
     second.read("README.md"), first.replace("README.md")
-    assert "has held README.md" in second.write("README.md")
+    assert "has held readme.md" in second.write("README.md")  # Such a table ignores case.
     first.process.kill()
     until(lambda: "Read it again" in second.write("README.md"))
     assert not checkout.table.exists()
