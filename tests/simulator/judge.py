@@ -19,8 +19,6 @@ from ..support.consistency import waits_by_holder
 from ..support.engines import as_item
 from .writes import Writes
 
-GRACE = 8.0  # after a lock's member is gone. It is shorter than the real one, so that a run sees many end.
-
 
 @dataclass(eq=False)
 class Belief:

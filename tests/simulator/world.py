@@ -21,10 +21,11 @@ from writeguard.state._shared.member import CLOSED
 
 from .callers import Caller, ClockError
 from .database import Link, Server, released_table
-from .judge import GRACE, Judge
+from .judge import Judge
 from .process import Killed, SimulatedMember, SimulatedProcess, Task
 
 CALLS_A_SEED, TIMEOUT = 2000, 2.0
+GRACE = 8.0  # after a lock's member is gone. It is shorter than the real one, so that a run sees many end.
 _MOST_ROWS, _MOST_PROCESSES, _DEEPEST = 3, 4, 3
 
 

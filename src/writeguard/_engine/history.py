@@ -154,5 +154,5 @@ def continued(history: History | None, size: int, is_new: bool, has_gap: bool, r
     if size > history.size:
         history.read_all()  # while it still forgets what the others have
         history.size = size
-    history.least_stamp = stamp if stamp > history.complete_since else history.complete_since + 1
+    history.least_stamp = max(stamp, history.complete_since + 1)
     return history

@@ -237,8 +237,8 @@ class LockManager:
 
     def _update(self, now: float, successors: Sequence[Claim]) -> Locks:
         locks = tuple(map(Claim.to_lock, successors))
-        pairs = ((self._claims.by_token[new.token], new) for new in successors)
-        if changed := [new for old, new in pairs if new.member != old.member or new.to_lock() != old.to_lock()]:
+        versions = ((self._claims.by_token[new.token], new, lock) for new, lock in zip(successors, locks, strict=True))
+        if changed := [new for old, new, lock in versions if new.member != old.member or lock != old.to_lock()]:
             self.state.update(now, changed)
         if self.state.members and len(changed) < len(locks):
             self.state.keep(tuple(sorted({lock.token for lock in locks} - {claim.token for claim in changed})))

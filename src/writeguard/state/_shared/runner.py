@@ -147,9 +147,8 @@ class SharedRunner:
             raise
 
     async def _perform_async(self, call: Call, longest_wait: float = math.inf) -> Any:
-        if call.operation.if_closed is not RAISE and isinstance(
-            sys.exception(), GeneratorExit
-        ):  # It may await nothing.
+        # A coroutine that is being closed may await nothing.
+        if call.operation.if_closed is not RAISE and isinstance(sys.exception(), GeneratorExit):
             return self._without_waiting(self._started(), call)
         waker = self._process.task_waker()
         if call.operation.if_caller_leaves is DROP:
