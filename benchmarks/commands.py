@@ -1,7 +1,6 @@
 """What the commands cost from start to exit, as ratios from one run. Rewrites a table in docs/performance.md."""
 
 import compileall
-import json
 import statistics
 import sys
 import tempfile
@@ -13,7 +12,7 @@ import writeguard
 from writeguard.state import project_guard
 from writeguard.testing import Sandbox
 
-WRITEGUARD, HOOK = (Path(sys.executable).with_name(name) for name in ("writeguard", "writeguard-hook"))
+WRITEGUARD = Path(sys.executable).with_name("writeguard")
 
 
 def fill(root: Path, sandbox: Sandbox) -> None:
@@ -27,21 +26,13 @@ def fill(root: Path, sandbox: Sandbox) -> None:
 def main(root: Path, sandbox: Sandbox) -> None:
     compileall.compile_dir(Path(writeguard.__file__).parent, quiet=1)  # as installing it does
     sandbox.run(["git", "init", "--quiet", root], check=True)
-    (root / "app.py").write_text("print()\n" * 1000)
     fill(root, sandbox)
 
-    def command(*words: str | Path, given: bytes = b"") -> Trial:
-        return timed(lambda: sandbox.run(words, cwd=root, input=given, capture_output=True, check=True), 1)
-
-    def hook(event: str, tool: str = "", **arguments: str) -> Trial:
-        fields = {"hook_event_name": event, "session_id": "1", "cwd": str(root), "tool_name": tool}
-        return command(HOOK, "--for", "claude", given=json.dumps(fields | {"tool_input": arguments}).encode())
+    def command(*words: str | Path) -> Trial:
+        return timed(lambda: sandbox.run(words, cwd=root, capture_output=True, check=True), 1)
 
     python = command(sys.executable, "-c", "import json, hashlib")
     rows = {
-        "the hook, before a read": hook("PreToolUse", "Read", file_path="app.py"),
-        "the hook, before a shell command that writes nothing": hook("PreToolUse", "Bash", command="git log | head"),
-        "the hook, before an edit": hook("PreToolUse", "Edit", file_path="app.py"),
         "`run docs -- true`": command(WRITEGUARD, "run", "docs", "--", "true"),
         "`flock docs.lock true`": command("flock", "docs.lock", "true"),
     }
@@ -49,7 +40,6 @@ def main(root: Path, sandbox: Sandbox) -> None:
         (name, f"{statistics.median(trial() for _ in range(11)) * 1000:.0f}", f"{ratio(trial, python, 21):.1f}")
         for name, trial in rows.items()
     ]
-    hook("SessionEnd")()
     header = ("With 1,000 locks held and a full history", "ms", 'Times `python -c "import json, hashlib"`')
     publish("performance.md", "commands", table(header, figures))
 

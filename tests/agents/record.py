@@ -7,7 +7,7 @@ from pathlib import Path
 
 from writeguard.testing import Sandbox
 
-from ..support.checkout import PROGRAMS, Checkout
+from ..support.checkout import Checkout
 from ..support.real_agents import AGENTS, set_up, started
 from ..support.replay import RECORDED
 
@@ -22,6 +22,7 @@ def record(sandbox, folder, agent):
     (spy := folder / "programs/writeguard-hook").write_text(f"#!/bin/sh\n(cat; echo) >> {log}\n")
     spy.chmod(0o755)
     set_up(checkout, agent)
+    checkout.git("config", "writeguard.program", spy)
     steps = {}
 
     def note(step, _=None):
@@ -31,7 +32,7 @@ def record(sandbox, folder, agent):
         text = json.dumps([{key: value for key, value in event.items() if key not in LEFT_OUT} for event in events])
         steps[step] = json.loads(re.sub(r'("session_id": ")[^"]*', r"\1SESSION", text))
 
-    with started(checkout, agent, programs=f"{spy.parent}:{PROGRAMS}") as model:
+    with started(checkout, agent) as model:
         note("start", model.hear())
         note("read", model.read("FILE"))
         note("write", model.write("FILE", "OLD\n"))

@@ -1,18 +1,14 @@
-"""A hook's locks last as long as the work."""
+"""A call's lock ends with the call, however that ends, and an agent is working until its answer does."""
 
 import os
-import signal
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from writeguard._hooks import activity
-from writeguard._project.sessions import SessionFolder, sessions
+from writeguard._agents.sessions import SessionFolder, sessions
 from writeguard.state import read_state
 
-from ..support.checkout import is_running
-from ..support.common import delete_at_once, until
+from ..support.common import delete_at_once
 
 pytestmark = [pytest.mark.posix, pytest.mark.slow]
 
@@ -21,97 +17,80 @@ def paths(checkout):
     return [path for _, path in checkout.held()]
 
 
-def watcher():
-    [session] = sessions()
-    return activity.load(SessionFolder(session.key))["watcher"][0]
-
-
-def idle_for(seconds):
-    [session] = sessions()
-    with (folder := SessionFolder(session.key)).locked():
-        record = activity.load(folder)
-        record["owners"][session.name]["last_call"] -= seconds
-        folder.write(activity.FILE, record)
-
-
-@contextmanager
-def table_away(checkout):
-    """The watcher joins only with the session's folder locked, so it never sees the table half moved."""
-    [session], aside = sessions(), checkout.table.with_name("aside")
-    with SessionFolder(session.key).locked():
-        checkout.table.rename(aside)
-        checkout.table.mkdir()
-    yield
-    with SessionFolder(session.key).locked():
-        checkout.table.rmdir()
-        aside.rename(checkout.table)
-
-
-def until_the_watcher_has_looked():
-    [session] = sessions()
-    record = Path(SessionFolder(session.key).path, activity.FILE)
-    with SessionFolder(session.key).locked():
-        before = record.stat().st_mtime_ns
-    until(lambda: record.stat().st_mtime_ns != before)
+def kill(agent):
+    agent.process.kill(), agent.process.wait()
 
 
 @pytest.mark.parametrize("ending", ["finish", "prompt", "exit"])
-def test_they_end_with_the_answer_and_what_was_locked_on_purpose_stays(checkout, start, kind, ending):
+def test_a_call_with_no_second_event_ends_with_the_answer_and_a_purposeful_lock_stays(checkout, start, kind, ending):
     agent = start(kind)
-    agent.replace("src/cart.py"), agent.replace("README.md")
+    agent.start_editing("src/cart.py"), agent.start_editing("README.md")
     agent.shell("writeguard lock src/cart.py --ttl 2h")
+    assert [lock.ttl for lock in checkout.snapshot().locks if lock.paths == ("README.md",)] == [600]
     getattr(agent, ending)()
     assert [(lock.paths, lock.ttl) for lock in checkout.snapshot().locks] == [(("src/cart.py",), 7200)]
 
 
-def test_they_end_at_an_interrupt_and_at_an_exit_from_another_folder(checkout, start, tmp_path):
+def test_it_ends_at_an_interrupt_and_at_an_exit_from_another_folder(checkout, start, tmp_path):
     codex, claude = start("codex"), start("claude")
-    codex.child("helper").replace("src/cart.py"), claude.child("helper").replace("README.md")
+    codex.child("helper").start_editing("src/cart.py"), claude.child("helper").start_editing("README.md")
     codex.exit(hook_event_name="Interrupt")
     assert paths(checkout) == ["README.md"]
     claude.exit(cwd=str(tmp_path))
     assert paths(checkout) == []
 
 
-def test_a_subagent_outlasts_its_parents_answer_unless_that_was_cut_short(checkout, start):
+def test_a_subagents_call_outlasts_its_parents_answer_unless_that_was_cut_short(checkout, start):
     parent = start()
-    (helper := parent.child("helper")).replace("README.md")
+    parent.child("helper").start_editing("README.md")
     parent.shell("true"), parent.finish(), parent.prompt()
     assert paths(checkout) == ["README.md"]
     parent.shell("true"), parent.prompt()
     assert paths(checkout) == []
-    helper.read("README.md")
-    assert "You lost your lock on README.md" in helper.told[0]
 
 
-def test_it_is_told_once_of_a_lock_that_was_taken_from_it_and_never_of_one_that_it_gave_up(checkout, start, kind):
-    agent = start(kind)
-    agent.replace("src/cart.py"), agent.replace("README.md")
-    checkout("revoke", str(checkout.snapshot().locks[0].token))
-    agent.shell("writeguard unlock README.md")
-    agent.replace("src/cart.py"), agent.replace("src/cart.py")
-    assert [text.partition(". ")[0] for text in agent.told] == ["writeguard: You lost your lock on src/cart.py"]
+@pytest.mark.parametrize("kind", ["claude", "codex", "opencode"])
+def test_a_subagents_end_is_nobody_elses(checkout, start, kind):
+    parent = start(kind)
+    first, second = parent.child("first"), parent.child("second")
+    parent.start_editing("docs/guide.md"), first.start_editing("src/cart.py"), second.start_editing("src/db.py")
+    first.finish()
+    assert paths(checkout) == ["docs/guide.md", "src/db.py"]
 
 
-def test_its_run_borrows_what_its_hook_locked(checkout, start):
-    agent = start()
-    agent.replace("src/cart.py"), agent.child("helper").replace("src/db.py")
-    before = checkout.held()
-    assert agent.run("writeguard run src -- sh -c 'echo ran > src/cart.py'").returncode == 0
-    assert ((checkout.root / "src/cart.py").read_text(), checkout.held()) == ("ran\n", before)
-    agent.replace("README.md")
-    agent.exit()
-    assert (agent.told, checkout.held()) == ([], [])
+@pytest.mark.parametrize("asker", ["edit", "check", "lock", "run"])
+def test_a_killed_agents_call_is_in_nobodys_way(checkout, start, asker):
+    (agent := start()).child("helper").start_editing("README.md")
+    kill(agent)
+    other = start("codex")
+    if asker == "edit":
+        assert other.replace("README.md") is None
+    else:
+        assert checkout(asker, "README.md", *["--", "true"] * (asker == "run"), agent="bob").returncode == 0
+    assert {owner for owner, _ in checkout.held()} <= {"bob"}
 
 
-@pytest.mark.parametrize("ending", ["finish", "exit"])
-def test_a_run_that_outlasts_the_answer_gives_nothing_back(checkout, start, ending):
-    (agent := start(agent="alice")).replace("src/cart.py")
-    with checkout.start("run", "src", "--", "sh", "-c", "echo inside; read line", agent="alice") as run:
-        run.stdout.readline()
-        getattr(agent, ending)()
-        run.communicate("\n")
-    assert (run.returncode, checkout.held()) == (0, [])
+def test_a_killed_agents_command_is_not_blamed_for_what_the_user_does_later(checkout, start, cart):
+    (agent := start()).begin("shell", command="make")
+    kill(agent)
+    (other := start("codex")).shell("make --version")
+    cart.write_text("by hand\n")
+    assert "(by the user)" in other.shell("git checkout .")
+
+
+def test_what_is_left_of_a_killed_agent_goes_after_an_hour(start):
+    kill(start())
+    start("codex")
+    [killed] = [session for session in sessions() if session.kind == "claude"]
+    os.utime(SessionFolder(killed.key).path, (0, 0))
+    start("gemini")
+    assert [session.kind for session in sessions()] == ["codex", "gemini"]
+
+
+def test_its_run_may_have_the_files_of_its_own_calls(checkout, start):
+    (agent := start()).child("helper").start_editing("src/db.py")
+    assert agent.shell("echo one >> src/cart.py && writeguard run src -- sh -c 'echo ran >> src/cart.py'") is None
+    assert ((checkout.root / "src/cart.py").read_text().endswith("one\nran\n"), checkout.held()) == (True, [])
 
 
 def test_an_agent_within_a_run_writes_what_the_run_holds(checkout, start):
@@ -119,117 +98,71 @@ def test_an_agent_within_a_run_writes_what_the_run_holds(checkout, start):
         assert start(agent=run.stdout.readline().strip()).write("src/cart.py") is None
 
 
-def test_they_end_when_it_is_killed_and_so_does_the_watcher(checkout, start, kind):
-    (agent := start(kind)).replace("README.md")
-    pid = watcher()
-    agent.process.kill()
-    until(lambda: not is_running(pid))
-    assert (checkout.held(), sessions()) == ([], [])
-
-
-def test_the_watcher_leaves_the_checkout_and_still_finds_a_table_that_was_named_from_there(checkout, start):
-    (agent := start(variables={"WRITEGUARD_TABLE": "locks.db"})).replace("README.md")
-    assert read_state(checkout.root / "locks.db").locks
-    assert not Path(f"/proc/{watcher()}/cwd").resolve().is_relative_to(checkout.root)
-    agent.process.kill()
-    until(lambda: not read_state(checkout.root / "locks.db").locks)
-
-
-def test_any_tool_call_starts_the_ten_minutes_again_even_after_the_watcher_was_killed(checkout, start):
-    (agent := start()).replace("README.md")
-    [lock] = checkout.snapshot().locks
-    os.kill(pid := watcher(), signal.SIGKILL)
-    until(lambda: not is_running(pid))
-    with checkout.guard() as guard:
-        guard.renew(lock.agent, lock, 100)
-    agent.shell("ls")
-    until(lambda: checkout.snapshot().locks[0].expires_at > lock.expires_at - 1)
-    assert checkout.snapshot().locks[0].expires_at < checkout.snapshot().now + 600
-
-
-def test_after_ten_idle_minutes_nothing_renews_them_and_the_agent_is_told(checkout, start):
-    (agent := start()).replace("README.md")
-    pid, [lock] = watcher(), checkout.snapshot().locks
-    idle_for(610)
-    with checkout.guard() as guard:
-        guard.renew(lock.agent, lock, 1)
-    until(lambda: not is_running(pid))
-    agent.read("README.md")
-    assert (checkout.held(), len(agent.told)) == ([], 1)
-
-
-def test_the_watcher_makes_no_table_in_a_checkout_that_was_deleted(checkout, start):
-    (agent := start()).replace("README.md")
-    pid = watcher()
+def test_the_end_of_a_call_makes_nothing_in_a_checkout_that_was_deleted(checkout, start):
+    call = (agent := start(cwd="..")).begin_edit("README.md", "a", "b")
     delete_at_once(checkout.root)
-    agent.process.kill()
-    until(lambda: not is_running(pid))
+    call.end(), agent.exit()
     assert not checkout.root.exists()
 
 
-def test_on_postgresql_they_are_taken_and_ended_too(checkout, start, new_location, server):
-    table = {"WRITEGUARD_TABLE": new_location("postgres")}
-    first, second = start(variables=table), start("codex", variables=table)
-    second.read("README.md"), first.replace("README.md")
-    assert "has held readme.md" in second.write("README.md")  # Such a table ignores case.
-    first.process.kill()
-    until(lambda: "Read it again" in second.write("README.md"))
-    assert not checkout.table.exists()
+def test_a_call_ends_even_if_the_folder_of_sessions_was_removed_meanwhile(checkout, start):
+    call = start().begin_edit("README.md", "a", "b")
+    delete_at_once(Path(SessionFolder("any").path).parent)
+    call.end()
+    assert checkout.held() == []
 
 
-@pytest.mark.parametrize("kind", ["claude", "codex", "opencode"])
-def test_a_subagents_end_is_nobody_elses(checkout, start, kind):
-    parent = start(kind)
-    first, second = parent.child("first"), parent.child("second")
-    parent.read("docs/guide.md"), first.read("README.md")
-    first.finish()
-    (checkout.root / "docs/guide.md").write_text("by hand\n")
-    assert "Read it again" in parent.write("docs/guide.md")
-    first.replace("src/cart.py"), second.replace("src/db.py")
-    first.finish()
-    assert paths(checkout) == ["docs/guide.md", "src/db.py"]
+def test_on_postgresql_a_call_has_its_lock_and_its_entry_too(checkout, start, new_location, server):
+    table = new_location("postgres")
+    call = start(agent="alice", variables={"WRITEGUARD_TABLE": table}).begin_write("new.py", "")
+    assert [lock.paths for lock in read_state(table).locks] == [("new.py",)]
+    call.around((checkout.root / "new.py").touch)
+    assert (read_state(table).locks, checkout.table.exists()) == ((), False)
+    assert "alice wrote new.py" in checkout("log", "--table", table).stdout
 
 
-@pytest.mark.parametrize("ending", ["exit", "kill"])
-def test_they_end_once_the_table_is_back_if_it_was_away_at_the_end(checkout, start, ending):
-    (agent := start()).replace("README.md")
-    with table_away(checkout):
-        if ending == "exit":
-            assert agent.hook({"hook_event_name": "SessionEnd", "session_id": agent.session}).returncode == 1
-        else:
-            agent.process.kill(), agent.process.wait()
-        until_the_watcher_has_looked()
-    until(lambda: not checkout.held())
+@pytest.mark.parametrize("ending", ["finish", "kill", "idle"])
+def test_work_may_be_stashed_committed_or_disowned_only_once_its_author_has_stopped(checkout, start, ending):
+    author, other = start(agent="alice"), start("codex")
+    author.replace("src/cart.py"), other.replace("README.md")
+    lines = ["git stash", "git pull --autostash", "git commit -am all", "git add . && git commit -m all"]
+    for line in lines:
+        assert "still in progress: src/cart.py (by alice)" in other.shell(line)
+    other.shell("writeguard disown src")
+    assert (other.result.returncode, "still in progress" in other.result.stdout) == (1, True)
+    assert other.shell("git commit -m mine README.md") is None
+    if ending == "idle":
+        for folder in map(SessionFolder, (path.name for path in Path(SessionFolder("").path).glob("author-*"))):
+            (activity := folder.read("activity"))["work"][""]["last_call"] -= 601
+            folder.write("activity", activity)
+    else:
+        author.finish() if ending == "finish" else kill(author)
+    assert [other.shell(line, runs=False) for line in lines] == [None] * 4
+    assert [other.shell("writeguard disown src"), other.shell("git checkout .")] == [None, None]
 
 
-def test_the_watcher_gives_up_on_a_table_that_stays_away_and_the_agent_is_told(checkout, start):
-    (agent := start()).replace("README.md")
-    pid = watcher()
-    with table_away(checkout):
-        idle_for(610)
-        until(lambda: not is_running(pid))
-    agent.read("README.md")
-    assert "You lost your lock on README.md" in agent.told[0]
+def test_a_subagent_cannot_disown_its_working_siblings_work_but_the_user_can(checkout, start):
+    parent = start()
+    parent.child("first").replace("src/cart.py")
+    (second := parent.child("second")).shell("writeguard disown src")
+    assert second.result.returncode == 1
+    assert "(by " in second.shell("writeguard disown src; git checkout .")
+    assert (checkout("disown", ".").returncode, second.shell("git checkout .")) == (0, None)
 
 
-def test_an_agent_has_one_watcher_and_only_while_it_holds_something(checkout, start):
-    checkout("lock", "src", agent="alice")
-    agent = start()
-    assert "alice has held" in agent.replace("src/cart.py")
-    assert activity.load(SessionFolder(sessions()[0].key))["watcher"] is None
-    agent.replace("README.md")
-    first = watcher()
-    agent.replace("docs/guide.md")
-    assert watcher() == first
-    agent.exit(), agent.replace("README.md")
-    until(lambda: not is_running(first))
-    assert is_running(watcher())
+def test_a_file_in_which_both_have_a_change_may_be_committed_by_either(start):
+    start().edit("src/cart.py", "import os", "import sys")
+    (other := start("codex")).replace("src/cart.py")
+    assert other.shell("git commit -am both") is None
 
 
-def test_the_record_of_an_agent_that_was_killed_with_its_watcher_goes_when_another_starts(start):
-    (agent := start()).replace("README.md")
-    os.kill(pid := watcher(), signal.SIGKILL)
-    agent.process.kill(), agent.process.wait()
-    until(lambda: not is_running(pid))
-    start("gemini")
-    assert [session.kind for session in sessions()] == ["gemini"]
+def test_disown_covers_only_the_changes_that_are_there_now(checkout, start):
+    (checkout.root / ".git/info/exclude").write_text("build/\ncache/\n")
+    checkout.write("build/app")
+    author, other = start(agent="alice"), start("codex")
+    author.replace("src/cart.py"), author.finish()
+    other.shell("writeguard disown .")
+    assert other.shell("git clean -fdx", runs=False) is None
+    author.replace("src/cart.py", "later\n"), checkout.write("cache/entry")
+    assert "(by alice)" in other.shell("git checkout .")
+    assert "for good: cache." in other.shell("git clean -fdx")

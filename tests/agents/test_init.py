@@ -8,12 +8,14 @@ import sys
 import tomllib
 from pathlib import Path
 
+import json5
 import pytest
 
-from writeguard._project.sessions import sessions
+from writeguard._agents.sessions import sessions
 
 from ..support.checkout import assert_one_line_error
 from ..support.common import PROJECT
+from ..support.releases import LAST_OF_FORMAT_1, source_of
 
 pytestmark = pytest.mark.posix
 
@@ -80,10 +82,13 @@ def test_what_gets_committed_has_no_path_of_this_machine(checkout, tmp_path):
 
 def test_the_hooks_do_nothing_beside_a_release_that_lacks_them(checkout, tmp_path):
     checkout("init", "gemini")
+    checkout.git("config", "--unset", "writeguard.program")  # as in a clone
     save(tmp_path, {"old/writeguard": "#!/bin/sh\nexit 2\n"})
     (tmp_path / "old/writeguard").chmod(0o755)
     for [group] in json.loads((checkout.root / ".gemini/settings.json").read_text())["hooks"].values():
-        result = checkout.run("/bin/sh", "-c", group["hooks"][0]["command"], variables={"PATH": f"{tmp_path}/old"})
+        result = checkout.run(
+            "/bin/sh", "-c", group["hooks"][0]["command"], variables={"PATH": f"{tmp_path}/old:/usr/bin"}
+        )
         assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
 
 
@@ -91,8 +96,8 @@ def test_the_hooks_do_nothing_beside_a_release_that_lacks_them(checkout, tmp_pat
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{\n  // mine\n  "a": 1\n}', "its comments would be lost"),
-        ('{"a": 1,}', "line 1"),
+        ('{"a": 1 "b": 2}', "line 1"),
+        ('// mine\n{"a": 1, "a": 2}', "a key twice"),
         ('{"a": 1, "a": 2}', "a key twice"),
         ("[]", "no object of settings"),
         ('{"hooks": []}', "its 'hooks' has no settings"),
@@ -108,7 +113,30 @@ def test_a_file_that_it_cannot_keep_whole_is_left_alone_with_the_lines_to_add(ch
     lines = result.stdout[result.stdout.index("\n{") : result.stdout.index("\n}") + 2]
     save(checkout.root, {".gemini/settings.json": f"// pasted{lines}"})
     assert checkout("init", "gemini").returncode == 0
-    assert "Take this out of it" in checkout("init", "gemini", "--remove").stdout
+    assert "hooks" in (checkout.root / ".gemini/settings.json").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("agent", "name"), [("opencode", "opencode.json"), ("gemini", ".gemini/settings.json")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{\n  "$schema": "https://opencode.ai/config.json",\n}\n',
+        '// top\n{\n\t"a": 1.50, // why\n\t/* b */ "b": "http://x" // last\n}\n',
+        '{\r\n  "mcp": {\r\n    "db": {}, // mine\r\n  },\r\n'
+        '  "hooks": {\r\n    "AfterTool": [\r\n      1,\r\n    ],\r\n  },\r\n}',
+        "{\n  // nothing yet\n}\n",
+    ],
+)
+def test_comments_and_trailing_commas_are_kept(checkout, agent, name, text):
+    save(checkout.root, {name: text})
+    assert checkout("init", agent).returncode == 0
+    new = (checkout.root / name).read_bytes().decode()
+    assert [comment for comment in re.findall(r"// \w+|/\* b \*/|1\.50", text) if comment not in new] == []
+    assert "writeguard" in json5.loads(new)["mcp" if agent == "opencode" else "mcpServers"]
+    assert "Nothing had to change" in checkout("init", agent).stdout
+    assert checkout("init", agent, "--remove").returncode == 0
+    assert (checkout.root / name).read_bytes().decode() == text
 
 
 @pytest.mark.slow
@@ -203,7 +231,7 @@ def test_codex_is_set_up_with_no_git_and_for_a_table_that_is_no_file(checkout, h
     save(home, {".codex/config.toml": 'sandbox_workspace_write.writable_roots = ["/var/cache"]'})
     url = f"postgresql:///shop?host={tmp_path}/no-server"
     assert checkout("init", "codex", variables={"WRITEGUARD_TABLE": url}).returncode == 0
-    assert "writable_roots" not in (checkout.root / ".codex/config.toml").read_text()
+    assert writable(checkout) == ["/var/cache", *map(str, checkout.table.parent.glob("saved-*"))]
 
 
 @pytest.mark.slow
@@ -211,7 +239,7 @@ def test_it_says_what_is_left_to_do(checkout, home, tmp_path):
     save(home, {".codex/config.toml": "model ="})
     result = checkout("init", "codex", variables={"PATH": os.path.dirname(shutil.which("git"))})
     assert result.returncode == 1
-    for step in ("Mend it, and run this again", "Then type /hooks", "writeguard-hook isn't on your PATH"):
+    for step in ("Mend it, and run this again", "Then type /hooks"):
         assert step in result.stdout
     save(tmp_path, {"missing/sitecustomize.py": "import sys; sys.modules['mcp'] = None"})
     assert "'mcp'" in checkout("init", "claude", variables={"PYTHONPATH": f"{tmp_path}/missing"}).stdout
@@ -226,7 +254,7 @@ def test_an_error_leaves_nothing_half_done(checkout, tmp_path):
     assert_one_line_error(checkout("init", "claude", "gemini"), ".gemini is no folder")
     assert_one_line_error(checkout("init", "claude", "--table", "locks.db"), "WRITEGUARD_TABLE")
     assert_one_line_error(
-        checkout("init", "claude", "codex", variables={"PYTHONPATH": f"{tmp_path}/missing"}), "'codex'"
+        checkout("init", "claude", "codex", variables={"PYTHONPATH": f"{tmp_path}/missing"}), "'agents'"
     )
     assert files(checkout.root) == before
 
@@ -252,9 +280,10 @@ def test_doctor_tries_the_hook_and_leaves_nothing(checkout):
         ("claude", {".claude/settings.json": "{"}, "can't be parsed"),
         ("claude", {".claude/settings.json": "[]"}, "no object of settings"),
         ("claude", {"../programs/writeguard-hook": "#!/bin/sh\nexit 2\n"}, "didn't block"),
-        ("claude", {"../programs/writeguard-hook": '#!/bin/sh\nwriteguard hook "$@" || exit 1\n'}, "didn't block"),
+        ("claude", {"../programs/writeguard-hook": "#!/bin/sh\nexit 1\n"}, "missing or broken"),
         ("claude", {".claude/settings.local.json": '{"disableAllHooks": true}'}, "turned off"),
         ("claude", {"../programs/writeguard-hook": "#!/bin/sh\n"}, "didn't block"),
+        ("claude", {".git/config": "[writeguard]\nprogram = /gone"}, "is missing, so its writes are blocked"),
         ("codex", {}, "/hooks"),
         ("codex", {".codex/config.toml": ""}, "sandbox can't write"),
         ("codex", {".codex/config.toml": "features.hooks = false"}, "turned off"),
@@ -269,13 +298,15 @@ def test_doctor_says_how_to_mend_an_agent_that_is_not_guarded(checkout, tmp_path
     save(checkout.root, damage)
     for program in tmp_path.glob("programs/*"):
         program.chmod(0o755)
+        checkout.git("config", "writeguard.program", program)
     result = checkout("doctor", variables={"PATH": f"{tmp_path}/programs:{checkout.variables['PATH']}"})
     assert result.returncode == 1
     assert advice in result.stdout.partition(f"{agent}: not guarded.\n")[2]
 
 
-def test_doctor_misses_a_hook_that_is_not_on_the_path(checkout):
-    checkout("init", "opencode")
+def test_in_a_new_clone_doctor_says_that_all_depends_on_the_path(checkout):
+    checkout("init", "opencode"), checkout.git("config", "--unset", "writeguard.program")
+    assert "only while writeguard-hook is on its PATH. Run again: writeguard init" in checkout("doctor").stdout
     assert "isn't on the PATH" in checkout("doctor", variables={"PATH": os.path.dirname(shutil.which("git"))}).stdout
 
 
@@ -321,3 +352,67 @@ def test_doctor_knows_when_the_users_hooks_cover_subfolders(checkout):
     shutil.rmtree(checkout.table.parent / "init")  # as in a new clone
     assert "claude: guarded if started at the root" in checkout("doctor").stdout
     assert "Nothing had to change" not in checkout("init", "claude").stdout
+
+
+def run_the_line(checkout, event, tool="Write", **options):
+    """As Claude Code would, in a terminal where the virtual environment isn't active."""
+    [group] = json.loads((checkout.root / ".claude/settings.json").read_text())["hooks"][event]
+    fields = {"hook_event_name": event, "session_id": "1", "cwd": str(checkout.root), "tool_name": tool}
+    given = json.dumps(fields | {"tool_input": {"file_path": "src/cart.py", "content": '"tool_name":"Read"'}})
+    variables = {"PATH": "/usr/bin:/bin", "CLAUDE_PROJECT_DIR": str(checkout.root)}
+    return checkout.run("/bin/sh", "-c", group["hooks"][0]["command"], input=given, variables=variables, **options)
+
+
+def test_the_hooks_need_no_path_wherever_the_agent_has_gone(checkout, tmp_path):
+    checkout("init", "claude"), checkout("lock", "src", agent="alice")
+    result = run_the_line(checkout, "PreToolUse", cwd=tmp_path)
+    assert (result.returncode, result.stderr.count("\n"), "alice has held" in result.stderr) == (2, 1, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", [None, "#!/gone/python\n", f"#!{sys.executable}\nimport gone\n"])
+def test_a_program_that_is_missing_or_broken_blocks_what_may_write_and_nothing_else(checkout, tmp_path, script):
+    checkout("init", "claude"), checkout.git("config", "writeguard.program", program := tmp_path / "moved hook")
+    if script is not None:
+        program.write_text(script), program.chmod(0o755)
+    result = run_the_line(checkout, "PreToolUse")
+    assert (result.returncode, "git config --local --unset writeguard.program" in result.stderr) == (2, True)
+    assert [run_the_line(checkout, *call).returncode for call in (("PreToolUse", "Read"), ("Stop",))] == [0, 1]
+    checkout("init", "claude")
+    assert run_the_line(checkout, "PreToolUse").returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [[], ["--remove"]])
+def test_what_the_last_release_installed_goes_on_working_until_init_replaces_it(checkout, sandbox, tmp_path, options):
+    bare = files(checkout.root)
+    checkout("init", *ALL)
+    fresh = files(checkout.root)
+    checkout("init", *ALL, "--remove")
+    old = {"PYTHONPATH": source_of(LAST_OF_FORMAT_1, sandbox, tmp_path)}
+    assert checkout.run(sys.executable, "-m", "writeguard", "init", *ALL, variables=old).returncode == 0
+    assert files(checkout.root).items() & fresh.items() != fresh.items()
+    report = checkout("doctor").stdout
+    assert [f"on its PATH. Run again: writeguard init {name}" in report for name in ("claude", "opencode")] == [
+        True
+    ] * 2
+    assert checkout("init", *ALL, *options).returncode == 0
+
+    def meaning(texts):
+        parsers = {".json": json.loads, ".toml": lambda text: tomllib.loads(text.decode())}
+        return {name: parsers.get(Path(name).suffix, bytes)(text) for name, text in texts.items()}
+
+    assert meaning(files(checkout.root)) == meaning(bare if options else fresh)
+
+
+@pytest.mark.slow
+def test_without_the_extra_the_hook_still_saves_and_tells_and_says_once_what_it_cannot_check(checkout, tmp_path, start):
+    save(tmp_path, {"missing/tree_sitter_bash.py": "raise ImportError"})
+    start(agent="alice").replace("src/cart.py")
+    agent = start(variables={"PYTHONPATH": f"{tmp_path}/missing"})
+    assert "(by alice)" in agent.shell("git checkout .")
+    assert [agent.shell("(ls)"), agent.shell("(git checkout .)")] == [None, None]
+    assert [("extra 'agents'" in text, "Your call undid" in text) for text in agent.told] == [
+        (True, False),
+        (False, True),
+    ]

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from writeguard._agents.processes import process
 from writeguard._platform import processes
-from writeguard._project.processes import process
 
 from ..support.checkout import assert_one_line_error
 from ..support.common import PROJECT
@@ -43,7 +43,7 @@ def through_its_shell(outer, inner):
 @pytest.mark.parametrize("stated", ["", "alice", "${WRITEGUARD_AGENT}"])
 def test_its_hook_and_its_shell_are_one_owner(checkout, start, kind, stated):
     agent = start(kind, agent=stated)
-    agent.replace("src/cart.py")
+    agent.start_editing("src/cart.py")
     agent.shell("writeguard lock src")
     assert owners(checkout)["src"] == owners(checkout)["src/cart.py"]
     assert owners(checkout)["src"].partition("-")[0] == ("alice" if stated == "alice" else kind)
@@ -53,7 +53,7 @@ def test_its_hook_and_its_shell_are_one_owner(checkout, start, kind, stated):
 @pytest.mark.parametrize("stated", ["", "alice"])
 def test_an_agent_that_another_started_is_an_owner_of_its_own(checkout, start, inner, stated):
     outer = start(agent=stated)
-    outer.replace("src/cart.py")
+    outer.start_editing("src/cart.py")
     through_its_shell(outer, start(inner))
     held = holders(checkout)
     assert held["docs"] == held["src/db.py"] != held["src/cart.py"]
@@ -64,8 +64,8 @@ def test_two_codexes_in_one_daemon_are_two_owners_whatever_its_environment(check
     second = first.child(None)
     second.session = "another"
     second.start()
-    first.replace("src/cart.py"), second.shell("writeguard lock docs")
-    assert "alice has held" in second.replace("src/cart.py")
+    first.start_editing("src/cart.py"), second.shell("writeguard lock docs")
+    assert "alice has held" in second.start_editing("src/cart.py")
     assert owners(checkout)["docs"].startswith("codex-")
     second.exit()
     assert owners(checkout)["src/cart.py"] == "alice"
@@ -75,11 +75,11 @@ def test_a_codex_has_its_name_before_its_first_hook(checkout, start):
     agent = start("codex")
     agent.session = "not yet recorded"
     assert agent.run("writeguard lock src").returncode == 0
-    assert agent.replace("src/cart.py") is None
+    assert agent.start_editing("src/cart.py") is None
 
 
 def test_a_command_without_the_agents_variable_or_with_a_name_is_not_the_agent(checkout, start):
-    (agent := start()).replace("src/cart.py")
+    (agent := start()).start_editing("src/cart.py")
     assert agent.run("writeguard check src").returncode == 0
     assert agent.run("writeguard check src", {}).returncode == 1
     assert agent.run("WRITEGUARD_AGENT=bob writeguard check src").returncode == 1
@@ -90,19 +90,19 @@ def test_a_command_that_cannot_see_its_ancestors_goes_by_the_session(checkout, s
     def status(path, **variables):
         return checkout("check", path, variables={"CLAUDECODE": "1", **variables}).returncode
 
-    (first := start()).replace("src/cart.py"), (second := start()).replace("README.md")
+    (first := start()).start_editing("src/cart.py"), (second := start()).start_editing("README.md")
     for agent, statuses in ((first, [0, 1]), (second, [1, 0])):
         assert [status(path, CLAUDE_CODE_SESSION_ID=agent.session) for path in ("src", "README.md")] == statuses
     assert "Say who you are" in checkout("lock", "docs", variables={"GEMINI_CLI": "1"}).stderr
 
 
 def test_a_command_with_another_kind_of_agents_variable_is_not_the_agent(start):
-    (agent := start()).replace("src/cart.py")
+    (agent := start()).start_editing("src/cart.py")
     assert agent.run("writeguard check src", {"GEMINI_CLI": "1"}).returncode == 1
 
 
 def test_agents_that_were_given_one_name_side_by_side_are_one_owner(checkout, start):
-    start(agent="alice").replace("src/cart.py"), start("gemini", agent="alice").replace("README.md")
+    start(agent="alice").start_editing("src/cart.py"), start("gemini", agent="alice").start_editing("README.md")
     assert {*owners(checkout).values()} == {"alice"}
 
 
@@ -114,7 +114,7 @@ def test_an_agent_that_another_started_keeps_a_name_of_its_own(checkout, start):
 
 
 def test_a_plain_hook_of_another_session_is_not_the_recorded_agent(checkout, start):
-    (agent := start()).replace("src/cart.py")
+    (agent := start()).start_editing("src/cart.py")
     event = agent.before("write", "src/cart.py") | {"session_id": "another"}
     assert "another can't write" in agent.run("writeguard hook", input=json.dumps(event)).stderr
 
@@ -125,7 +125,7 @@ def test_a_subagents_command_may_write_what_its_parent_locked_on_purpose(start):
 
 
 def test_an_option_that_is_an_unexpanded_variable_names_nobody(checkout, start):
-    (agent := start()).replace("src/cart.py")
+    (agent := start()).start_editing("src/cart.py")
     agent.shell("writeguard lock src --agent '${NAME}'")
     assert owners(checkout)["src"] == owners(checkout)["src/cart.py"]
 
@@ -158,20 +158,30 @@ def test_a_plain_hook_left_in_the_settings_acts_as_the_new_one(checkout, start):
     assert checkout.held() == []
 
 
-def test_subagents_exclude_each_other_but_not_their_parents_commands(checkout, start):
-    parent = start()
+def test_subagents_calls_exclude_each_other_but_not_the_commands_that_they_run(checkout, start):
+    parent = start(agent="alice")
     first, second = parent.child("first"), parent.child("second")
-    parent.replace("README.md")
-    assert [first.replace("README.md"), first.replace("src/cart.py")] == [None, None]
-    assert owners(checkout)["src/cart.py"] == owners(checkout)["README.md"] + "/first"
-    for refusal in (second.replace("src/cart.py"), second.shell("rm src/cart.py"), parent.replace("src/cart.py")):
-        assert "/first has held" in refusal
-    assert parent.shell("echo >> src/cart.py") is None
+    assert (first.start_editing("src/cart.py"), owners(checkout)) == (None, {"src/cart.py": "alice/first"})
+    assert "/first has held" in second.shell("rm src/cart.py")
     assert [first.run(f"writeguard {command} src").returncode for command in ("check", "lock")] == [0, 0]
 
 
+def test_so_they_do_under_their_parents_lock(start):
+    (parent := start(agent="alice")).shell("writeguard lock src")
+    call = parent.child("first").begin_edit("src/cart.py", "old", "new")
+    assert "A call of alice/first is writing src/cart.py" in parent.child("second").replace("src/cart.py")
+    call.end()
+    assert parent.child("second").replace("src/cart.py") is None
+
+
+def test_a_command_that_was_not_given_its_agents_table_makes_no_second_one(checkout, start, kind):
+    agent = start(kind, variables={"WRITEGUARD_TABLE": "locks.db"})
+    assert "a second one" in agent.run("WRITEGUARD_TABLE= writeguard lock src").stderr
+    assert (agent.run("writeguard lock src").returncode, checkout.table.exists()) == (0, False)
+
+
 def test_revoke_and_the_filters_take_an_agents_children_too(checkout, start):
-    start(agent="alice").child("helper").replace("README.md")
+    start(agent="alice").child("helper").start_editing("README.md")
     checkout("lock", "src", agent="alice2")
     assert "alice/helper" in checkout("show", "--root", ".", "--agent", "alice").stdout
     checkout("revoke", "--agent", "alice")

@@ -1,8 +1,8 @@
 """The real coding agents, after `init` alone and with no variable set."""
 
 import json
-import os
-import signal
+import re
+from itertools import pairwise
 
 import pytest
 
@@ -15,6 +15,7 @@ from .record import record
 pytestmark = [pytest.mark.posix, pytest.mark.slow, pytest.mark.timeout(300)]
 
 FIRST_LINE = "first line"
+AGENT_AFTER = dict(pairwise([*AGENTS, "claude"]))
 
 
 @pytest.fixture(params=AGENTS)
@@ -48,23 +49,84 @@ def test_a_held_file_is_written_in_no_way_and_the_model_is_told_who_holds_it(che
         assert f"{agent}: guarded" in checkout("doctor").stdout
 
 
-def test_a_write_from_a_stale_read_is_blocked_until_a_new_read(checkout, agent, cart):
+def test_a_write_from_a_stale_read_is_blocked_until_it_keeps_the_change(checkout, agent, cart):
     set_up(checkout, agent)
     with started(checkout, agent) as model:
         model.read("src/cart.py")
         checkout("run", "src", "--", "sh", "-c", "echo theirs >> src/cart.py", agent="alice")
         assert "read it again" in model.write("src/cart.py", f"{FIRST_LINE}\nmine\n").lower()
-        assert "changed since you read it, by alice" in model.shell("echo mine > src/cart.py")
+        assert "This would discard" in model.shell("echo mine > src/cart.py")
         assert cart.read_text() == f"{FIRST_LINE}\ntheirs\n"
         model.read("src/cart.py")
-        model.write("src/cart.py", "merged\n")
+        model.write("src/cart.py", "merged\ntheirs\n")
         model.replace("src/cart.py", "merged", "improved")
-        assert cart.read_text() == "improved\n"
-        model.write("src/cart.py", "and again\n")
-        assert cart.read_text() == "and again\n"
+        assert "writeguard" not in model.write("src/cart.py", "and again\ntheirs\n")
+        assert cart.read_text() == "and again\ntheirs\n"
 
 
-def test_its_server_edits_shell_and_commit_are_one_owner_and_what_the_hook_took_ends_with_it(checkout, agent, cart):
+def test_a_wipe_is_told_to_both_and_restored_though_the_virtual_environment_is_not_active(checkout, agent, cart):
+    other = AGENT_AFTER[agent]
+    set_up(checkout, agent, other)
+    checkout.commit()
+    inactive = {"programs": "/nowhere"}
+    with started(checkout, agent, **inactive) as author, started(checkout, other, **inactive) as wiper:
+        author.read("src/cart.py"), author.replace("src/cart.py", FIRST_LINE, "a better line")
+        assert "This would discard" in wiper.shell("git checkout . && git clean -fd")
+        assert "Your call undid uncommitted work in src/cart.py" in wiper.shell("git diff src | patch -R -p1")
+        assert cart.read_text() == f"{FIRST_LINE}\n"
+        [command] = re.findall(r"brings it back: (.*cart\.py)", author.read("README.md"))
+        assert "Restored the work" in author.shell(command)
+    assert cart.read_text() == "a better line\n"
+
+
+def test_two_edit_one_file_without_a_refusal(checkout, agent, cart):
+    set_up(checkout, agent, other := AGENT_AFTER[agent])
+    cart.write_text("## one\n\n## two\n"), checkout.commit()
+    with started(checkout, agent) as first, started(checkout, other) as second:
+        first.read("src/cart.py"), first.replace("src/cart.py", "## one", "## one\nfirst")
+        second.read("src/cart.py")
+        assert "is working in src/cart.py too" in second.replace("src/cart.py", "## two", "## two\nsecond")
+        first.read("src/cart.py"), first.replace("src/cart.py", "first", "first, again")
+    assert cart.read_text() == "## one\nfirst, again\n\n## two\nsecond\n"
+    assert len(re.findall("wrote src/cart.py", checkout("log").stdout)) == 3
+
+
+def test_a_program_that_has_moved_blocks_writes_and_lets_it_finish(checkout, agent, cart):
+    set_up(checkout, agent)
+    checkout.git("config", "writeguard.program", "/moved/writeguard-hook")
+    with started(checkout, agent) as model:
+        assert "missing or broken" in model.write("new.txt", "mine\n")
+        assert agent == "codex" or FIRST_LINE in model.read("src/cart.py")  # Codex reads through its shell.
+        model.exit()
+    assert not (checkout.root / "new.txt").exists()
+
+
+def test_a_table_that_is_named_is_the_only_one_even_under_github_actions(checkout, agent):
+    table = {"WRITEGUARD_TABLE": str(checkout.table.with_name("named.db"))}
+    set_up(checkout, agent)
+    checkout("lock", "src", agent="alice", variables=table)
+    with started(checkout, agent, variables=table | {"GITHUB_SHA": "0"}) as model:
+        assert "alice has held" in model.write("src/new.py", "mine\n")
+        assert "alice has held" in model.mcp("lock", paths=["src"])
+        assert re.search("alice has held|a second one", model.shell("writeguard check src"))
+    assert not checkout.table.exists()
+
+
+def test_in_claude_codes_own_sandbox_a_wipe_is_told_and_restored(checkout, cart):
+    set_up(checkout, "claude")
+    strict = {"enabled": True, "allowUnsandboxedCommands": False, "enableWeakerNestedSandbox": True}
+    merge(checkout.root / ".claude/settings.json", {"sandbox": strict})
+    checkout.commit(), cart.write_text("the user's line\n")
+    with started(checkout, "claude") as model:
+        assert "Read-only" in model.shell("touch ../outside")
+        assert "Your call undid uncommitted work in src/cart.py," in model.shell("git diff src | patch -R -p1")
+        answer = model.shell("writeguard restore src/cart.py")
+        assert ("Restored" in answer, "writeguard:" in answer) == (True, False)
+        assert "writeguard:" not in model.shell("make --version")
+    assert cart.read_text() == "the user's line\n"
+
+
+def test_its_server_edits_shell_and_commit_are_one_owner(checkout, agent, cart):
     set_up(checkout, agent)
     checkout.commit()
     (hook := checkout.root / ".git/hooks/pre-commit").write_text("#!/bin/sh\nexec writeguard check --staged\n")
@@ -77,7 +139,7 @@ def test_its_server_edits_shell_and_commit_are_one_owner_and_what_the_hook_took_
         model.shell("writeguard run notes.txt -- sh -c 'echo ran >> notes.txt'")
         assert (checkout.root / "notes.txt").read_text() == "mine\nran\n"
         owner = checkout.held()[0][0]
-        assert checkout.held() == [(owner, path) for path in ("docs", "notes.txt", "src", "src/new.py")]
+        assert checkout.held() == [(owner, path) for path in ("docs", "src")]
         if agent != "codex":  # whose sandbox lets it make no commit
             model.shell("git add -A && git commit -m mine")
             assert checkout.run("git", "log", "-1", "--format=%s").stdout == "mine\n"
@@ -86,19 +148,20 @@ def test_its_server_edits_shell_and_commit_are_one_owner_and_what_the_hook_took_
     assert checkout.held() == [(owner, "docs")]
 
 
-def test_its_locks_end_when_it_is_killed_and_it_is_told_of_one_that_it_lost(checkout, agent):
+def test_a_command_holds_its_file_while_it_runs_and_not_once_the_agent_is_killed(checkout, agent):
     set_up(checkout, agent)
     with started(checkout, agent) as model:
-        model.write("a.txt", "mine\n")
-        checkout("revoke", str(checkout.snapshot().locks[0].token))
-        assert "You lost your lock on a.txt" in model.write("b.txt", "mine\n")
-        assert [path for _, path in checkout.held()] == ["b.txt"]
-        os.killpg(model.session.child.pid, signal.SIGKILL)
-        until(lambda: checkout.held() == [])
+        model.hear()
+        model.call = lambda name, arguments: model.send({"name": name, "input": arguments})  # It doesn't wait.
+        model.shell("tail -f /dev/null > a.txt")
+        until(lambda: (checkout.root / "a.txt").exists())
+        assert checkout("check", "a.txt").returncode == 1
+        model.session.kill()
+        assert checkout("check", "a.txt", "--wait", "30").returncode == 0
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex", "opencode"])
-def test_subagents_exclude_each_other_and_write_what_their_parent_holds(checkout, agent):
+def test_subagents_are_others_to_each_other_and_write_what_their_parent_holds(checkout, agent):
     set_up(checkout, agent)
     with started(checkout, agent) as parent:
         assert "Locked docs" in parent.mcp("lock", paths=["docs"])
@@ -106,14 +169,14 @@ def test_subagents_exclude_each_other_and_write_what_their_parent_holds(checkout
         first, second = parent.subagents("first", "second")
         first.write("docs/new.md", "first\n")
         first.write("new.txt", "first\n")
-        assert f"{owner}/" in second.shell("echo second > new.txt")
+        assert f"(by {owner}/" in second.shell("rm new.txt")
         assert "is free" in first.shell("writeguard check new.txt")
         assert {(checkout.root / name).read_text() for name in ("new.txt", "docs/new.md")} == {"first\n"}
-        first.finish()
-        until(lambda: checkout.held() == [(owner, "docs")])
-        second.read("new.txt")
-        second.write("new.txt", "second\n")
-        assert (checkout.root / "new.txt").read_text() == "second\n"
+        first.finish(), second.finish()
+        if agent != "codex":  # Its parent doesn't wait for them.
+            parent.hear()
+            assert "writeguard" not in parent.shell("rm new.txt")
+            assert not (checkout.root / "new.txt").exists()
 
 
 def test_a_subagent_of_gemini_is_guarded_as_its_parent(checkout, cart):
@@ -123,7 +186,7 @@ def test_a_subagent_of_gemini_is_guarded_as_its_parent(checkout, cart):
         [helper] = parent.subagents("helper")
         assert "alice has held src" in helper.write("src/cart.py", "spoiled\n")
         helper.write("new.txt", "mine\n")
-        assert ["/" in owner for owner, path in checkout.held() if path == "new.txt"] == [False]
+        assert re.search(r"gemini-[\w-]+ wrote new.txt", checkout("log").stdout)
 
 
 def test_the_users_settings_guard_it_in_a_subfolder(checkout, agent, cart):
@@ -133,13 +196,14 @@ def test_the_users_settings_guard_it_in_a_subfolder(checkout, agent, cart):
         model.write("src/cart.py", "mine\n")
         model.write("src/cart.py", "mine again\n")
         assert cart.read_text() == "mine again\n"
-        assert [path for _, path in checkout.held()] == ["src/cart.py"]
+        assert checkout("log").stdout.count("wrote src/cart.py") == 2
         model.exit()
     assert checkout.held() == []
 
 
 def test_without_writeguard_the_committed_settings_stop_nobody(checkout, agent, tmp_path):
     set_up(checkout, agent)
+    checkout.git("config", "--unset", "writeguard.program")  # as in a clone
     with started(checkout, agent, programs=tmp_path / "nothing") as model:
         model.write("new.txt", "mine\n" * 50_000)
         model.exit()

@@ -2,7 +2,8 @@
 
 import pytest
 
-from writeguard._project.shell.programs import effects_of
+from writeguard._agents.shell.programs import effects_of
+from writeguard._agents.shell.syntax import parse_any_line, split_plain_line
 
 from ..support.checkout import Checkout
 
@@ -55,12 +56,23 @@ git commit -am work
 git commit -m work src/cart.py
 git add -A && git commit -m work
 git add src/draft.py; git commit
+git switch only-remote
+git pull --autostash
+git -c rebase.autoStash=true rebase changes-cart
+git undo
+timeout -s KILL 5 rm src/cart.py
+env -u X rm src/cart.py
+cd nowhere; rm src/cart.py
+printf $'it\'s' > src/cart.py
+rm **/cart.py
+echo $(rm src/cart.py)
 """.strip().split("\n"),
     "cat > src/cart.py <<'EOF'\nit's text\nEOF",
     "cat <<EOF >src/cart.py\ntext\nEOF",
     "ls # don't\nrm \\\n  src/cart.py",
     f"echo '{'x' * 200_000}' > src/cart.py",
     f"git add . && {COMMIT}",
+    f"bash -c '{': one two; ' * 500}rm src/cart.py'",
 ]
 
 EVERYDAY = [
@@ -196,10 +208,13 @@ def agent(checkout, start):
     checkout.git("checkout", "-b", "changes-cart")
     (checkout.root / "src/cart.py").write_text("another branch's\n")
     checkout.commit()
+    checkout.git("update-ref", "refs/remotes/origin/only-remote", "HEAD")
+    checkout.git("config", "alias.undo", "checkout -- .")
     checkout.git("checkout", "-")
     for name in ("cart", "draft", "db"):
         (checkout.root / f"src/{name}.py").write_text("changed\n")
     checkout("lock", "src/cart.py", "src/draft.py", agent="alice")
+    checkout("disown", ".")  # Only the locks matter here.
     return start("gemini")
 
 
@@ -215,6 +230,15 @@ def test_over_a_hundred_everyday_commands_pass(agent):
     assert [line for line in EVERYDAY if agent.shell(line, runs=False)] == []
 
 
+def test_a_line_that_is_split_without_tree_sitter_comes_out_the_same():
+    def commands(parsed):
+        return [(command.words, command.after in ("|", "&&"), command.before == "||") for command in parsed]
+
+    plain = [line for line in BLOCKED + EVERYDAY if split_plain_line(line)]
+    assert len(plain) > 100
+    assert [line for line in plain if commands(split_plain_line(line)) != commands(parse_any_line(line))] == []
+
+
 @pytest.mark.slow
 def test_everyday_edits_pass(checkout, agent):
     (checkout.root / "app/[id]").mkdir(parents=True)
@@ -222,7 +246,7 @@ def test_everyday_edits_pass(checkout, agent):
     assert [name for name in names if agent.write(name) or agent.replace(name) or agent.write(name, "again")] == []
 
 
-def test_a_command_starts_in_the_folder_that_its_call_names_and_takes_no_lock(checkout, agent):
+def test_a_command_starts_in_the_folder_that_its_call_names_and_keeps_no_lock(checkout, agent):
     assert "alice has held" in agent.send(agent.before("shell", command="rm cart.py", dir_path="src"))
     assert agent.shell("echo mine > mine.txt") is None
     assert {owner for owner, _ in checkout.held()} == {"alice"}
@@ -285,3 +309,21 @@ def test_removing_a_symlink_counts_as_a_write_to_its_target(checkout, agent):
 @pytest.mark.slow
 def test_a_long_line_of_anything_is_no_error(piece, tmp_path):
     assert effects_of(piece * 30_000, str(tmp_path)).writes == {}
+
+
+def test_the_names_that_a_line_stands_for_are_bounded(tmp_path):
+    assert len(effects_of("tee" + "".join(f" {n}-{{1..9999}}" for n in range(230)), str(tmp_path)).writes) <= 10_230
+
+
+@pytest.mark.parametrize(
+    ("line", "may_write"),
+    [
+        *((line, False) for line in ("ls -la | wc -l", "git -C src log -3", "sed -n '1,9p' a", "cat a 2>/dev/null")),
+        *((line, False) for line in ("find . -name '*.py'", "cd src && rg -n x | sort | head", "echo $(git status)")),
+        *((line, True) for line in ("find . -delete", "sort -o a a", "git diff --output=a", "sed -n 'w a' b", "make")),
+        *((line, True) for line in ('cat a > "$B"', "echo $(make)", "$TOOL", 'find . "$ACTION"', "ls; (", "git stash")),
+        *((line, True) for line in ("rg --pre x y", "git -c core.pager=x log", "for a in b; do make; done", "A=$(x)")),
+    ],
+)
+def test_only_a_line_that_plainly_reads_goes_unwatched(tmp_path, line, may_write):
+    assert effects_of(line, str(tmp_path)).may_write == may_write

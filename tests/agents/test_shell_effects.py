@@ -7,9 +7,9 @@ import os
 
 import pytest
 
-from writeguard._project.shell.git_commands import files_of
-from writeguard._project.shell.programs import effects_of
-from writeguard._project.shell.words import UNKNOWN
+from writeguard._agents.shell.git_commands import touched_by
+from writeguard._agents.shell.programs import effects_of
+from writeguard._agents.shell.words import UNKNOWN
 
 pytestmark = [pytest.mark.posix, pytest.mark.slow]
 
@@ -129,7 +129,10 @@ def bash(checkout):
 
 def foreseen(checkout, line):
     effects = effects_of(line, str(checkout.root))
-    names = [os.path.normpath(name) for name in (*effects.writes, *files_of(effects.git))]
+    names = [
+        os.path.normpath(name)
+        for name in (*effects.writes, *(n for _, names in touched_by(effects.git) for n in names))
+    ]
     assert UNKNOWN not in "".join(names + [command.folder for command in effects.git])
     return {path for path in WATCHED if any((checkout.root / path).is_relative_to(name) for name in names)}
 
@@ -158,6 +161,10 @@ def test_it_foresees_just_what_the_command_writes_or_commits(checkout, bash, lin
         ("git rm -f src/cart.py", "git reset src && git commit -m work"),
         ("git stash -u", "git stash apply"),
         ("git branch src", "git checkout -- src"),
+        (
+            "git add plans; git commit -m a; git tag a; git reset start; echo new > plans/today.md",
+            "git checkout a -- plans",
+        ),
     ],
 )
 def test_it_goes_by_what_earlier_commands_have_left(checkout, bash, earlier, line):
@@ -203,10 +210,12 @@ def test_a_first_commit_is_foreseen_too(checkout, bash):
         ("true ||\n  cat README.md", []),
         ("cat - README.md", ["README.md"]),
         ("sed -n 1,9p README.md", ["README.md"]),
-        (f"cat README.md;{' :;' * 50_000}", []),
+        ("sed -n 2,9p README.md", []),
+        ("cat README.md | wc -l", []),
+        ("echo $(cat README.md)", []),
     ],
     ids=lambda value: str(value)[:30],
 )
 def test_what_it_prints_for_the_agent_is_read(checkout, line, reads):
     checkout.write("app/[id]/page.tsx", "app/i/page.tsx")
-    assert effects_of(line, str(checkout.root)).reads == [str(checkout.root / name) for name in reads]
+    assert effects_of(line, str(checkout.root)).reads.keys() == {str(checkout.root / name) for name in reads}

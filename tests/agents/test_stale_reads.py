@@ -1,249 +1,211 @@
+"""A write of a whole file is judged by what it would drop."""
+
+import json
 import os
+from pathlib import Path
 
 import pytest
 
-from writeguard._hooks import activity
-from writeguard._project.sessions import SessionFolder, sessions
+from writeguard._agents.sessions import SessionFolder
+from writeguard._platform.names import real_name
+
+from ..support.common import delete_at_once
+from .conftest import CART as TEXT
 
 pytestmark = pytest.mark.posix
 
 CART = "src/cart.py"
+MINE = TEXT.replace("import os", "import sys")
 
 
-def edit_and_finish(agent, name=CART):
-    assert agent.replace(name) is None
-    agent.finish()
+def change_by_hand(cart, line="by hand\n"):
+    cart.write_text(cart.read_text() + line)
 
 
-def fill_the_history(checkout):
-    with checkout.guard() as guard:
-        for _ in range(1000):
-            guard.release("busy", guard.request("busy", "docs"))
-
-
-def change_by_hand(checkout):
-    with (checkout.root / CART).open("a") as file:
-        file.write("by hand\n")
-
-
-def test_a_whole_write_after_anothers_edit_names_them_and_passes_after_a_read(checkout, start, kind):
-    agent = start(kind)
-    agent.read(CART)
-    edit_and_finish(start("gemini", agent="alice"))
-    assert "src/cart.py has been changed since you read it, by alice. " in agent.write(CART)
-    assert "more" in (checkout.root / CART).read_text()
-    agent.read(CART)
-    assert [agent.write(CART), agent.replace(CART), agent.write(CART, "again\n")] == [None] * 3
-
-
-def test_its_own_change_makes_no_stale_note_fresh(checkout, start):
-    agent = start()
-    agent.read(CART)
-    change_by_hand(checkout)
-    assert [agent.replace(CART), agent.shell(f"echo >> {CART}"), agent.shell(f"sed -i s/a/b/ {CART}")] == [None] * 3
-    assert "since you read it. " in agent.write(CART)
-
-
-def test_having_written_all_of_a_file_counts_as_having_read_it(checkout, start):
-    (agent := start()).write(CART)
-    change_by_hand(checkout)
-    assert "Read it again" in agent.write(CART)
-
-
-def test_the_note_is_of_the_content_before_the_read(checkout, start):
-    agent = start()
-    agent.shell(f"cat {CART}; python -c \"open('{CART}', 'a').write('meanwhile')\"")
-    assert "Read it again" in agent.write(CART)
-
-
-@pytest.mark.slow
-def test_what_another_does_during_its_command_is_not_taken_for_its_own_change(checkout, start):
-    agent = start()
-    agent.read(CART)
-    other = f"writeguard run --agent alice {CART} -- sh -c 'echo theirs >> {CART}'"
-    assert agent.shell(f"sed -i s/text/word/ {CART} && {other}") is None
-    assert "Read it again" in agent.write(CART)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", ["claude", "gemini", "opencode"])  # Codex doesn't say whether a command failed
-def test_a_read_that_failed_counts_for_nothing(checkout, start, kind):
+def test_a_write_that_drops_anothers_edit_is_refused_with_the_diff_and_one_that_keeps_it_passes(start, cart, kind):
     (agent := start(kind)).read(CART)
-    change_by_hand(checkout)
-    agent.shell(f"false && cat {CART}")
-    assert "Read it again" in agent.write(CART)
+    start("gemini", agent="alice").replace(CART, "\ttheirs\n")
+    refusal = agent.write(CART, MINE)
+    assert "src/cart.py has been changed since you read it, by alice. " in refusal
+    assert refusal.endswith("     return os.getcwd()\n+\ttheirs\n")
+    start("gemini", agent="alice").replace(CART, "again\n")
+    assert agent.write(CART, f"{MINE}\ttheirs\nagain\n") is None
+    assert "undid" not in agent.heard()
 
 
 @pytest.mark.slow
-def test_which_commands_are_reads_and_which_write_a_whole_file(checkout, start):
+def test_a_diff_that_was_shown_in_full_counts_as_seen_and_one_that_was_cut_does_not(start, cart):
+    (agent := start()).read(CART)
+    change_by_hand(cart)
+    assert ["+by hand" in agent.write(CART, MINE), agent.write(CART, MINE)] == [True, None]
+    assert "Your call undid uncommitted work in src/cart.py, by the user" in agent.heard()
+    change_by_hand(cart, "".join(f"line {number}\n" for number in range(300)))
+    assert ["cut short" in agent.write(CART, MINE) for _ in range(2)] == [True, True]
+    agent.read(CART)
+    assert agent.write(CART, MINE) is None
+
+
+@pytest.mark.slow
+def test_both_hooks_of_one_call_refuse_it(checkout, start, cart):
+    checkout("init", "codex")
     (agent := start("codex")).read(CART)
-    change_by_hand(checkout)
-    for command in (f"cat {CART} | wc -l", f"cat {CART} > /dev/null", f"grep a {CART}", f"true || cat {CART}"):
-        agent.shell(command)
-    for command in (f"cat {CART}; echo > {CART}", f"echo | tee {CART}", f"cp README.md {CART}", f"mv README.md {CART}"):
-        assert "Read it again" in agent.shell(command)
-    for command in ("sed -n 1,9p cart.py", "head -n 9 cart.py", "tail -9 *.py", "nl -ba cart.py | sed -n 1,9p"):
-        change_by_hand(checkout)
-        agent.shell(f"cd src && {command}")
-        assert agent.shell(f"echo mine > {CART}") is None
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("how", ["tool", "shell"])
-def test_a_file_that_it_never_saw_is_blocked_only_if_another_agent_wrote_it_since_it_began(checkout, start, how):
-    other = start("gemini", agent="alice")
-    edit_and_finish(other, "README.md")
-    agent = start()
-    change_by_hand(checkout)
-    other.send(other.before("replace", "src/db.py"))  # and its user declines
-    other.write("new.txt") if how == "tool" else other.shell("echo theirs > new.txt")
-    other.finish()
-    assert [agent.write(name) for name in ("README.md", CART, "src/db.py")] == [None] * 3
-    assert "by alice, and you haven't read it" in agent.write("new.txt")
-    agent.read("new.txt")
-    assert agent.write("new.txt") is None
-
-
-@pytest.mark.slow
-def test_once_the_history_has_forgotten_it_cannot_tell_and_blocks(checkout, start):
-    agent = start()
-    edit_and_finish(start("gemini"))
-    fill_the_history(checkout)
-    assert "you haven't read it" in agent.write(CART)
-    assert agent.write("README.md") is None
-
-
-@pytest.mark.slow
-def test_a_file_that_another_deleted_is_written_again_only_after_a_look(start):
-    (agent := start("opencode")).read(CART)
-    start("gemini", agent="alice").shell(f"rm {CART}")
-    assert "deleted since you read it, by alice" in agent.write(CART)
-    agent.send(agent.before("read", CART))  # it fails, which has no event
-    assert [agent.write(CART), agent.shell(f"rm {CART}"), agent.write(CART)] == [None] * 3
-
-
-def test_a_note_is_of_the_file_by_whichever_name(checkout, start):
-    (checkout.root / "link").symlink_to("src")
-    (agent := start()).read("link/cart.py")
-    change_by_hand(checkout)
-    assert "Read it again" in agent.write(CART)
-
-
-@pytest.mark.slow
-def test_subagents_under_their_parents_lock_do_not_undo_each_other(start):
-    parent = start()
-    first, second = parent.child("first"), parent.child("second")
-    parent.shell("writeguard lock src")
-    second.read("README.md")
-    assert first.write("src/new.py") is None
-    assert "/first, and you haven't read it" in second.write("src/new.py")
-    assert "/first, and you haven't read it" in parent.write("src/new.py")
-
-
-@pytest.mark.slow
-def test_the_notes_go_when_the_agent_exits_and_after_it_is_killed(sandbox, start):
-    def notes():
-        return [
-            file for file in sandbox.state_path.parents[1].glob("writeguard-*/*/*") if "cart.py" in file.read_text()
-        ]
-
-    leaving, killed = start(), start()
-    leaving.read(CART), killed.read(CART)
-    assert len(notes()) == 2
-    leaving.exit()
-    killed.process.kill()
-    killed.process.wait()
-    start()
-    assert notes() == []
-
-
-@pytest.mark.slow
-def test_a_command_that_reads_a_file_and_adds_to_it_knows_the_result(checkout, start):
-    (agent := start()).read(CART)
-    change_by_hand(checkout)
-    agent.shell(f"cat {CART}; echo more >> {CART}")
-    assert agent.write(CART) is None
-
-
-@pytest.mark.slow
-def test_nor_is_it_its_own_change_if_the_other_still_holds_the_file(checkout, start):
-    (agent := start()).read(CART)
-    assert (
-        agent.shell(f"sed -i s/text/word/ {CART}; writeguard lock {CART} --agent alice; echo theirs >> {CART}") is None
-    )
-    checkout("unlock", agent="alice")
-    assert "Read it again" in agent.write(CART)
-
-
-@pytest.mark.slow
-def test_nor_if_its_subagent_wrote_the_file_during_the_call(start):
-    (parent := start()).read(CART)
-    call = parent.before("replace", CART)
-    assert [parent.send(call), parent.child("helper").replace(CART)] == [None, None]
-    parent.send(call | {"hook_event_name": "PostToolUse"})
-    assert "Read it again" in parent.write(CART)
-
-
-@pytest.mark.slow
-def test_it_names_whoever_changed_the_file_and_not_one_who_only_had_it(checkout, start):
-    (agent := start()).read(CART)
-    checkout("run", CART, "--", "true", agent="alice")
-    agent.read("README.md")  # in between, since a file's time may lag by a tick
-    change_by_hand(checkout)
-    assert "changed since you read it. " in agent.write(CART)
-    checkout("run", "README.md", "--", "rm", "README.md", agent="bob")
-    assert "deleted since you read it, by bob/run-" in agent.write("README.md")
-
-
-@pytest.mark.slow
-def test_anothers_command_is_named_for_what_it_changed_and_for_nothing_else(checkout, start):
-    (agent := start()).read(CART)
-    start("gemini", agent="alice").shell(f"echo >> {CART}; true || echo >> README.md")
-    assert "changed since you read it, by alice. " in agent.write(CART)
-    assert "README.md" not in checkout("log").stdout
+    change_by_hand(cart)
+    call = agent.begin_write(CART, MINE)
+    agent.arguments = "--user"
+    assert (agent.send(call.before), checkout.held()) == (call.refusal, [])
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "who", ["nobody", "another before it began", "a subagent before it began", "itself", "its run"]
+    "how", ["10 lines", "from line 2", "head", "sed", "wc", "failed", "resumed", "2,000 files", "no notes", "committed"]
 )
-def test_a_file_that_it_never_saw_is_not_blocked_for_a_change_by_no_other_agent(checkout, start, who):
-    parent = start()
-    if who.endswith("before it began"):
-        edit_and_finish(parent.child("earlier") if "subagent" in who else start("gemini"))
-    agent = parent.child("later") if who.endswith("before it began") else parent
-    agent.read("README.md")
-    if who == "itself":
-        edit_and_finish(agent)
-    elif who == "its run":
-        assert agent.run(f"writeguard run {CART} -- true").returncode == 0
-    change_by_hand(checkout)
-    assert agent.shell(f"echo mine > {CART}") is None
+def test_nothing_but_seeing_the_change_lets_the_write_pass(checkout, start, cart, how):
+    checkout.write(*(f"many/{number}" for number in range(2000 if how == "2,000 files" else 0)))
+    (agent := start()).read(CART)
+    change_by_hand(cart)
+    lines = {"head": f"head {CART}", "sed": f"cat {CART} | sed -n 1,9p", "wc": f"cat {CART} | wc"}
+    lines |= {"failed": f"false && cat {CART}", "2,000 files": "cat many/*"}
+    if how in lines:
+        agent.shell(lines[how])
+    elif how == "resumed":
+        agent.exit()
+        agent = start(session=agent.session)
+    elif how == "no notes":
+        delete_at_once(Path(SessionFolder("any").path).parent)
+    elif how == "committed":
+        checkout.commit()
+    else:
+        agent.read(CART, **({"limit": 10} if how == "10 lines" else {"offset": 2}))
+    assert "+by hand" in agent.write(CART, MINE)
 
 
 @pytest.mark.slow
-def test_a_full_history_that_goes_back_to_its_start_has_forgotten_nothing(checkout, start):
-    fill_the_history(checkout)
+def test_a_command_that_prints_all_of_it_is_a_read(start, cart):
+    agent = start("codex")
+    for command in ("cat cart.py", "sed -n 1,99p cart.py", "head -99 *.py", "nl -ba cart.py | sed -n '1,200p'"):
+        change_by_hand(cart)
+        agent.shell(f"cd src && {command}")
+        assert agent.write(CART, MINE) is None
+
+
+@pytest.mark.slow
+def test_output_that_an_agent_would_cut_short_is_no_read(start, cart):
+    change_by_hand(cart, "x" * 40_000 + "\n")
+    (agent := start()).shell(f"cat {CART}")
+    assert "haven't read it" in agent.write(CART, MINE)
+
+
+@pytest.mark.slow
+def test_a_file_that_it_never_read_is_refused_only_for_anothers_uncommitted_change(checkout, start, cart):
+    change_by_hand(cart)
     agent = start()
-    change_by_hand(checkout)
-    assert agent.write(CART) is None
+    assert "uncommitted change, by the user" in agent.write(CART, MINE)
+    assert [agent.write("README.md"), agent.replace("src/db.py"), agent.write("src/db.py")] == [None] * 3
 
 
 @pytest.mark.slow
-def test_a_huge_file_is_noted_without_being_read_and_a_fifo_is_never_opened(checkout, start):
-    os.truncate(checkout.root / CART, 1 << 40)
+def test_its_own_changes_and_its_own_formatter_make_nothing_stale(start, cart):
+    agent = start()
+    assert agent.write(CART, "x  =  [1,2]\n") is None
+    agent.shell("ruff format --no-cache"), agent.shell("git commit -am mine"), agent.shell(f"sed -i s/1/3/ {CART}")
+    assert [cart.read_text(), agent.write(CART, "y  =  1\n"), agent.heard()] == ["x = [3, 2]\n", None, ""]
+
+
+@pytest.mark.slow
+def test_its_own_edit_does_not_show_it_anothers_and_may_be_dropped(start, cart):
+    (agent := start()).read(CART)
+    change_by_hand(cart)
+    agent.replace(CART, "mine\n")
+    assert agent.write(CART, f"{MINE}by hand\n") is None
+    change_by_hand(cart, "later\n")
+    agent.shell(f"echo mine >> {CART}")
+    assert "+later" in agent.write(CART, f"{MINE}by hand\nmine\n")
+
+
+@pytest.mark.slow
+def test_a_parent_has_not_seen_what_its_subagent_wrote(start):
+    (parent := start(agent="alice")).read(CART)
+    parent.child("helper").replace(CART)
+    assert "since you read it, by alice/helper" in parent.write(CART, MINE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["removes a line", "moves a line"])
+def test_a_change_that_adds_nothing_counts_too(start, cart, change):
+    (agent := start()).read(CART)
+    new = "import json\n" if change == "removes a line" else "import os\nimport json\n"
+    cart.write_text(theirs := TEXT.replace("import json\nimport os\n", new))
+    assert "since you read it" in agent.write(CART, f"{TEXT}mine\n")
+    assert agent.write(CART, f"{theirs}mine\n") is None
+
+
+@pytest.mark.slow
+def test_where_the_content_is_unknown_any_unseen_change_refuses_unless_only_redirections_wrote_it(
+    checkout, start, cart
+):
+    agent, other = start(), start("codex")
+    agent.read(CART)
+    for command in (f"make > {CART}", f"echo | tee {CART}", f"sort README.md > x && mv x {CART}"):
+        change_by_hand(cart), checkout.commit()
+        assert "since you read it" in agent.shell(command)
+    assert [other.shell("ls > out.txt"), agent.shell("ls -l > out.txt")] == [None, None]
+    other.shell("cat > notes.txt <<'END'\nA plan\nEND")
+    assert "(by codex-" in agent.shell("ls > notes.txt")
+
+
+@pytest.mark.slow
+def test_a_here_document_is_judged_by_its_text(start, cart):
+    (agent := start()).read(CART)
+    change_by_hand(cart)
+    assert agent.shell(f"cat > {CART} <<'END'\n  # mine\n{TEXT}by hand\nEND") is None
+    change_by_hand(cart, "later\n")
+    assert "+later" in agent.shell(f"cat <<END > {CART}\n{TEXT}by hand\nEND")
+
+
+@pytest.mark.slow
+def test_a_file_that_another_deleted_is_not_written_again_unawares(start):
+    (agent := start("opencode")).read(CART)
+    start("gemini", agent="alice").shell(f"rm {CART}")
+    assert "deleted since you read it, by alice" in agent.write(CART)
+    assert [agent.write(CART), agent.shell(f"rm {CART}"), agent.write(CART)] == [None] * 3
+
+
+@pytest.mark.slow
+def test_disown_lifts_the_refusal_until_the_next_change(checkout, start, cart):
+    (agent := start()).read(CART)
+    change_by_hand(cart)
+    checkout("disown", CART)
+    assert agent.shell(f"make > {CART}", runs=False) is None
+    change_by_hand(cart, "later\n")
+    assert agent.write(CART, MINE).endswith(" by hand\n+later\n")
+
+
+def test_a_note_is_of_the_file_by_whichever_name(checkout, start, cart):
+    (checkout.root / "link").symlink_to("src")
+    (agent := start()).read("link/cart.py")
+    change_by_hand(cart), checkout.commit()
+    assert "since you read it" in agent.write(CART)
+
+
+def test_on_a_disk_that_ignores_case_a_file_has_one_name(checkout, monkeypatch):
+    """Linux has no such disk without privileges, so only the question whether a name exists is made to ignore case."""
+    existing = {str(path).casefold() for path in (*checkout.root.rglob("*"), checkout.root, *checkout.root.parents)}
+    monkeypatch.setattr(os.path, "lexists", lambda name: name.casefold() in existing)
+    assert real_name(f"{checkout.root}/readme.MD") == f"{checkout.root}/README.md"
+    assert real_name(f"{checkout.root}/SRC/New.py") == f"{checkout.root}/src/New.py"
+
+
+@pytest.mark.slow
+def test_a_diff_drives_no_terminal(start, cart):
+    change_by_hand(cart, "\x1b[2J\u202e\n")
+    assert start().write(CART).endswith("+\\x1b[2J\\u202e\n")
+
+
+@pytest.mark.slow
+def test_a_huge_file_is_not_read_and_a_fifo_is_never_opened(checkout, start):
+    (checkout.root / "huge").touch()
+    os.truncate(checkout.root / "huge", 1 << 40)
     os.mkfifo(checkout.root / "pipe")
-    (agent := start()).read(CART), agent.read("pipe")
-    os.truncate(checkout.root / CART, 1 << 39)
-    assert "Read it again" in agent.write(CART)
-
-
-@pytest.mark.slow
-def test_it_keeps_notes_of_the_2000_files_that_it_saw_last(checkout, start):
-    checkout.write(*(f"many/{number:04}" for number in range(2000)))
-    (agent := start()).shell("cat many/*")
-    agent.read("many/0000"), agent.read(CART)
-    [session] = sessions()
-    notes = activity.load(SessionFolder(session.key))["owners"][session.name]["notes"]
-    assert [str(checkout.root / name) in notes for name in ("many/0000", "many/0001", CART)] == [True, False, True]
-    assert len(notes) == 2000
+    agent = start()
+    assert [agent.read("huge"), agent.read("pipe"), agent.shell("make huge pipe")] == [None] * 3
+    assert "too large to be saved" in json.dumps(agent.told)

@@ -79,7 +79,7 @@ def test_a_table_that_was_named_or_a_work_tree_that_is_gone_does_not_stop_init(c
 def test_codex_gets_a_folder_that_exists_for_its_own_work_trees_table(checkout, second):
     checkout("init", "codex", cwd=SECOND)
     settings = tomllib.loads((second / ".codex/config.toml").read_text())
-    [folder] = map(Path, settings["sandbox_workspace_write"]["writable_roots"])
-    assert folder.is_dir()
+    folder, saved = map(Path, settings["sandbox_workspace_write"]["writable_roots"])
+    assert (folder.is_dir(), saved.is_dir(), saved.parent) == (True, True, checkout.table.parent)
     checkout("lock", "src", agent="alice", cwd=SECOND)
     assert (folder / "table.db").exists()

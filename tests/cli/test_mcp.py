@@ -49,13 +49,38 @@ def test_bad_input_is_an_error_that_names_the_cause(model, checkout):
 
 
 @pytest.mark.slow
-def test_it_renews_a_short_lease_and_tells_of_a_lock_that_was_lost(model, checkout):
+def test_others_hear_how_long_its_lock_really_lasts_and_it_tells_of_one_that_was_lost(model, checkout):
     model("lock", "src")
-    [lock] = checkout.snapshot().locks
-    assert lock.ttl == 30
-    until(lambda: checkout.snapshot().locks[0].expires_at > lock.expires_at)
-    checkout("revoke", str(lock.token))
+    assert "it lasts until released" in checkout("check", "src").stdout
+    checkout("revoke", str(checkout.snapshot().locks[0].token))
     assert model("check", "src").startswith("You have lost your lock on src.")
+
+
+@pytest.mark.slow
+def test_once_it_is_killed_its_locks_have_half_a_minute(model, checkout):
+    model("lock", "src")
+    model.server.kill(), model.server.wait()
+    with checkout.guard() as guard:
+        assert 0 < until(lambda: guard.request("bob", "src").retry_after) <= 30
+
+
+@pytest.mark.slow
+def test_lock_can_wait_and_the_other_tools_answer_meanwhile(model, checkout):
+    checkout("lock", "src", agent="bob")
+    assert "bob has held" in model("lock", "src", wait=0.1)
+    call = model.start("lock", paths=["src"], wait=50)
+    checkout.until_queued()
+    assert "bob has held" in model("check", "src")
+    checkout("unlock", agent="bob")
+    assert (call.result(30).content[0].text[:10], checkout.held()) == ("Locked src", [("alice", "src")])
+    assert model.call("lock", paths=["src"], wait=51)[0]
+
+
+@pytest.mark.slow
+def test_it_urges_a_lock_before_each_edit_only_where_there_are_no_hooks(model, checkout):
+    checkout("init", "claude")
+    with connected(checkout, "bob") as guarded:
+        assert ["need no lock" in each.instructions() for each in (model, guarded)] == [False, True]
 
 
 @pytest.mark.parametrize("ending", ["input", "signal"])

@@ -23,8 +23,7 @@ LAYERS = {
     "patches": 3,
     "state": 4,
 }
-LAYERS |= {"_project": 5, "_hooks": 6} | dict.fromkeys(EDGES, 7)
-UPWARDS = {"writeguard.state._project": ["writeguard._project.project"]}  # for the released name `project_guard`
+LAYERS |= {"_checkout": 1, "_internal": 5, "_agents": 6} | dict.fromkeys(EDGES, 7)
 FILES = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): file for file in sorted(PACKAGE.rglob("*.py"))
 }
@@ -65,7 +64,7 @@ def ours(modules):
 @pytest.mark.parametrize("module", FILES)
 def test_imports_point_down_and_each_layer_touches_only_what_it_may(module):
     own, imported = LAYERS[package(module)], set(imports(module))
-    assert [other for other in ours(imported) if LAYERS[package(other)] > own] == UPWARDS.get(module, [])
+    assert [other for other in ours(imported) if LAYERS[package(other)] > own] == []
     foreign = {other.split(".")[0] for other in imported - ours(imported)}
     if own == 1:
         assert foreign & WORLD == set()

@@ -8,7 +8,7 @@ from .common import in_thread
 from .real_agents import AGENTS, TIME_TO_ANSWER, set_up, started
 
 FILES = ("first.txt", "second.txt", "third.txt")
-_REFUSED = r"has held|[Rr]ead it again|modified since"  # the last is Claude Code's own check
+_REFUSED = r"has held|would undo that|modified since"  # the last is Claude Code's own check
 
 
 def _lines_in(answer):
@@ -37,7 +37,7 @@ def lines_lost(checkout, lines_each, is_guarded):
                 if not re.search(_REFUSED, model.write(name, "".join(f"{line}\n" for line in lines))):
                     break
                 refused += 1
-            model.shell("writeguard unlock" if is_guarded else "true")  # in place of finishing its answer
+            model.shell("true")
         return refused
 
     with ExitStack() as stack:

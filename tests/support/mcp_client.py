@@ -16,6 +16,9 @@ class Model:
     def tools(self):
         return self._portal.call(self._client.list_tools).tools
 
+    def instructions(self):
+        return self._client.instructions
+
     def call(self, tool, **arguments):
         """Whether it is an error, and its text."""
         result = self._portal.call(self._client.call_tool, tool, arguments)

@@ -278,12 +278,12 @@ def set_up(checkout, *agents, options=()):
 
 
 @contextmanager
-def started(checkout, agent, cwd=".", **options):
+def started(checkout, agent, cwd=".", variables=(), **options):
     """The agent's main conversation."""
     kind, sandbox = AGENTS[agent], checkout.sandbox
     home = Path(sandbox.env["HOME"])
-    variables, arguments = kind.prepare(home, checkout.root)
-    command = [*offline(sandbox, variables, **options), INSTALLED / agent, *arguments, "[script main]"]
+    own, arguments = kind.prepare(home, checkout.root)
+    command = [*offline(sandbox, own | dict(variables), **options), INSTALLED / agent, *arguments, "[script main]"]
     model = [sys.executable, PROJECT / "tests/children/scripted_model.py", log := home / f"{agent}.log"]
     pipes = {"stdin": PIPE, "stdout": PIPE, "text": True, "start_new_session": True}
     with sandbox.popen([*NO_NETWORK, *model, *command], cwd=checkout.root / cwd, **pipes) as child:

@@ -8,37 +8,107 @@ from copy import copy
 from subprocess import PIPE
 from uuid import uuid4
 
+from .checkout import PROGRAMS
 from .common import PROJECT
 
 RECORDED = PROJECT / "tests/agents/recorded"
 BEFORE = ("PreToolUse", "BeforeTool", "tool.execute.before")
-HEARD = ("PreToolUse", "PostToolUse", "PostToolUseFailure", "AfterTool", "tool.execute.after")  # by the model
+# The model hears what the hook says at these.
+HEARD = (
+    "UserPromptSubmit",
+    "PreToolUse",
+    "PostToolUse",
+    "PostToolUseFailure",
+    "BeforeAgent",
+    "AfterTool",
+    "tool.execute.after",
+)
 Result = namedtuple("Result", "returncode stdout stderr")
 
 
+class OpenCall:
+    """A call whose first event has been sent. `refusal` is why the hook blocked it, if it did."""
+
+    def __init__(self, agent, events):
+        self.agent, (self.before, *self.after) = agent, events
+        self.refusal = agent.send(self.before)
+
+    def end(self):
+        for event in self.after:
+            self.agent.send(event)
+
+    def around(self, work):
+        if self.refusal is None:
+            work()
+            self.end()
+        return self.refusal
+
+
 class StandIn:
-    """`read`, `write`, `replace` and `shell` return why the hook blocked them. If it didn't, they do the work."""
+    """Each tool returns why the hook blocked it. If the hook didn't, the tool does its work."""
 
     def __init__(self, checkout, kind, process, arguments):
         self.root, self.kind, self.process, self.arguments = checkout.root, kind, process, arguments
         self.steps = json.loads((RECORDED / f"{kind}.json").read_text())
         self.session, self.subagent, self.told = str(uuid4()), None, []
 
-    def read(self, name):
-        return self._tool("read", name, lambda: None)
+    def read(self, name, **arguments):
+        return self.begin("read", name, **arguments).around(lambda: None)
 
     def write(self, name, text="written\n"):
-        return self._tool("write", name, lambda: (self.root / name).write_text(text))
+        return self.begin_write(name, text).around(lambda: (self.root / name).write_text(text))
+
+    def edit(self, name, old, new):
+        file = self.root / name
+        return self.begin_edit(name, old, new).around(lambda: file.write_text(file.read_text().replace(old, new, 1)))
 
     def replace(self, name, more="more\n"):
-        return self._tool("replace", name, lambda: (self.root / name).write_text((self.root / name).read_text() + more))
+        """An edit that adds a line at the end."""
+        file = self.root / name
+        last = file.read_text().splitlines()[-1]
+        return self.begin_edit(name, last, f"{last}\n{more}").around(lambda: file.write_text(file.read_text() + more))
 
     def shell(self, command, runs=True):
-        before, *after = self._events("shell", command=command)
-        if (refusal := self.send(before)) is None and runs:
-            for event in self._events("failed shell", command=command)[1:] if self.run(command).returncode else after:
-                self.send(event | {"tool_use_id": before.get("tool_use_id")})
-        return refusal
+        """A command that doesn't run is one that the user has declined, so the answer ends."""
+        call = self.begin("shell", command=command)
+        if call.refusal is None and runs:
+            self.result = self.run(command)
+            if self.result.returncode:
+                same = {key: call.before[key] for key in ("tool_input", "tool_use_id") if key in call.before}
+                call.after = [event | same for event in self._events("failed shell")[1:]]
+            call.end()
+        elif call.refusal is None:
+            self.finish()
+        return call.refusal
+
+    def begin(self, step, name="", tool=None, **arguments):
+        events = self._events(step, name)
+        same = {"tool_input": ({} if tool else events[0]["tool_input"]) | arguments} | (
+            {"tool_name": tool} if tool else {}
+        )
+        same |= {"tool_use_id": uuid4().hex} if "tool_use_id" in events[0] else {}
+        return OpenCall(self, [event | same for event in events])
+
+    def begin_write(self, name, text):
+        if self.kind == "codex":
+            return self.begin("write", command=f"*** Add File: {self.root / name}\n{_marked('+', text)}*** End Patch")
+        return self.begin("write", name, content=text)
+
+    def begin_edit(self, name, old, new):
+        if self.kind == "codex":
+            lines = _marked("-", old) + _marked("+", new)
+            return self.begin("replace", command=f"*** Update File: {self.root / name}\n@@\n{lines}*** End Patch")
+        keys = ("oldString", "newString") if self.kind == "opencode" else ("old_string", "new_string")
+        return self.begin("replace", name, **dict(zip(keys, (old, new), strict=True)))
+
+    def start_editing(self, name):
+        """The call stays open, and so keeps its lock."""
+        return self.begin_edit(name, "old", "new").refusal
+
+    def heard(self):
+        """All that the model has been told since this was last called."""
+        told, self.told[:] = "\n".join(self.told), []
+        return told
 
     def start(self):
         for event in self._events("start"):
@@ -72,7 +142,7 @@ class StandIn:
         return Result(*json.loads(self.process.stdout.readline()))
 
     def hook(self, event):
-        return self.run(f"writeguard-hook --for {self.kind} {self.arguments}", {}, input=json.dumps(event))
+        return self.run(f"{PROGRAMS}/writeguard-hook --for {self.kind} {self.arguments}", {}, input=json.dumps(event))
 
     def send(self, event):
         result = self.hook(event)
@@ -88,26 +158,22 @@ class StandIn:
         event = self._events(step, name)[0]
         return event | {"tool_input": event["tool_input"] | arguments}
 
-    def _tool(self, step, name, work):
-        before, *after = self._events(step, name)
-        if (refusal := self.send(before)) is None:
-            work()
-            for event in after:
-                self.send(event)
-        return refusal
-
-    def _events(self, step, name="", command=None):
+    def _events(self, step, name=""):
         text = json.dumps(self.steps[step])
         for mark, value in {"/ROOT/FILE": self.root / name, "/ROOT": self.root, "SESSION": self.session}.items():
             text = text.replace(mark, json.dumps(str(value))[1:-1])
-        events = [event | ({"agent_id": self.subagent} if self.subagent else {}) for event in json.loads(text)]
-        return events if command is None else [event | {"tool_input": {"command": command}} for event in events]
+        return [event | ({"agent_id": self.subagent} if self.subagent else {}) for event in json.loads(text)]
+
+
+def _marked(mark, text):
+    return "".join(f"{mark}{line}\n" for line in text.splitlines())
 
 
 @contextmanager
-def standing_in(checkout, kind, arguments="", **options):
+def standing_in(checkout, kind, arguments="", session=None, **options):
     command = [sys.executable, PROJECT / "tests/children/stand_in_agent.py"]
     with checkout.sandbox.popen(command, stdin=PIPE, stdout=PIPE, **checkout.options(**options)) as process:
         agent = StandIn(checkout, kind, process, arguments)
+        agent.session = session or agent.session
         agent.start()
         yield agent

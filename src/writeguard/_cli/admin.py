@@ -7,7 +7,8 @@ from argparse import Namespace
 import msgspec
 
 from .. import FilePaths, HistoryEntry, WriteGuard
-from .._project.project import find_root, stated_table
+from .._agents.typed_paths import Typed
+from .._internal import find_root, stated_table
 from .._values import arguments
 from .._values.arguments import MAX_HISTORY
 from .._values.file_paths import LiteralName
@@ -16,7 +17,7 @@ from .._values.style_names import style_or_stand_in
 from .._values.text import duration, in_ascii, listing, needs_extra, quoted
 from ..state import SharedTable, read_state
 from ..state._reader import read_with_history
-from .names import Typed, project_for
+from .names import project_for
 from .output import say, warn
 from .sources import existing_table, shown, table_and_why
 

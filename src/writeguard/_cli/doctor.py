@@ -9,14 +9,13 @@ from contextlib import suppress
 from shutil import which
 
 from .. import WriteGuardError
+from .._agents import settings
+from .._agents.coding_agents import coding_agents
+from .._agents.coding_agents.description import PROGRAM, PROGRAM_KEY, CodingAgent, hook_line
+from .._agents.settings import Unusable, earlier_forms, is_there
+from .._agents.setup import Setup, agents_set_up, can_note_a_program, noted_program
+from .._internal import Project
 from .._platform import IS_WINDOWS
-from .._project import settings
-from .._project.coding_agents import coding_agents
-from .._project.coding_agents.description import PROGRAM, CodingAgent, command
-from .._project.enrolment import Enrolment
-from .._project.project import Project
-from .._project.settings import Unusable, is_there
-from .._project.setup import Setup
 from .._values.file_paths import LiteralName
 from .names import project_for
 from .output import say
@@ -31,6 +30,8 @@ def doctor(options: Namespace) -> int:
         elif faults := _all_faults(setup, project):
             say(f"{kind.name}: not guarded.", *(f"  {fault}" for fault in faults))
             status = 1
+        elif _depends_on_the_path(setup):
+            say(f"{kind.name}: guarded only while {PROGRAM} is on its PATH. Run again: writeguard init {kind.name}")
         elif _is_guarded_in_subfolders(setup):
             say(f"{kind.name}: guarded.")
         else:
@@ -42,12 +43,18 @@ def _was_set_up(setup: Setup) -> bool:
     with suppress(OSError), open(setup.hooks()[0].file, "rb") as file:
         if PROGRAM.encode() in file.read():
             return True
-    return setup.kind.name in Enrolment(setup.root).agents()
+    return setup.kind.name in agents_set_up(setup.root)
+
+
+def _depends_on_the_path(setup: Setup) -> bool:
+    """So it does in a new clone, and with the settings of an earlier release."""
+    is_unnoted = noted_program(setup.root) is None and can_note_a_program(setup.root)
+    return is_unnoted or any(map(earlier_forms, setup.hooks() + setup.server()))
 
 
 def _is_guarded_in_subfolders(setup: Setup) -> bool:
     with suppress(Unusable):
-        by_the_user = Enrolment(setup.root).agents() and all(map(is_there, setup.users_hooks()))
+        by_the_user = agents_set_up(setup.root) and all(map(is_there, setup.users_hooks()))
         return bool(by_the_user) or setup.kind.applies_in_subfolders
     return setup.kind.applies_in_subfolders
 
@@ -58,25 +65,28 @@ def _all_faults(setup: Setup, project: Project) -> list[str]:
         faults += _faults(setup, project)
     except (WriteGuardError, ValueError, OSError) as error:
         faults.append(str(error))
-    return faults
+    return list(dict.fromkeys(faults))
 
 
 def _faults(setup: Setup, project: Project) -> Iterator[str]:
     kind, again = setup.kind, f"Run: writeguard init {setup.kind.name}"
     if IS_WINDOWS and not kind.works_on_windows:
         yield "On Windows its hooks are run by a shell that can't run ours. Start it under WSL."
-    if not all(map(is_there, setup.hooks())):
+    if not all(is_there(setting) or earlier_forms(setting) for setting in setup.hooks()):
         yield f"Some of its hooks are missing from {setup.hooks()[0].file}, or have been changed. {again}"
-    for folder in setup.writable([project.table])[-1:]:
+    needed = setup.folders_for([project.table])
+    for folder in (setting for setting in setup.writable([project.table]) if setting.value in needed):
         listed = settings.value_at(settings.load(folder.file), folder.keys)
         users = folder._replace(file=os.path.join(kind.home(), os.path.basename(folder.file)))
         if not is_there(users if listed is None else folder) or not os.path.isdir(folder.value):
-            yield f"Its sandbox can't write to the table's folder, {folder.value}. {again}"
-        for gone in (name for name in listed or () if name != folder.value and not os.path.isdir(name)):
+            yield f"Its sandbox can't write to {folder.value}. {again}"
+        for gone in (name for name in listed or () if name not in needed and not os.path.isdir(name)):
             yield f"No command can run in its sandbox, since {gone} is missing. Take that out of {folder.file}."
     yield from kind.faults(str(setup.root), kind.home(), settings.load)
-    if which(PROGRAM) is None:
-        yield f"{PROGRAM} isn't on the PATH, so its hooks do nothing. Add the folder that writeguard is installed in."
+    if (noted := noted_program(setup.root)) is not None and which(noted) is None:
+        yield f"{noted}, which git's setting {PROGRAM_KEY} names, is missing, so its writes are blocked. {again}"
+    elif noted is None and which(PROGRAM) is None:
+        yield f"{PROGRAM} isn't on the PATH, so its hooks do nothing. {again}"
     elif (fault := _try_the_hook(kind, project)) is not None:
         yield fault
 
@@ -90,7 +100,8 @@ def _try_the_hook(kind: CodingAgent, project: Project) -> str | None:
     def send(event: str) -> subprocess.CompletedProcess[str]:
         fields = {"hook_event_name": event, "session_id": holder, "cwd": str(project.root), **call}
         arguments = ["--for", kind.name]
-        line = [PROGRAM, *arguments] if IS_WINDOWS else ["sh", "-c", command(arguments)]
+        program = noted_program(project.root) or PROGRAM
+        line = [program, *arguments] if IS_WINDOWS else ["sh", "-c", hook_line(kind, event, arguments)]
         return subprocess.run(
             line, input=json.dumps(fields), capture_output=True, encoding="utf-8", errors="replace", cwd=project.root
         )

@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from .. import LockConflict
-from .._hooks.incoming import Options, decode, field, folder_in, read_input
-from .._hooks.tables import EDIT_ADVICE
-from .._project import leases
-from .._project.agents import AGENT_VARIABLE, own_names, stated_agent
-from .._project.coding_agents import coding_agent, coding_agents
-from .._project.coding_agents.tools import NoFiles, locate
-from .._project.git import work_tree_around
-from .._project.leases import Leases
-from .._project.project import Project, by_project, stated_root, table_exists
-from .._project.sessions import sessions
-from .._project.work_trees import explained
+from .._agents import leases
+from .._agents.call_locks import EDIT_ADVICE
+from .._agents.coding_agents import NAMES, coding_agent, coding_agents
+from .._agents.coding_agents.tools import NoFiles, locate
+from .._agents.incoming import Options, decode, field, folder_in, read_input
+from .._agents.leases import Leases
+from .._agents.names import AGENT_VARIABLE, own_names, stated_agent
+from .._agents.sessions import sessions
+from .._agents.work_trees import explained
+from .._checkout import work_tree_around
+from .._internal import Project, by_project, stated_root, table_exists
 from .._values import arguments
 from .._values.file_paths import LiteralName
 from .hook_for import answer
@@ -40,7 +40,11 @@ def hook(options: Namespace) -> int:
 
 def _also_hooked_for(fields: dict[str, Any]) -> str | None:
     """With both kinds of hook in its settings, an agent would be two owners that block each other."""
-    same = (session.kind for session in sessions() if session.id and session.id == fields.get("session_id"))
+    same = (
+        session.kind
+        for session in sessions()
+        if session.kind in NAMES and session.id == (fields.get("session_id") or "")
+    )
     return next((kind for kind in same if str(fields.get("hook_event_name")) in coding_agent(kind).events), None)
 
 
@@ -81,9 +85,9 @@ def _lock(agent: str, groups: list[tuple[Project, list[LiteralName]]], ttl: floa
 
 
 def _end(options: Namespace, agent: str, folder: Path) -> int:
-    if (root := stated_root(options.root) or work_tree_around(folder.resolve())) is None:
+    if (root := stated_root(options.root) or work_tree_around(str(folder.resolve()))) is None:
         return 0
-    project = Project.at(root, options.table)
+    project = Project.at(Path(root), options.table)
     if table_exists(project.table):
         with project.guard() as guard:
             warn(*leases.unlocked(agent, leases.Unlocked(list(guard.release_agent(agent)), []), ()))

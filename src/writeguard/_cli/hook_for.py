@@ -5,9 +5,10 @@ import re
 import sys
 from typing import Any
 
-from .._hooks.events import Event
-from .._hooks.incoming import Options, decode, read_input
-from .._project.coding_agents import coding_agent, coding_agents
+from .._agents.coding_agents import coding_agent, coding_agents
+from .._agents.events import Event
+from .._agents.incoming import Options, Refusal, decode, read_input
+from .._values.text import printable
 from .output import describe, warn
 
 _BLOCK, _GO_ON = 2, 1
@@ -39,12 +40,28 @@ def _arguments(argv: list[str]) -> tuple[str, Options]:
 def answer(name: str, fields: dict[str, Any], options: Options) -> int:
     event = None
     try:
-        event = Event(coding_agent(name), fields, options)
+        kind = coding_agent(name)
+        if name == "claude" and str(fields.get("hook_event_name"))[:1].islower():
+            from .._agents.coding_agents import cursor
+
+            kind, fields = cursor.AGENT, cursor.as_claude_sends_it(fields)
+        event = Event(kind, fields, options)
         if output := event.handle():
             print(output, flush=True)
+    except Refusal as refusal:
+        warn(refusal.lines[0])
+        for line in refusal.lines[1:]:  # A diff keeps its tabs, since the model may copy its lines.
+            print("\t".join(map(printable, line.split("\t"))), file=sys.stderr)
+        return _BLOCK
     except Exception as error:
-        may_block = event is None or event.may_block
-        return _failed(error, f'"{fields.get("hook_event_name")}"'.encode(errors="replace") if may_block else b"")
+        if event is None:
+            return _failed(error, f'"{fields.get("hook_event_name")}"'.encode(errors="replace"))
+        warn(describe(error))
+        if event.may_write:
+            return _BLOCK
+        # Nobody sees the errors of a hook that lets its agent go on, so the model and the user are told too.
+        print(output := event.telling([], [describe(error)]), end="", flush=True)
+        return 0 if output or event.moment == "before" else _GO_ON
     return 0
 
 
@@ -52,4 +69,4 @@ def _failed(error: Exception, data: bytes) -> int:
     """Only an event before a tool may exit 2. At the end of an answer, that makes an agent go on, again and again."""
     warn(describe(error))
     names = (name for kind in coding_agents() for name, moment in kind.events.items() if moment == "before")
-    return _BLOCK if re.search(f'"(?:{"|".join(map(re.escape, names))})"'.encode(), data) else _GO_ON
+    return _BLOCK if re.search(f'(?i)"(?:{"|".join(map(re.escape, names))})"'.encode(), data) else _GO_ON

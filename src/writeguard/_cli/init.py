@@ -8,18 +8,25 @@ from importlib.util import find_spec
 from pathlib import Path
 from shutil import which
 
+from .._agents import settings
+from .._agents.coding_agents import coding_agent
+from .._agents.coding_agents.description import PROGRAM, PROGRAM_KEY, Setting
+from .._agents.saved.places import make_store, store_of
+from .._agents.settings import Unusable
+from .._agents.setup import (
+    Setup,
+    agents_set_up,
+    can_note_a_program,
+    installed_program,
+    note_program,
+    noted_program,
+    save_notes,
+)
+from .._checkout import has_other_work_trees, shares_work_trees, work_trees
+from .._internal import Access, find_root, required, stated_table, table_in
 from .._platform import IS_WINDOWS
-from .._project import settings
-from .._project.coding_agents import coding_agent
-from .._project.coding_agents.description import PROGRAM, Setting
-from .._project.enrolment import Enrolment
-from .._project.git import has_other_work_trees, work_trees
-from .._project.project import find_root, required, stated_table, table_in
-from .._project.settings import Unusable
-from .._project.setup import Setup
 from .._values.text import needs_extra
 from ..state import read_state
-from ..state._sqlite.access import Access
 from .output import say
 
 
@@ -28,22 +35,27 @@ def init(options: Namespace) -> int:
         raise ValueError("Settings that get committed can't name a table. Set WRITEGUARD_TABLE for the agents instead.")
     names = dict.fromkeys(name for given in options.agents for name in given.lower().replace(",", " ").split())
     root = required(find_root(options.root)).resolve()
-    setups, enrolment = [Setup(coding_agent(name), root) for name in names], Enrolment(root)
-    agents = enrolment.agents() - {*names} if options.remove else enrolment.agents() | {*names}
-    shares = options.share_worktrees or not agents or (bool(enrolment.agents()) and enrolment.shares_work_trees())
-    if shares != enrolment.shares_work_trees():
-        _require_no_locks_to_split(root, not shares)
+    setups = [Setup(coding_agent(name), root) for name in names]
+    had, shared = agents_set_up(root), shares_work_trees(str(root))
+    agents = had - {*names} if options.remove else had | {*names}
+    shares = options.share_worktrees or not agents or (bool(had) and shared)
+    if shares != shared:
+        _require_no_locks_to_split(root, shared)
     plan = _Plan(root, options.remove, stated_table(None) or str(table_in(root, shares)))
     for setup in setups:
         plan.add(setup, options.user)
     plan.carry_out()
-    was = enrolment.agents(), enrolment.shares_work_trees()
-    enrolment.save(agents, shares)
-    if shares != was[1] and has_other_work_trees(root):
+    save_notes(root, agents, shares)
+    noted = noted_program(root)
+    program = (noted if agents else None) if options.remove else installed_program()
+    if is_noted_anew := program != noted and can_note_a_program(root):
+        note_program(root, program)
+        say(f"Took {PROGRAM_KEY} out of .git/config." if program is None else f"Noted {program} in .git/config.")
+    if shares != shared and has_other_work_trees(str(root)):
         say("Work trees now share their locks." if shares else "Each work tree now has its own locks.")
-    elif not plan.texts and not plan.by_hand and was == (agents, shares):
+    elif not (plan.texts or plan.by_hand or is_noted_anew) and (had, shared) == (agents, shares):
         say("Nothing had to change.")
-    say(*plan.by_hand, *([] if options.remove else _advice(setups, options.user)))
+    say(*plan.by_hand, *([] if options.remove else _advice(setups, options.user, root)))
     return 1 if plan.by_hand else 0
 
 
@@ -71,6 +83,8 @@ class _Plan:
                     f"Can't write {file}: {folder} is no folder that you may write to. Nothing was changed."
                 )
         for folder in self._folders:
+            if str(folder) == store_of(str(self._root)):
+                make_store(str(self._root))
             Access.make_folder(folder)
         for file, text in self.texts.items():
             verb = "Removed" if not text else "Changed" if file.exists() else "Made"
@@ -91,12 +105,15 @@ class _Plan:
         if not wanted:
             return []
         file, keys = Path(wanted[0].file), wanted[0].keys
-        self._folders += [Path(wanted[-1].value)] * (not self._remove)
+        ours = [] if self._remove else [x for x in wanted if x.value in setup.folders_for([self._table])]
+        self._folders += (Path(setting.value) for setting in ours)
         if setup.is_tracked(str(file)):
-            mine = wanted[-1]._replace(file=os.path.join(setup.kind.home(), file.name))
-            if not self._remove and not settings.is_there(mine) and not settings.is_there(wanted[-1]):
-                self.by_hand.append(f"{file} is tracked by git. So add this to {'.'.join(keys)} in {mine.file}:")
-                self.by_hand += settings.lines_for(file, [mine]).splitlines()
+            users = os.path.join(setup.kind.home(), file.name)
+            if missing := [
+                x for x in ours if not settings.is_there(x) and not settings.is_there(x._replace(file=users))
+            ]:
+                self.by_hand.append(f"{file} is tracked by git. So add this to {'.'.join(keys)} in {users}:")
+                self.by_hand += settings.lines_for(file, missing).splitlines()
             return []
         if (ignore_file := setup.ignore_file()) is not None:
             self._ignore(ignore_file, f"# for writeguard\n/{file.relative_to(self._root)}\n")
@@ -112,7 +129,7 @@ class _Plan:
     def _change(self, file: Path, group: list[Setting]) -> None:
         with suppress(Unusable):
             is_done = all(settings.is_there(setting) != self._remove for setting in group)
-            if is_done and not (self._remove and file.exists() and not group[0].keys):  # as a plugin of another release
+            if is_done and not any(map(settings.earlier_forms, group)):
                 return
         try:
             text = settings.edited(file, group, self._remove)
@@ -128,16 +145,16 @@ class _Plan:
 
 def _require_no_locks_to_split(root: Path, is_shared: bool) -> None:
     """Linked work trees are about to use other tables, in which what they hold now would be free."""
-    if stated_table(None) is not None or not has_other_work_trees(root):
+    if stated_table(None) is not None or not has_other_work_trees(str(root)):
         return
-    trees = [tree for tree in work_trees(root) if tree.is_dir()]
+    trees = [Path(tree) for tree in work_trees(str(root)) if os.path.isdir(tree)]
     for table in {table_in(tree, is_shared) for tree in trees[1:]}:
         if table.exists() and (locks := read_state(table).locks):
             problem = f"This changes which locks the work trees share, and {locks[0].agent} holds some now."
             raise ValueError(f"{problem} Run it again when that work has ended. Nothing was changed.")
 
 
-def _advice(setups: list[Setup], for_the_user: bool) -> list[str]:
+def _advice(setups: list[Setup], for_the_user: bool, root: Path) -> list[str]:
     lines = [f"{setup.kind.title}: {setup.kind.advice}" for setup in setups if setup.kind.advice]
     if not for_the_user and (names := [setup.kind.name for setup in setups if not setup.kind.applies_in_subfolders]):
         lines.append(f"Started in a subfolder, {' or '.join(names)} isn't guarded until you run this with --user.")
@@ -145,6 +162,8 @@ def _advice(setups: list[Setup], for_the_user: bool) -> list[str]:
         lines.append(f"On Windows, {' or '.join(names)} is guarded only if it is started under WSL.")
     if find_spec("mcp") is None:
         lines.append(f"{needs_extra('The MCP server', 'mcp')}. The hooks work without it.")
-    if which(PROGRAM) is None:
+    if find_spec("tree_sitter_bash") is None:
+        lines.append(f"{needs_extra('Checking most shell commands beforehand', 'agents')}. Files are saved without it.")
+    if noted_program(root) is None and which(PROGRAM) is None:
         lines.append(f"{PROGRAM} isn't on your PATH. The hooks do nothing until it is on the agents'.")
     return [*lines, "Then try the set-up with: writeguard doctor"]

@@ -1,25 +1,27 @@
 """The commands `lock`, `unlock`, `renew` and `check`."""
 
+import time
 from argparse import Namespace
 
 import msgspec
 
 from .. import LockConflict
-from .._project import leases
-from .._project.agents import acting_agent, required_agent
-from .._project.git import Repository
-from .._project.leases import Leases
-from .._project.project import Project
-from .._project.work_trees import explained
+from .._agents import leases
+from .._agents.leases import Leases
+from .._agents.names import acting_agent, required_agent
+from .._agents.repository import Repository, lockable
+from .._agents.typed_paths import Typed
+from .._agents.work_trees import explained
+from .._internal import Project
 from .._values.arguments import places
 from .._values.file_paths import LiteralName
 from .._values.text import in_ascii
-from .names import Typed, project_for, wanted
+from .names import project_for, wanted
 from .output import say, warn
 
 
 def lock(options: Namespace) -> int:
-    agent = required_agent(options.agent)
+    agent = required_agent(options.agent, options.table)
     project, paths, reads = wanted(options)
     with project.guard() as guard:
         try:
@@ -34,7 +36,7 @@ def lock(options: Namespace) -> int:
 
 
 def unlock(options: Namespace) -> int:
-    agent = required_agent(options.agent)
+    agent = required_agent(options.agent, options.table)
     project, names = _named(options)
     asked = places(project.style, tuple(names)).paths
     with project.guard() as guard:
@@ -44,7 +46,7 @@ def unlock(options: Namespace) -> int:
 
 
 def renew(options: Namespace) -> int:
-    agent = required_agent(options.agent)
+    agent = required_agent(options.agent, options.table)
     with project_for(options).guard() as guard:
         locks, now = guard.renew_all(agent, options.ttl), guard.now()
     say(*[leases.held(lock, now) for lock in locks] or [f"{agent} holds nothing."])
@@ -54,13 +56,13 @@ def renew(options: Namespace) -> int:
 def check(options: Namespace) -> int:
     if options.staged == bool(options.paths):
         raise ValueError("check takes either paths or --staged.")
-    agent = acting_agent(options.agent)
+    agent = acting_agent(options.agent, options.table)
     project, names = _staged(options) if options.staged else _named(options)
     if not (paths := list(dict.fromkeys(map(project.style.normalize, names)))):
         say("Nothing is staged.")
         return 0
     with project.guard() as guard:
-        denied = leases.in_the_way(guard, agent, names)
+        denied = leases.wait_until_free(guard, agent, names, time.monotonic() + options.wait)
     say(f"{leases.free(paths, agent)}." if denied is None else explained(denied, project.root))
     return 0 if denied is None else 1
 
@@ -72,8 +74,8 @@ def _named(options: Namespace) -> tuple[Project, list[LiteralName]]:
 
 def _staged(options: Namespace) -> tuple[Project, list[LiteralName]]:
     repository = Repository.being_committed_to()
-    project = project_for(options, [str(repository.top)])
-    return project, [LiteralName(name) for name in repository.staged() if project.has(name)]
+    project = project_for(options, [repository.top])
+    return project, [LiteralName(name) for name in map(lockable, repository.staged()) if project.has(name)]
 
 
 def _as_json(answer: object) -> str:

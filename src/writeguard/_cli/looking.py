@@ -8,11 +8,12 @@ from argparse import Namespace
 from typing import NoReturn
 
 from .. import FilePaths, Snapshot, StateError
+from .._agents.leases import free
+from .._agents.typed_paths import Typed
+from .._agents.work_trees import explained
 from .._engine.claim import NOBODY, Claim
 from .._engine.denial import denial_in
-from .._project.leases import free
-from .._project.project import is_in
-from .._project.work_trees import explained
+from .._internal import is_in
 from .._values import arguments
 from .._values.file_paths import LiteralName
 from .._values.snapshot import Filter, without_idle_members
@@ -20,7 +21,7 @@ from .._values.style_names import style_named
 from .._values.styles import PathArgument, PathStyle
 from ..inspector._page import saved_page
 from ..state import resolve_state_path
-from .names import Typed, project_for
+from .names import project_for
 from .output import say, warn
 from .sources import Source, choose, load, shown, table_and_why
 

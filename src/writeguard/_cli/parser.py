@@ -134,7 +134,19 @@ def _renew(parser: ArgumentParser) -> None:
 def _check(parser: ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="a file or folder to write")
     parser.add_argument("--staged", action="store_true", help="check what git is about to commit")
+    parser.add_argument("--wait", type=span, default=0, metavar="SPAN", help="wait this long for that (default: 0)")
     _agent(parser)
+
+
+def _restore(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="a file or folder. Without one, list what was undone")
+    parser.add_argument("--print", action="store_true", help="print the saved file, and change nothing")
+    parser.add_argument("--saved", action="store_true", help="put the saved file back whole, and don't merge")
+    _agent(parser)
+
+
+def _disown(parser: ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a file or folder")
 
 
 def _hook(parser: ArgumentParser) -> None:
@@ -196,13 +208,15 @@ def _inspect(parser: ArgumentParser) -> None:
 _COMMANDS: dict[str, tuple[str, str, str, Callable[[ArgumentParser], None]]] = {
     "init": ("init", "set coding agents up, so that they lose none of each other's edits", "claude codex", _init),
     "doctor": ("doctor", "try each coding agent's set-up; exit 1 if one isn't guarded", "", lambda parser: None),
+    "restore": ("saved", "bring back the uncommitted work that was last undone", "src/cart.py", _restore),
+    "disown": ("saved", "let a coding agent discard the uncommitted work that is there now", "src/cart.py", _disown),
     "run": ("run", "wait for these paths, and hold them while a command runs", "src/api -- make generate", _run),
     "lock": ("locking", "lock all of these paths or none, or renew them", 'src/api --note "new routes"', _lock),
     "unlock": ("locking", "end the agent's locks on these paths, or all of them", "src/api", _unlock),
     "renew": ("locking", "restart the leases of the agent's locks", "--ttl 2h", _renew),
     "check": ("locking", "say whether another's lock is in the way; exit 1 if so", "--staged", _check),
     "hook": ("hook", "lock the file that a coding agent is about to write; exit 2 if not", "< tool-call.json", _hook),
-    "mcp": ("mcp_server", "serve the locks to a model, over the Model Context Protocol", "--agent alice", _agent),
+    "mcp": ("mcp", "serve the locks to a model, over the Model Context Protocol", "--agent alice", _agent),
     "show": ("looking", "print the tree of holders, leases and waiters", "--path src", _show),
     "why": ("looking", "say who is in the way of a path; exit 0 if it is free, 1 if not", "src/api/app.py", _why),
     "watch": ("looking", "follow a table or a state file until Ctrl-C", "locks.db", _watch),

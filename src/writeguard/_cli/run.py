@@ -13,19 +13,16 @@ from pathlib import Path
 import msgspec
 
 from .. import Deadlock, Disconnected, Hold, Lock, LockConflict, LockLost, LockTimeout, StateError, WriteGuard
+from .._agents.leases import is_of_a_call_of, places_of, without_the_dead
+from .._agents.names import AGENT_VARIABLE, WITHIN_VARIABLE, acting_agent, around
+from .._agents.work_trees import explained, mark_of
+from .._checkout import ROOT_VARIABLE, TABLE_VARIABLE, has_other_work_trees
 from .._engine.claim import Claim
 from .._engine.denial import denial_in
-from .._hooks import activity
 from .._platform.liveness import keep_alive
-from .._project.agents import AGENT_VARIABLE, WITHIN_VARIABLE, acting_agent, around
-from .._project.git import has_other_work_trees
-from .._project.leases import is_by_the_hook_of, places_of
-from .._project.project import ROOT_VARIABLE
-from .._project.work_trees import explained, mark_of
 from .._values.arguments import places
-from .._values.file_paths import LiteralName
 from .._values.text import excerpt, printable
-from ..state._shared_table import TABLE_VARIABLE, TOKEN_VARIABLE, run_around
+from ..state._shared_table import TOKEN_VARIABLE, run_around
 from ..state._sqlite.members_folder import MembersFolder
 from ..state._url import as_url
 from .front import supervised
@@ -58,14 +55,13 @@ class _Run:
         # Only the program's name, since an argument may be a secret.
         self._note = f"running {printable(os.path.basename(program))[:100]}" if options.note is None else options.note
         self._deadline = time.monotonic() + (math.inf if options.wait is None else options.wait)
-        agent = acting_agent(options.agent)
+        agent = acting_agent(options.agent, options.table)
         self._around = list(dict.fromkeys([*around(), *([agent] if agent else [])]))
         # An owner of its own. It is a plain name, so that the commands within can ask as it.
         prefix = f"{self._around[0][:200]}/" if self._around else ""
         self._owner = f"{prefix}run-{os.getpid()}-{os.urandom(4).hex()}"
-        if has_other_work_trees(self._project.root):
+        if has_other_work_trees(str(self._project.root)):
             self._owner += mark_of(self._project.root)
-        self._borrowed: list[Lock] = []
         self._outer_runs: list[Lock] = []  # the blocks that its own is inside
 
     def perform(self, supervisor: Supervisor) -> int:
@@ -91,22 +87,16 @@ class _Run:
             # The commands within may have locked more under its name. With the table out of reach, that runs out.
             with suppress(StateError), guard:
                 guard.release_agent(self._owner)
-                self._give_back(guard)
         return TEMPORARY_FAILURE
 
-    def _borrow(self, guard: WriteGuard) -> bool:
-        """An agent's run may have the files that its own hook has locked."""
-        locks = self._in_the_way(guard) if self._around else []
-        own = (lock for lock in locks if any(is_by_the_hook_of(agent, lock) for agent in self._around))
-        borrowed = [lock for lock in own if guard.release(lock.agent, lock)]
-        self._borrowed += borrowed
-        return bool(borrowed)
-
-    def _give_back(self, guard: WriteGuard) -> None:
-        for lock in self._borrowed:
-            if activity.is_still_wanted(lock.key or "", lock.agent, str(self._project.root)):
-                names = map(LiteralName, lock.paths + lock.links)
-                guard.request(lock.agent, *names, ttl=activity.LEASE, note=lock.note, key=lock.key)
+    def _take_over(self, guard: WriteGuard) -> bool:
+        """End the locks of killed agents' calls, and of its own agent's, such as the call that has started this run."""
+        locks = self._in_the_way(guard)
+        living = without_the_dead(guard, locks)
+        own = [lock for lock in living if any(is_of_a_call_of(agent, lock) for agent in self._around)]
+        for lock in own:
+            guard.release(lock.agent, lock)
+        return bool(own) or len(living) < len({lock.token for lock in locks})
 
     def _sign_of_life(self, guard: WriteGuard, lock: Lock) -> int | None:
         """In a file, this member counts as alive for as long as the descriptor that this returns is open."""
@@ -134,7 +124,7 @@ class _Run:
             try:
                 return self._enter(guard, 0)
             except LockConflict as refusal:
-                if self._borrow(guard):
+                if self._take_over(guard):
                     continue
                 if (own := self._own_in_the_way(guard)) is not None:
                     advice = "Unlock that first, and read those files again afterwards."
@@ -179,7 +169,7 @@ class _Run:
         def watch() -> None:
             while not done.wait(_LOOK_EVERY):
                 with suppress(StateError):  # the wait goes on, which grants nothing
-                    has_changed = self._is_behind_an_agent(guard) != background
+                    has_changed = self._take_over(guard) or self._is_behind_an_agent(guard) != background
                     if supervisor.has_news() or has_changed or self._own_in_the_way(guard):
                         guard.release_agent(self._owner)
 

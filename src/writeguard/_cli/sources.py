@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from .. import Snapshot, StateError
-from .._project.project import Project, default_table, find_root, required, stated_table, table_exists
+from .._checkout import TABLE_VARIABLE
+from .._internal import Project, default_table, find_root, required, stated_table, table_exists
 from ..state import StateLocation, read_state, resolve_state_path
 from ..state._location import VARIABLE, as_checked
-from ..state._shared_table import TABLE_VARIABLE
 from ..state._sqlite.files import MAGIC as SQLITE_MAGIC
 from ..state._url import as_url
 from .output import warn

@@ -73,6 +73,9 @@ if sys.platform == "win32":
         top = within or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~")
         return os.path.join(top, f"writeguard-{name}")
 
+    def per_user(name: str) -> str:
+        return name
+
     def is_private(status: os.stat_result) -> bool:
         return True  # as the folder above it is
 
@@ -151,6 +154,9 @@ else:
     def private_folder(name: str, within: str | None) -> str:
         # Not in TMPDIR, which an agent may set to one thing for its hooks and to another for its shell.
         return os.path.join(within or "/tmp", f"writeguard-{os.getuid()}-{name}")
+
+    def per_user(name: str) -> str:
+        return f"{name}-{os.getuid()}"
 
     def is_private(status: os.stat_result) -> bool:
         return status.st_uid == os.getuid() and not status.st_mode & 0o077

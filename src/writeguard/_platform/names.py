@@ -1,9 +1,10 @@
-"""The several names that Windows has for one file."""
+"""The several names that a system may have for one file."""
 
 import os
 import posixpath
 import re
 import sys
+from contextlib import suppress
 
 if sys.platform == "win32":
 
@@ -35,6 +36,33 @@ else:
         return name
 
     as_the_system_reads = without_other_aliases = native
+
+
+def real_name(name: str) -> str:
+    """The one name of a file: with no symlink in it, and spelled as on the disk if that ignores case."""
+    real = os.path.realpath(name)
+    if sys.platform == "win32" or not _may_ignore_case(real):
+        return native(real)
+    import unicodedata
+
+    def folded(text: str) -> str:
+        return unicodedata.normalize("NFD", text).casefold()
+
+    place = "/"
+    for part in real.split("/")[1:]:
+        with suppress(OSError):
+            if os.path.lexists(os.path.join(place, part)) and part not in (entries := os.listdir(place)):
+                part = next((entry for entry in entries if folded(entry) == folded(part)), part)
+        place = os.path.join(place, part)
+    return place
+
+
+def _may_ignore_case(name: str) -> bool:
+    """Whether the last part of the name that exists is also found in the other case."""
+    while not os.path.lexists(name):
+        name = os.path.dirname(name)
+    folder, last = os.path.split(name)
+    return os.path.lexists(os.path.join(folder, last.swapcase()))
 
 
 def name_in(folder: str, name: str) -> str:

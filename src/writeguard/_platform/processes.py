@@ -1,4 +1,4 @@
-"""Looking at other processes, and starting one that outlives this one."""
+"""Looking at other processes."""
 
 import os
 import sys
@@ -16,26 +16,8 @@ def namespace() -> str:
     return os.readlink("/proc/self/ns/pid") if sys.platform == "linux" else ""
 
 
-def start_detached(command: list[str], environment: dict[str, str]) -> int:
-    """Not by `os.posix_spawn`, which can't start a session on a Python that was built for an old C library."""
-    from subprocess import DEVNULL, Popen
-
-    return Popen(
-        command,
-        stdin=DEVNULL,
-        stdout=DEVNULL,
-        stderr=DEVNULL,
-        env=environment,
-        cwd=os.path.abspath(os.sep),  # on Windows, a process's working folder can't be deleted
-        start_new_session=True,
-        creationflags=_DETACHED,
-    ).pid
-
-
 if sys.platform == "win32":
     from . import kernel32
-
-    _DETACHED = 0x200 | 0x8000000  # CREATE_NEW_PROCESS_GROUP and CREATE_NO_WINDOW
 
     def status(pid: int) -> Status | None:
         if (found := kernel32.describe_process(pid)) is None:
@@ -58,7 +40,6 @@ if sys.platform == "win32":
         return list2cmdline(words)
 
 else:
-    _DETACHED = 0
 
     def status(pid: int) -> Status | None:
         return _status_in_proc(pid) if sys.platform == "linux" else _status_by_ps(pid)

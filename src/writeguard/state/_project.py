@@ -1,8 +1,33 @@
-"""`project_guard`: a guard on a project's folder."""
+"""Finding a project's root and its table. The order in which they are found is public API."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
-from .. import WriteGuard
+from .. import FilePaths, InvalidPath, StateError, WriteGuard
+from .._checkout import (
+    ROOT_VARIABLE,
+    TABLE_VARIABLE,
+    common_folder,
+    is_cut_off,
+    own_folder,
+    shares_work_trees,
+    work_tree_around,
+)
+from .._values.file_paths import OUTSIDE, LiteralName
+from .._values.style_names import is_same_style
+from .._values.styles import path_text
+from ._location import as_checked, checked_location, checked_path
+from ._reader import read_state
+from ._shared_table import SharedTable
+from ._url import as_url
+
+HISTORY = 1000
+
+Location = str | os.PathLike[str]
 
 
 def project_guard(
@@ -23,7 +48,130 @@ def project_guard(
         with project_guard() as guard, guard.exclusive("src/api"):
             print("nobody else is writing there")
     """
-    # Here, since that package is built on this one.
-    from .._project.project import Project, find_root, required
-
     return Project.at(required(find_root(root)), table).guard()
+
+
+class Project(NamedTuple):
+    disk_style: FilePaths  # as the root's file system spells names
+    table: str
+
+    @classmethod
+    def at(cls, root: Path, table: Location | None) -> "Project":
+        return cls(FilePaths(root), stated_table(table) or str(default_table(root)))
+
+    @property
+    def root(self) -> Path:
+        return Path(self.disk_style._root)
+
+    @property
+    def style(self) -> FilePaths:
+        """How its table spells paths."""
+        return self.disk_style if as_url(self.table) is None else _style_across_hosts(self.disk_style._root, self.table)
+
+    def has(self, name: str) -> bool:
+        """A name that is bad for another reason counts as inside, so that using it says why."""
+        return is_in(self.disk_style, LiteralName(name))
+
+    def guard(self) -> WriteGuard:
+        return WriteGuard(style=self.style, state=SharedTable(self.table), history=HISTORY)
+
+
+@cache
+def _style_across_hosts(root: str, table: str) -> FilePaths:
+    """A new table ignores case on every host. If it didn't, a Mac would get two locks for two spellings of one file."""
+    ignoring_case, local = FilePaths(root, case_sensitive=False), FilePaths(root)
+    try:
+        theirs = read_state(table).style
+    except StateError:  # It is new, or else joining it will say what is wrong.
+        return ignoring_case
+    if not is_same_style(theirs, FilePaths(root, case_sensitive=True).name):
+        return ignoring_case
+    if not is_same_style(theirs, local.name):
+        raise StateError(
+            f"The disk of {root} ignores letter case, and the shared table tells it apart, so one file could get two "
+            "locks. Stop all that use that table, and give them all a new table=NAME in its URL. A table that the "
+            "commands make ignores case on every host."
+        )
+    return local
+
+
+def find_root(root: Location | None) -> Path | None:
+    return stated_root(root) or _work_tree_around(os.getcwd())
+
+
+def _work_tree_around(folder: str) -> Path | None:
+    return None if (top := work_tree_around(folder)) is None else Path(top)
+
+
+def work_tree_of(name: str) -> Path | None:
+    """Where the file lies; else where its name does, if a link leads out; else where a link from outside leads."""
+    folder = folder_of(name)
+    candidates = dict.fromkeys((os.path.realpath(folder), os.path.abspath(folder), os.path.realpath(name)))
+    return next(filter(None, map(_work_tree_around, candidates)), None)
+
+
+def folder_of(name: str) -> str:
+    """Files of one folder lie in one work tree."""
+    is_real_folder = os.path.isdir(name) and not os.path.islink(name.rstrip("/"))
+    return name if is_real_folder else os.path.dirname(name.rstrip("/"))
+
+
+def by_project(names: Iterable[str], root: str | None, table: str | None) -> list[tuple[Project, list[LiteralName]]]:
+    """Those that lie in no project are left out."""
+    stated, groups = stated_root(root), defaultdict(list)
+    roots: dict[str, Path | None] = {}
+    for name in map(LiteralName, map(path_text, names)):
+        if (place := name if os.path.islink(name) else folder_of(name)) not in roots:
+            roots[place] = stated or work_tree_of(name)
+        groups[roots[place]].append(name)
+    projects = ((Project.at(root, table), names) for root, names in groups.items() if root is not None)
+    return [(project, inside) for project, names in projects if (inside := list(filter(project.has, names)))]
+
+
+def is_in(style: FilePaths, name: LiteralName) -> bool:
+    try:
+        style.normalize(name)
+    except InvalidPath as error:
+        return not error.reason.startswith(OUTSIDE)
+    return True
+
+
+def stated_root(root: Location | None) -> Path | None:
+    if root is None and not (root := os.environ.get(ROOT_VARIABLE)):
+        return None
+    if not (folder := checked_path(root, "root").absolute()).is_dir():
+        raise StateError(f"The root {folder} isn't a folder.", str(folder))
+    return folder
+
+
+def required(root: Path | None, where: str = "The working folder") -> Path:
+    if root is None:
+        raise StateError(f"{where} is in no git work tree. Name the project's folder with {ROOT_VARIABLE} or --root.")
+    return root
+
+
+def stated_table(table: Location | None) -> str | None:
+    argument = TABLE_VARIABLE if table is None else "table"
+    if table is None and not (table := os.environ.get(TABLE_VARIABLE)):
+        return None
+    return os.fspath(table) if as_url(table) else as_checked(checked_location(table, argument).absolute())
+
+
+def table_exists(table: str) -> bool:
+    """A URL's is taken to, since finding out means connecting. Where it may not look, it raises."""
+    return as_url(table) is not None or Path(table).exists()
+
+
+def default_table(root: Path) -> Path:
+    return table_in(root, shares_work_trees(str(root)))
+
+
+def table_in(root: Path, is_shared: bool) -> Path:
+    """In git's own folder, nothing gets committed. For the main work tree, its two folders are one."""
+    if (folder := common_folder(str(root)) if is_shared else own_folder(str(root))) is not None:
+        return Path(folder, "writeguard/table.db")
+    table = root / ".writeguard/table.db"
+    if is_cut_off(str(root)) and not table.exists():  # others may well use the table in git's folder
+        problem = f"The git folder of {root} is missing or can't be read, and the project's table is in it."
+        raise StateError(f"{problem} Mend that, or name the table with {TABLE_VARIABLE} or --table.", str(root))
+    return table

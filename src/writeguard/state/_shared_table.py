@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from .._checkout import TABLE_VARIABLE
 from .._runtime.runner import Runner, Settings, StateSource
 from .._values import arguments
 from .._values.arguments import Seconds
@@ -18,8 +19,8 @@ from ._shared.process import Process
 from ._shared.runner import SharedRunner
 from ._url import Url, as_url, require_driver
 
-# `writeguard run` sets these two for its command, whose blocks are then inside the run's own.
-TOKEN_VARIABLE, TABLE_VARIABLE = "WRITEGUARD_TOKEN", "WRITEGUARD_TABLE"
+# `writeguard run` sets this and the table's variable for its command, whose blocks are then inside the run's own.
+TOKEN_VARIABLE = "WRITEGUARD_TOKEN"
 
 
 class SharedTable(StateSource):

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, overload
 
 from .. import WriteGuard
-from .._project.agents import AGENT_VARIABLE, WITHIN_VARIABLE
-from .._project.coding_agents import coding_agents
-from .._project.project import ROOT_VARIABLE
-from .._project.sessions import SANDBOX_VARIABLE
+from .._agents.coding_agents import coding_agents
+from .._agents.names import AGENT_VARIABLE, WITHIN_VARIABLE
+from .._agents.sessions import SANDBOX_VARIABLE
+from .._checkout import ROOT_VARIABLE, TABLE_VARIABLE
 from .._values import arguments
 from .._values.text import printable
 from ..state._location import VARIABLE, checked_path
-from ..state._shared_table import TABLE_VARIABLE, TOKEN_VARIABLE
+from ..state._shared_table import TOKEN_VARIABLE
 
 Command = str | Sequence[str | os.PathLike[str]]
 

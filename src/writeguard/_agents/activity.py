@@ -1,0 +1,88 @@
+"""Authors, and what each has read and is doing. This is kept beside the sessions, and losing it is safe."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypedDict
+
+from .processes import Process
+from .sessions import SessionFolder, digest
+
+IDLE_AFTER = 600.0  # An agent that has made no call for this many seconds is no longer working.
+
+Note = tuple[str | None, float]  # This has the id of a file's content as an author saw all of it, and when.
+
+
+class Author(NamedTuple):
+    """One session of a coding agent, or one of its subagents. Resuming a session keeps it, though not its name."""
+
+    session: str
+    subagent: str
+    name: str  # It has this name in the table.
+
+    @classmethod
+    def of(cls, kind: str, session_id: str, subagent: str, name: str) -> "Author":
+        return cls(f"{kind}-{digest(session_id)[:16]}", subagent, name)
+
+    def is_same_as(self, author: "Author") -> bool:
+        return self[:2] == author[:2]
+
+    def is_other_to(self, author: "Author") -> bool:
+        """An agent and its subagents aren't others to each other, but two subagents are."""
+        return self.session != author.session or (self.subagent != author.subagent and "" not in (self[1], author[1]))
+
+
+class OpenCall(TypedDict):
+    places: list[tuple[str, str]]  # The call has been entered in the records at these places.
+    reads: dict[str, str | None]  # These become notes if the call succeeds.
+
+
+class Work(TypedDict):
+    """One author's. Files go by their real names."""
+
+    last_call: float  # This is 0 once its answer has ended.
+    notes: dict[str, Note]
+    calls: dict[str, OpenCall]
+    news: list[str]  # It will hear these at its next event that can tell it something.
+    remarks: list[str]  # So will its user.
+    warned: list[str]  # It has been told in this answer that another is working in these files.
+    refusal: tuple[str, bool, list[str]] | None  # This has its last refused call, which hook refused it, and why.
+
+
+class Activity(TypedDict):
+    """One session's."""
+
+    process: Process | None
+    places: list[tuple[str, str]]  # It has been in the checkouts at these places.
+    work: dict[str, Work]  # The key is a subagent, or is empty.
+
+
+def work_of(activity: Activity, author: Author) -> Work:
+    new = Work(last_call=0, notes={}, calls={}, news=[], remarks=[], warned=[], refusal=None)
+    return activity["work"].setdefault(author.subagent, new)
+
+
+def activity_of(author: Author) -> Activity:
+    return _folder(author).read("activity") or Activity(process=None, places=[], work={})
+
+
+@contextmanager
+def changing(author: Author) -> Iterator[Activity]:
+    """Nothing slow may happen in the block, since all hooks of the session wait for it."""
+    with (folder := _folder(author)).locked():
+        yield (activity := activity_of(author))
+        folder.write("activity", activity)
+
+
+def is_working(author: Author, asker: Author | None) -> bool:
+    """To another session, a subagent's work is in progress for as long as its parent's is."""
+    activity = activity_of(author)
+    if activity["process"] is not None and Process(*activity["process"]).has_ended():
+        return False
+    members = {author.subagent} if asker is not None and asker.session == author.session else {author.subagent, ""}
+    works = (work for member, work in activity["work"].items() if member in members)
+    return any(work["last_call"] and (work["calls"] or work["last_call"] > time.time() - IDLE_AFTER) for work in works)
+
+
+def _folder(author: Author) -> SessionFolder:
+    return SessionFolder(f"author-{digest(author.session)}")

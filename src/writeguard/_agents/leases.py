@@ -1,0 +1,248 @@
+"""An agent's locks on a project, as the shell, the hook and a model take and end them.
+
+Each path gets a lock of its own, so that it can be renewed or given back without the others.
+"""
+
+import hashlib
+import os
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from .. import Denied, FilePaths, Lock, LockLost, WriteGuard
+from .._internal import NOBODY, Claim, ClaimIndex, denied_by
+from .._values.arguments import MAX_PATHS, places
+from .._values.file_paths import LiteralName
+from .._values.paths import lies_within
+from .._values.styles import Places
+from .._values.text import duration, is_child
+from .names import own_names
+from .sessions import sessions
+from .work_trees import mark_of
+
+CALL_NOTE = "a tool call is writing it"  # The note of each lock that `hook --for` takes begins so.
+_LOOK_EVERY = 0.5  # No event tells of an agent's death, or of a lease that is due while nobody calls.
+_TIME_TO_SPLIT = 60.0  # the least lease of the lock that holds all the paths until each has its own
+
+
+class Unlocked(NamedTuple):
+    released: list[Lock]
+    remaining: list[Lock]  # the agent's locks that still cover one of the paths
+
+
+class Leases:
+    """`taker` tells these locks from those that the agent took in another way, which they never renew or replace."""
+
+    def __init__(self, guard: WriteGuard, style: FilePaths, agent: str, taker: str = "shell") -> None:
+        self._guard = guard
+        self._style = style
+        self._agent = agent
+        self._key_prefix = f"{taker} "
+
+    def taken(self) -> list[Lock]:
+        return [lock for lock in self._all() if (lock.key or "").startswith(self._key_prefix)]
+
+    def lock(
+        self,
+        paths: Sequence[LiteralName],
+        reads: Sequence[LiteralName],
+        ttl: float | None,
+        note: str | None,
+        wait: float = 0,
+    ) -> list[Lock]:
+        """All of them, or `LockConflict` and none. One that the agent has already is renewed, and never shortened.
+
+        Without a `ttl`, the locks last as long as this process.
+        """
+        guard, agent = self._guard, self._agent
+        wanted = {places(self._style, (name,)): name for name in paths}
+        written = {place.paths for place in wanted}
+        wanted |= {place: name for name in reads if (place := places(self._style, (), name)).reads not in written}
+        with ExitStack() as stack:
+            self._take_over_from_calls(paths, reads)
+            if len(wanted) > 1 or wait:
+                lease = max(ttl or 0, _TIME_TO_SPLIT)
+                whole = guard.acquire(agent, *paths, read=reads, ttl=lease, note=note or "", timeout=wait)
+                stack.callback(guard.release, agent, whole)
+            had = {Places(lock.paths, lock.reads, lock.links, lock.leads_to): lock for lock in self.taken()}
+            return self._lock_each(wanted, had, ttl, note)
+
+    def lock_what_is_not_held_by(
+        self, own: set[str], names: Sequence[LiteralName], ttl: float, note: str | None, undo: ExitStack
+    ) -> list[Lock]:
+        """`undo` ends the locks that are new."""
+        wanted = not_held_by(self._guard, self._agent, own, names)
+        had = {lock.token for lock in self.taken()}
+        locks = self.lock(wanted, (), ttl, note) if wanted else []
+        for lock in locks:
+            if lock.token not in had:
+                undo.callback(self._guard.release, self._agent, lock)
+        return locks
+
+    def unlock(self, names: Sequence[LiteralName]) -> Unlocked:
+        """The agent's locks at or under these names, or all of them."""
+        asked = places(self._style, tuple(names))
+        uppers = {*asked.paths, *asked.links}
+
+        def is_meant(lock: Lock) -> bool:
+            links = (link for link in lock.links if lies_within(link, uppers))  # a folder names the links in it
+            return not names or Claim.from_lock(lock).lies_within(uppers.union(links))
+
+        released = [lock for lock in self._all() if is_meant(lock) and self._guard.release(self._agent, lock)]
+        left = ClaimIndex(map(Claim.from_lock, self._all() if names else ()))
+        remaining = {claim.token: claim.to_lock() for _, _, claim in left.rivals(Claim.on(NOBODY, asked))}
+        return Unlocked(released, list(remaining.values()))
+
+    def release_taken(self) -> None:
+        for lock in self.taken():
+            self._guard.release(self._agent, lock)
+
+    def _take_over_from_calls(self, paths: Sequence[LiteralName], reads: Sequence[LiteralName]) -> None:
+        """A subagent's commands look like its parent's, and the lock of their own call mustn't be in their way."""
+        locks = without_the_dead(self._guard, (c.lock for c in self._guard.conflicts(self._agent, *paths, read=reads)))
+        if all(is_of_a_call_of(self._agent, lock) for lock in locks):
+            for lock in locks:
+                self._guard.release(lock.agent, lock)
+
+    def _all(self) -> list[Lock]:
+        locks = self._guard.snapshot(agent=self._agent).locks
+        return [lock for lock in locks if lock.connection is None and not lock.scoped]
+
+    def _lock_each(
+        self, wanted: dict[Places, LiteralName], had: dict[Places, Lock], ttl: float | None, note: str | None
+    ) -> list[Lock]:
+        locks: dict[Places, Lock] = {}
+        try:
+            for place, name in wanted.items():
+                locks[place] = self._lock_one(place, name, had.get(place), ttl, note)
+        except BaseException:
+            for place in locks.keys() - had.keys():
+                self._guard.release(self._agent, locks[place])
+            raise
+        return list(locks.values())
+
+    def _lock_one(
+        self, place: Places, name: LiteralName, old: Lock | None, ttl: float | None, note: str | None
+    ) -> Lock:
+        guard, agent = self._guard, self._agent
+        longer = 0.0 if old is None or ttl is None else max(0.0, Claim.from_lock(old).deadline - guard.now() - ttl)
+        if old is not None and note in (None, old.note):
+            with suppress(LockLost):
+                return old if longer else guard.renew(agent, old, ttl)
+        # A lock's note can't change, so that takes a new lock. The key makes two commands at once share one.
+        key = self._key_prefix + hashlib.blake2b(repr((place, note or "")).encode(), digest_size=12).hexdigest()
+        key += mark_of(self._style._root)
+        paths, reads = ((name,), ()) if place.paths else ((), (name,))
+        lock = guard.acquire(agent, *paths, read=reads, ttl=ttl and ttl + longer, note=note or "", key=key, timeout=0)
+        if old is not None:
+            guard.release(agent, old)
+        return lock if ttl is None or (lock.ttl or ttl) >= ttl else guard.renew(agent, lock, ttl)
+
+
+def not_held_by(guard: WriteGuard, agent: str, own: set[str], names: Sequence[LiteralName]) -> Sequence[LiteralName]:
+    """What its parent or the runs around it hold on purpose can't be locked again, and needn't be."""
+
+    def is_held(name: LiteralName) -> bool:
+        holders = [conflict.lock for conflict in guard.conflicts(agent, name)]
+        return bool(holders) and all(x.agent in own and x.connection is None and not is_of_a_call(x) for x in holders)
+
+    return names if own == {agent} or not guard.conflicts(agent, *names) else [n for n in names if not is_held(n)]
+
+
+def is_of_a_call(lock: Lock) -> bool:
+    return lock.note.startswith(CALL_NOTE) and not lock.scoped
+
+
+def is_of_a_call_of(agent: str, lock: Lock) -> bool:
+    """Whether a tool call of this agent, or of a subagent of it, has the lock."""
+    is_theirs = lock.agent == agent or (is_child(lock.agent, agent) and "/" not in lock.agent[len(agent) + 1 :])
+    return is_theirs and is_of_a_call(lock)
+
+
+def without_the_dead(guard: WriteGuard, locks: Iterable[Lock]) -> list[Lock]:
+    """End the locks of calls whose agents have been killed, and return the others."""
+    distinct = {lock.token: lock for lock in locks}.values()
+    known = sessions() if any(map(is_of_a_call, distinct)) else []
+
+    def is_dead(lock: Lock) -> bool:
+        processes = [session.process for session in known if is_of_a_call_of(session.name, lock)]
+        return bool(processes) and all(process is not None and process.has_ended() for process in processes)
+
+    for lock in (dead := list(filter(is_dead, distinct))):
+        guard.revoke(lock)
+    return [lock for lock in distinct if lock not in dead]
+
+
+def in_the_way(
+    guard: WriteGuard, agent: str | None, names: Sequence[LiteralName], own: set[str] | None = None
+) -> Denied | None:
+    """Who holds or pins something in the way of writing these. Without an agent, every lock counts.
+
+    A hook passes `own`, the owners whose purposeful locks let its call in. A command can't tell whether an agent or a
+    subagent has started it, so it also passes the calls of both.
+    """
+    asker, passed = agent or f"whoever asks {os.urandom(8).hex()}", own_names(agent) if own is None else own
+
+    def is_passed(lock: Lock) -> bool:
+        if is_of_a_call(lock):
+            return own is None and any(is_of_a_call_of(name, lock) for name in passed)
+        return lock.connection is None and lock.agent in passed
+
+    batches = (names[start : start + MAX_PATHS] for start in range(0, len(names), MAX_PATHS))
+    found = [conflict for batch in batches for conflict in guard.conflicts(asker, *batch)]
+    living = {lock.token for lock in without_the_dead(guard, (c.lock for c in found if not is_passed(c.lock)))}
+    denied = denied_by((c for c in found if c.lock.token in living), (), Claim(agent or NOBODY, ()), guard.now())
+    return denied if denied.conflicts else None
+
+
+def wait_until_free(
+    guard: WriteGuard,
+    agent: str | None,
+    names: Sequence[LiteralName],
+    deadline: float,
+    own: set[str] | None = None,
+    only_for_calls: bool = False,
+) -> Denied | None:
+    """Return who is still in the way at the deadline, which is by `time.monotonic`. It takes no lock."""
+    changed = threading.Event()
+    with ExitStack() as stack:
+        is_listening = False
+        while (denied := in_the_way(guard, agent, names, own)) is not None:
+            is_hopeless = only_for_calls and not all(is_of_a_call(conflict.lock) for conflict in denied.conflicts)
+            if is_hopeless or (left := deadline - time.monotonic()) <= 0:
+                return denied
+            if is_listening:
+                changed.wait(min(left, _LOOK_EVERY))
+                changed.clear()
+            else:
+                stack.callback(guard.subscribe(lambda _: changed.set()))
+                is_listening = True
+    return None
+
+
+# Sentences
+
+
+def held(lock: Lock, now: float) -> str:
+    lease = "until it is released" if lock.expires_at is None else f"for {duration(lock.expires_at - now)}"
+    return f"{lock.agent} holds {places_of([lock])} {lease} (#{lock.token})."
+
+
+def unlocked(agent: str, outcome: Unlocked, asked: Sequence[str]) -> list[str]:
+    lines = [f"{agent} released {places_of(outcome.released)}."] if outcome.released else []
+    for lock in outcome.remaining:
+        lines.append(f"{agent} still holds {places_of([lock])} (#{lock.token}), which is wider. Unlock all of that.")
+    return lines or [f"{agent} holds nothing{' at or under ' * bool(asked)}{', '.join(asked)}."]
+
+
+def free(paths: Sequence[str], agent: str | None) -> str:
+    return f"{', '.join(paths)} {'is' if len(paths) == 1 else 'are'} free{f' for {agent}' if agent else ''}"
+
+
+def places_of(locks: Iterable[Lock]) -> str:
+    names: list[str] = []
+    for lock in locks:
+        names += (*lock.paths, *(f"the link {link}" for link in lock.links), *(f"{p} as a reader" for p in lock.reads))
+    return ", ".join(dict.fromkeys(names))

@@ -1,0 +1,95 @@
+"""Whom a command acts for."""
+
+import json
+import os
+import re
+
+from .._checkout import TABLE_VARIABLE
+from .coding_agents import coding_agent, coding_agents
+from .processes import ancestors
+from .sessions import Session, SessionFolder, key_of, sessions
+
+AGENT_VARIABLE = "WRITEGUARD_AGENT"
+# For `run` to tell its command: the agent and the runs around it, outermost first, as a JSON array.
+WITHIN_VARIABLE = "WRITEGUARD_WITHIN"
+
+_UNEXPANDED = r"\$\{.*}|\$[A-Za-z_]\w*|%\w+%|\{env:.*}"
+
+
+def stated_agent(option: str | None) -> str | None:
+    """White space around a name is dropped, such as the carriage return that a settings file may leave."""
+    if option is not None and not re.fullmatch(_UNEXPANDED, option.strip()):
+        return _checked(option.strip(), "--agent")
+    name = os.environ.get(AGENT_VARIABLE, "").strip()
+    return _checked(name, AGENT_VARIABLE) if name and not re.fullmatch(_UNEXPANDED, name) else None
+
+
+def acting_agent(option: str | None, table: str | None, codex_session: str | None = None) -> str | None:
+    """The stated name, unless the coding agent that started this process only inherited that. Else that agent's."""
+    stated = stated_agent(option)
+    if option is not None and stated == option.strip():
+        return stated
+    session = session_around() if codex_session is None else _session_with_id("codex", codex_session)
+    if session is None or stated not in (None, session.stated):
+        return stated
+    if session.names_a_table and table is None and not os.environ.get(TABLE_VARIABLE):
+        raise ValueError(
+            f"The hooks of {session.name} were given a table, and this command wasn't, so it would use a second one. "
+            f"Pass {TABLE_VARIABLE} on to it, or run 'writeguard init {session.kind}' again."
+        )
+    return session.name
+
+
+def required_agent(option: str | None, table: str | None) -> str:
+    if (agent := acting_agent(option, table)) is None:
+        raise ValueError(f"Say who you are, with --agent NAME or {AGENT_VARIABLE}.")
+    return agent
+
+
+def name_for(key: str, stated: str | None) -> str:
+    """For a coding agent that is being recorded. One that another started has that one's environment."""
+    lineage = ancestors() if stated else []
+    is_inherited = any(s.key != key and s.stated == stated and s.process in lineage for s in sessions() if stated)
+    return key if stated is None or is_inherited else stated
+
+
+def session_around() -> Session | None:
+    kinds = [kind for kind in coding_agents() if os.environ.get(kind.variable)]
+    ids = {kind.name: os.environ.get(kind.session_variable or "") for kind in kinds}
+    recorded = {session.process: session for session in (sessions() if kinds else ()) if session.kind in ids}
+    if (nearest := next(filter(None, map(recorded.get, ancestors() if recorded else ())), None)) is not None:
+        is_shared = coding_agent(nearest.kind).is_known_by_session
+        return _session_with_id(nearest.kind, ids[nearest.kind] or "") if is_shared else nearest
+    # A sandbox hides its ancestors, and a daemon has left them.
+    return next((_session_with_id(kind, id) for kind, id in ids.items() if id), None)
+
+
+def _session_with_id(kind: str, id: str) -> Session:
+    if coding_agent(kind).is_known_by_session:
+        key = key_of(kind, id)
+        return SessionFolder(key).session() or Session(key, kind, key, None, id, None)
+    same = (session for session in sessions() if (session.kind, session.id) == (kind, id))
+    return next(same, Session("", kind, id, None, id, None))  # as a plain `hook` names it
+
+
+def _checked(name: str, source: str) -> str:
+    from .._values import arguments
+
+    return arguments.name(name, source)
+
+
+def around() -> list[str]:
+    """The agent and the runs that this command was started within. Waiting for one of them would never end."""
+    try:
+        names = json.loads(os.environ.get(WITHIN_VARIABLE) or "[]")
+    except (ValueError, RecursionError):
+        names = None
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        raise ValueError(f"{WITHIN_VARIABLE} is for 'writeguard run' to set. Unset it.")
+    return names
+
+
+def own_names(agent: str | None) -> set[str]:
+    """Whose locks don't stop this agent's writes. A run's command has what the runs around it have."""
+    names = around()
+    return set() if agent is None else {*names} if names[-1:] == [agent] else {agent}

@@ -1,0 +1,80 @@
+"""Which call made a change, and who should hear that it was undone."""
+
+from typing import NamedTuple
+
+from ..._values.paths import ancestors
+from ..activity import Author
+from .compare import Comparer
+from .record import Call, Change, Content, NamedWrite
+
+
+class Cause(NamedTuple):
+    calls: list[Call]  # Any of these may have made the change. If there is none, the user did.
+    write: NamedWrite | None = None  # There is one call, and it had said that it would do this.
+    is_quoted: bool = False  # That call is an edit which quoted all that it replaced.
+
+    def authors(self) -> list[Author]:
+        return list({call.author[:2]: call.author for call in self.calls}.values())
+
+    def change(self, before: Content, after: Content, at: float) -> Change:
+        basis = self.write.basis if self.write is not None else "guess" if self.calls else "named"
+        return Change(self.authors(), basis, before, after, at)
+
+
+def cause_of(
+    path: str, old: Content, new: Content, calls: list[Call], ending: str | None, comparer: Comparer, undoes: bool
+) -> Cause:
+    """`calls` were running when the file changed, and `ending` is the id of the one whose end is being handled.
+
+    A call that names the file may have failed, or may still be waiting for its user's permission. So where it has said
+    what it will write, the change is its own only if it is just that.
+    """
+    places = [path, *ancestors(path)]
+    naming = [(call, call.writes[place]) for call in calls for place in places if place in call.writes]
+    free = [call for call in calls if not call.is_an_edit]  # These may write any file.
+    for call, write in reversed(naming):
+        is_alone = not any(other.author.is_other_to(call.author) for other in [*free, *(c for c, _ in naming)])
+        if write.quotes:
+            if new is not None and _is_quoted(write.quotes, old, new, comparer):
+                return Cause([call], write, is_quoted=True)
+        elif write.content is not None:
+            if write.content == new:
+                return Cause([call], write)
+        elif is_alone or not undoes or write.action != "change":
+            return Cause([call], write)
+        if is_alone and call.id == ending:  # A tool may correct an edit, or format the file afterwards.
+            return Cause([call], write)
+    return Cause([*free, *(call for call, _ in naming if call.is_an_edit and call.id == ending)])
+
+
+def _is_quoted(quotes: list[str], old: Content, new: Content, comparer: Comparer) -> bool:
+    """A quotation may begin and end in the middle of a line."""
+    earlier, later = comparer.version(old), comparer.version(new)
+    pieces = {line.strip().encode(errors="replace") for quote in quotes for line in quote.split("\n")} - {b""}
+    lines = earlier.lines - later.lines or later.lines - earlier.lines
+    return all(line.strip() in pieces or any(piece in line for piece in pieces) for line in lines)
+
+
+def is_worth_telling(change: Change, cause: Cause, old: Content, new: Content, comparer: Comparer) -> bool:
+    """Whether undoing this change may have lost something that its author didn't mean to give up."""
+    if not cause.calls:
+        return bool(change.authors)
+    is_own = all(change.is_own_to(author) for author in cause.authors())
+    if change.basis != "guess":
+        return not is_own
+    # A guess may be wrong: the user, too, may have saved the file while that call ran.
+    is_made_and_undone_in_one_call = bool(change.authors) and all(call.began < change.at for call in cause.calls)
+    if is_made_and_undone_in_one_call or comparer.is_only_layout(change.before, change.after):
+        return False
+    if not is_own:
+        return True
+    is_named = cause.write is not None
+    if change.before is None:  # An agent removes its scratch files by name, and its tools write their output again.
+        return is_named != (new is None)
+    return new is None or is_named or comparer.is_reverted(change, old, new)
+
+
+def is_worth_telling_if_ignored(change: Change, cause: Cause, new: Content) -> bool:
+    """Most ignored files are logs and builds, which are there to be written again."""
+    is_named = cause.write is not None and cause.write.basis == "named"
+    return change.basis == "named" or (change.basis == "guess" and (new is None or is_named))

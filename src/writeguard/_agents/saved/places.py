@@ -1,0 +1,62 @@
+"""Where a checkout's saved work is kept."""
+
+import os
+from typing import NamedTuple
+
+from ..._checkout import common_folder, data_folder, folders_up, own_folder, work_tree_around
+from ..._platform import files
+from ..sessions import digest
+
+
+class Place(NamedTuple):
+    """A checkout, and the folder of its record. That is in git's common folder, so it outlasts a linked work tree."""
+
+    root: str
+    folder: str
+
+    @classmethod
+    def of(cls, root: str) -> "Place":
+        own = own_folder(root)
+        tree = "main" if own is None or own == common_folder(root) else f"tree-{os.path.basename(own)}"
+        return cls(root, os.path.join(store_of(root), tree))
+
+    @classmethod
+    def around(cls, folder: str, stated_root: str | None) -> "Place | None":
+        """A repository inside another belongs to that one's record, once that has come across it."""
+        if (root := work_tree_around(folder)) is None:
+            return cls.of(stated_root) if stated_root is not None and stated_root in folders_up(folder) else None
+        outer = (cls.of(top) for top in folders_up(os.path.dirname(root)) if own_folder(top) is not None)
+        return next((place for place in outer if os.path.exists(place.mark_of_inner(root))), cls.of(root))
+
+    def path_of(self, name: str) -> str | None:
+        """The path from the root, with forward slashes, if the name lies in the checkout and not in git's folder."""
+        if name == self.root:
+            return "."
+        path = name.removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")
+        return path if name.startswith(os.path.join(self.root, "")) and ".git" not in path.split("/") else None
+
+    def name_of(self, path: str) -> str:
+        return os.path.join(self.root, path.replace("/", os.sep))
+
+    def mark_of_inner(self, top: str) -> str:
+        return os.path.join(self.folder, f"inner-{digest(os.path.relpath(top, self.root))}")
+
+    def mark_of_news(self, session: str) -> str:
+        """While this file is missing, that session has nothing to hear, and needn't open the record."""
+        return os.path.join(self.folder, f"news-{session}")
+
+
+def store_of(root: str) -> str:
+    return os.path.join(data_folder(root), files.per_user("saved"))
+
+
+def make_store(root: str) -> None:
+    if not os.path.isdir(store := store_of(root)):
+        from pathlib import Path
+
+        from ..._internal import Access
+
+        Access.make_folder(Path(store).parent)  # A group may share that folder, for the table.
+        os.makedirs(store, 0o700, exist_ok=True)
+        with open(os.path.join(store, ".gitignore"), "w", encoding="ascii") as file:
+            file.write("*\n")  # The project may get a repository later.

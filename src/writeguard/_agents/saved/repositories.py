@@ -1,0 +1,176 @@
+"""What git says about a checkout's files, with those of its submodules and nested repositories."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+
+from ..._checkout import NO_GIT, common_folder, folders_up, git, git_or_none, own_folder, run_git
+from .objects import Objects
+from .places import Place
+from .record import Content, Status
+
+_STATUS = "status", "--porcelain=v2", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=none"
+_LOG = (
+    *("log", "--raw", "-z", "--format=", "--no-abbrev", "--no-renames", "--root", "-m", "--first-parent"),
+    *("--ignore-missing", "--no-show-signature", "--no-follow"),
+)
+_MERGE_FILES = (
+    "MERGE_HEAD",
+    "REBASE_HEAD",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "SQUASH_MSG",
+    "rebase-merge",
+    "rebase-apply",
+)
+_AUTOSTASH_FILES = "MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"
+_MOST_COMMITS = 100
+
+UNTRACKED = Status("??", None, None)
+
+Versions = dict[str, list[str | None]]  # By path, these are the ids that some commits gave a file.
+
+
+class Repositories:
+    """Paths start at the checkout's root. One object serves one look, so it may remember its answers."""
+
+    def __init__(self, place: Place, objects: Objects) -> None:
+        self._place, self._objects = place, objects
+        self._copies: dict[str | None, str] = {}
+        self.has_git = own_folder(place.root) is not None
+        self.failures: list[str] = []  # These say what can't be watched.
+        self._top_of = cache(self._find_top)
+
+    def uncommitted(self) -> dict[str, Status]:
+        """Each modified, staged or untracked file."""
+        if not self.has_git:
+            return {}
+        status, output, _ = run_git(self._place.root, _STATUS, b"", False)
+        if status == NO_GIT:
+            self.has_git = False
+            self.failures.append("git isn't on the PATH, so only the files that calls name are saved.")
+            return {}
+        # If it has failed, asking again raises its error.
+        return dict(self._statuses("", git(self._place.root, *_STATUS) if status else output))
+
+    def _statuses(self, prefix: str, output: bytes) -> Iterator[tuple[str, Status]]:
+        tracked: set[str] = set()
+        for line in os.fsdecode(output).split("\0"):
+            if line.startswith(("1 ", "u ")):
+                _, letters, submodule, *fields, path = line.split(" ", 8 if line[0] == "1" else 10)
+                if submodule[0] != "S":
+                    tracked.add(path)
+                    ids = (_id(fields[3]), _id(fields[4])) if line[0] == "1" else (_id(fields[5]), None)
+                    yield prefix + path, Status(letters if line[0] == "1" else "UU", *ids)
+                elif submodule[2:] != "..":
+                    yield from self._inner(f"{prefix}{path}/")
+            elif line.startswith("? ") and line.endswith("/"):
+                yield from self._inner(prefix + line[2:])
+            elif line.startswith("? ") and line[2:] not in tracked:
+                yield prefix + line[2:], UNTRACKED
+
+    def _inner(self, prefix: str) -> Iterator[tuple[str, Status]]:
+        top = self._place.name_of(prefix[:-1])
+        if common_folder(top) == common_folder(self._place.root):  # A linked work tree has a record of its own.
+            return
+        if (output := git_or_none(top, *_STATUS)) is None:
+            self.failures.append(f"git fails in {prefix}, so the files there aren't saved.")
+            return
+        if not os.path.exists(mark := self._place.mark_of_inner(top)):
+            open(mark, "wb").close()
+        yield from self._statuses(prefix, output)
+
+    def ignored(self, paths: Iterable[str]) -> set[str]:
+        if not self.has_git:
+            return set(paths)
+        ignored: set[str] = set()
+        for prefix, inside in self._by_repository(paths).items():
+            # With `./` in front, a name that starts with a colon isn't taken for a pathspec's magic.
+            given = os.fsencode("".join(f"./{path.removeprefix(prefix)}\0" for path in inside))
+            output = git(self._place.name_of(prefix), "check-ignore", "--stdin", "-z", given=given, fine=(0, 1, 128))
+            ignored.update(prefix + name[2:] for name in os.fsdecode(output).split("\0")[:-1])
+        return ignored
+
+    def copy(self, wanted: dict[str, str]) -> None:
+        """Copy these blobs of git's, so that saved work doesn't depend on a commit, which may be rewritten.
+
+        `wanted` has a path for each id, to say which repository has it.
+        """
+        self._copies.update((id, id) for id in wanted if self._objects.has(id))
+        missing = {id: path for id, path in wanted.items() if id not in self._copies}
+        self._copies.update((id, self._objects.save(content)) for id, content in self._blobs(missing))
+
+    def copy_of(self, id: str | None) -> Content:
+        """In a repository that uses SHA-256, a copy's id isn't the blob's."""
+        return self._copies.get(id)
+
+    def _blobs(self, wanted: dict[str, str]) -> Iterator[tuple[str, bytes]]:
+        for prefix, paths in self._by_repository(set(wanted.values()) if self.has_git else ()).items():
+            ids = [id for id, path in wanted.items() if path in paths]
+            given = "".join(f"{id}\n" for id in ids).encode()
+            output, position = git(self._place.name_of(prefix), "cat-file", "--batch", given=given), 0
+            for id in ids:
+                start = output.index(b"\n", position) + 1
+                header, position = output[position:start].split(), start
+                if len(header) == 3:
+                    position += int(header[2]) + 1
+                    yield id, output[start : position - 1]
+
+    def committed(self, paths: Iterable[str], since: float) -> Versions:
+        """The versions in commits that were made since then, in the repositories of these paths."""
+        recent = f"--since=@{max(since - 2, 1e9):.0f} +0000", f"-n{_MOST_COMMITS}", "--branches", "--tags", "HEAD"
+        return self._versions(dict.fromkeys(self._by_repository(paths) if self.has_git else (), recent))
+
+    def stashed(self, paths: Iterable[str]) -> Versions:
+        """A stash's second parent has the index, and its third the untracked files."""
+        revisions = {
+            prefix: ("--no-walk", *(stash + parent for stash in stashes for parent in ("", "^2", "^3")))
+            for prefix, stashes in self.stashes(paths).items()
+            if stashes
+        }
+        return self._versions(revisions)
+
+    def stashes(self, paths: Iterable[str]) -> dict[str, list[str]]:
+        """By repository. A merge or rebase that has stopped keeps its own stash apart from the list."""
+        found: dict[str, list[str]] = {}
+        for prefix in self._by_repository(paths) if self.has_git else ():
+            listed = git_or_none(top := self._place.name_of(prefix), "stash", "list", "--format=%H") or b""
+            for name in _AUTOSTASH_FILES:
+                with suppress(OSError), open(os.path.join(own_folder(top) or top, name), "rb") as file:
+                    listed = file.read() + listed
+            found[prefix] = [id.decode() for id in listed.split() if id.isalnum()][:_MOST_COMMITS]
+        return found
+
+    def merge_in_progress(self) -> str:
+        """Return a text that changes with each step of a merge or rebase, and is empty if there is none."""
+        times = []
+        for name in _MERGE_FILES if (folder := own_folder(self._place.root)) is not None else ():
+            with suppress(OSError):
+                times.append(f"{name} {os.stat(os.path.join(folder or '', name)).st_mtime_ns}")
+        return " ".join(times)
+
+    def _versions(self, revisions: dict[str, tuple[str, ...]]) -> Versions:
+        versions: Versions = defaultdict(list)
+        for prefix, arguments in revisions.items():
+            output = git_or_none(self._place.name_of(prefix), *_LOG, *arguments, "--") or b""
+            fields = os.fsdecode(output).split("\0")
+            for change, path in zip(fields[::2], fields[1::2], strict=False):
+                versions[prefix + path].append(_id(change.split()[3]))
+        return versions
+
+    def _by_repository(self, paths: Iterable[str]) -> dict[str, set[str]]:
+        """Each key is the path of a repository's top with a slash after it, or is empty for the root."""
+        groups: dict[str, set[str]] = defaultdict(set)
+        for path in paths:
+            groups[self._top_of(path.rpartition("/")[0])].add(path)
+        return groups
+
+    def _find_top(self, folder: str) -> str:
+        tops = (top for top in folders_up(folder) if top and own_folder(self._place.name_of(top)) is not None)
+        return next((f"{top}/" for top in tops), "")
+
+
+def _id(field: str) -> str | None:
+    return field if field.strip("0") else None

@@ -1,0 +1,143 @@
+"""Finding the files that have changed since the last look, and saving them."""
+
+import os
+import stat
+from typing import NamedTuple
+
+from ..._platform.files import changed_at
+from . import limits
+from .record import Change, File, Record, Status
+from .repositories import UNTRACKED, Repositories
+
+NO_FILE = File(None, 0, "", None, False, [], None)
+
+
+class Step(NamedTuple):
+    """One file, at the last look and now. `new` has no changes yet."""
+
+    old: File
+    new: File
+
+
+def stamp_of(status: os.stat_result | None) -> str:
+    if status is None:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {status.st_mode}"
+
+
+def status_of(name: str) -> os.stat_result | None:
+    """Return `None` unless it is a file or a symlink."""
+    try:
+        status = os.lstat(name)
+    except PermissionError:
+        raise
+    except OSError:
+        return None
+    return status if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) else None
+
+
+class Scan:
+    def __init__(self, record: Record, repositories: Repositories, named: set[str], now: float) -> None:
+        self._record, self._repositories, self._now = record, repositories, now
+        self._in_calls = {path for call in record.calls for path in (*call.writes, *call.mentions)}
+        self._watched = named | self._in_calls
+        self.remarks: list[str] = []  # These say what can't be saved.
+
+    def steps(self) -> dict[str, Step]:
+        return self._steps(self._changed_files(self._repositories.uncommitted()))
+
+    def is_worth_keeping(self, path: str, file: File) -> bool:
+        is_wanted = path in self._watched or (file.is_ignored and _has_agents_work(file))
+        return file.status is not None or (file.content is not None and is_wanted)
+
+    def _changed_files(self, statuses: dict[str, Status]) -> dict[str, File]:
+        record, found = self._record, {}
+        if not self._repositories.has_git:
+            statuses = {path: file.status for path, file in record.files.items() if file.status is not None}
+        for path, on_disk in self._on_disk(statuses).items():
+            old, status, stamp = record.files.get(path, NO_FILE), statuses.get(path), stamp_of(on_disk)
+            if (stamp, status) == (old.stamp, old.status):
+                continue
+            try:
+                content = on_disk and record.objects.save_file(record.place.name_of(path), on_disk)
+            except PermissionError as error:
+                if error.filename != record.place.name_of(path):
+                    raise
+                self.remarks.append(f"{path} can't be read, so it isn't saved.")
+                continue
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):  # The next look will see what it became.
+                continue
+            mode, is_sure = (0, True) if on_disk is None else (on_disk.st_mode, self._has_settled(on_disk))
+            found[path] = File(content or None, mode, stamp if is_sure else None, status, False, [], None)
+        return found
+
+    def _has_settled(self, status: os.stat_result) -> bool:
+        """A second write within one tick of the disk's clock could leave the same stamp."""
+        tick = 0.02 if status.st_mtime_ns % 1_000_000_000 else 2.0
+        return changed_at(status) < self._now - tick
+
+    def _on_disk(self, statuses: dict[str, Status]) -> dict[str, os.stat_result | None]:
+        """The files to look at. Untracked ones past the limits are left out, unless an agent is at work on them."""
+        record, found = self._record, {}
+        wanted = self._watched | {path for path, file in record.files.items() if _has_agents_work(file)}
+        skipped, folders = set(record.skipped), tuple(name for name in record.skipped if name.endswith("/"))
+        for path in {**statuses, **record.files, **dict.fromkeys(self._watched)}:
+            is_skipped = statuses.get(path) is UNTRACKED and (path in skipped or path.startswith(folders))
+            if is_skipped and path not in wanted:
+                record.files.pop(path, None)
+                continue
+            try:
+                if (status := status_of(name := record.place.name_of(path))) is not None or not _is_masked(name):
+                    found[path] = status
+            except PermissionError:
+                self.remarks.append(f"{path} can't be read, so it isn't saved.")
+        sizes = {path: status.st_size for path, status in found.items() if status is not None}
+        if more := limits.too_large(
+            {p: size for p, size in sizes.items() if statuses.get(p) is UNTRACKED and p not in wanted}
+        ):
+            record.skipped += more
+            names = ", ".join(more[:5]) + (f" and {len(more) - 5:,} more" if more[5:] else "")
+            self.remarks.append(f"These are untracked and too large to be saved: {names}. Commit or ignore them.")
+            return self._on_disk(statuses)
+        huge = [
+            p
+            for p, size in sizes.items()
+            if size > limits.LARGEST_UNTRACKED and statuses.get(p, UNTRACKED) is UNTRACKED
+        ]
+        for path in huge:
+            del found[path]
+            record.files.pop(path, None)
+        unsaved = self._repositories.ignored(huge) | (statuses.keys() & huge)
+        self.remarks += (f"{path} is untracked and too large to be saved." for path in sorted(unsaved))
+        return found
+
+    def _steps(self, found: dict[str, File]) -> dict[str, Step]:
+        files = self._record.files
+        ignored = self._repositories.ignored(p for p, new in found.items() if new.status is None and new.content)
+        statuses = {path: new.status for path, new in found.items() if new.status is not None}
+        self._repositories.copy({s.head: path for path, s in statuses.items() if s.head})
+        self._repositories.copy({s.staged: path for path, s in statuses.items() if s.staged and s.has_own_index()})
+        steps = {}
+        for path, new in found.items():
+            new = new._replace(is_ignored=path in ignored)
+            if (old := files.get(path)) is not None:
+                steps[path] = Step(old, new)
+            elif new.status is not None:
+                steps[path] = Step(
+                    NO_FILE._replace(content=self._repositories.copy_of(new.status.head), mode=new.mode), new
+                )
+            elif path in self._in_calls:  # It was missing when that call began.
+                steps[path] = Step(NO_FILE, new)
+            else:  # It is named for the first time. Nobody knows where an ignored file came from.
+                changes = [Change([], "guess", None, new.content, self._now)] if new.is_ignored else []
+                steps[path] = Step(new._replace(changes=changes), new)
+        return steps
+
+
+def _is_masked(name: str) -> bool:
+    """A sandbox hides a file by mounting `/dev/null` over it. Seen from outside, the file is still there."""
+    return os.path.exists(name) and stat.S_ISCHR(os.stat(name).st_mode)
+
+
+def _has_agents_work(file: File) -> bool:
+    return any(change.authors and change.basis != "guess" for change in file.changes)

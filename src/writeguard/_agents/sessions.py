@@ -1,0 +1,121 @@
+"""The coding agents that one user is running, as their hooks record them: a small folder for each.
+
+They aren't kept in a checkout, since an agent works in several, and may exit in none.
+"""
+
+import hashlib
+import json
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+from .._platform import files
+from .._platform.processes import host_name
+from .processes import Process
+
+SANDBOX_VARIABLE = "WRITEGUARD_SANDBOX"
+
+_KILLED_STAY, _AUTHORS_STAY = 3600, 7 * 86_400  # seconds
+
+
+class Session(NamedTuple):
+    key: str  # its folder's name, and its own unless it was given one
+    kind: str
+    name: str
+    stated: str | None  # what its environment named it, rightly or not
+    id: str | None  # the `session_id` of its events
+    process: Process | None
+    names_a_table: bool = False  # Its hooks were given a table, so its commands mustn't use the default one.
+
+
+def key_of(kind: str, known_by: Process | str) -> str:
+    if isinstance(known_by, str):
+        return f"{kind}-{digest(known_by)[:8]}"
+    return f"{kind}-{known_by.pid}-{digest([known_by, host_name()])[:4]}"
+
+
+def digest(value: object) -> str:
+    return hashlib.blake2b(ascii(value).encode(), digest_size=12).hexdigest()
+
+
+def sessions() -> list[Session]:
+    try:
+        keys = os.listdir(_checked(_top()))
+    except (FileNotFoundError, PermissionError):
+        return []
+    return [session for key in sorted(keys) if (session := SessionFolder(key).session()) is not None]
+
+
+def sweep() -> None:
+    """Remove what is left of agents that were killed, and what authors have read once they have long been away.
+
+    A killed agent's session stays for a while, since that is how others learn that its locks can be ended.
+    """
+    now = time.time()
+    for key in os.listdir(_checked(_top())):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            folder = SessionFolder(key)
+            session, age = folder.session(), now - os.path.getmtime(os.path.join(folder.path, ""))
+            has_ended = session is not None and session.process is not None and session.process.has_ended()
+            if os.path.isdir(folder.path) and (has_ended or (session is None and age > _AUTHORS_STAY)):
+                with folder.locked():
+                    if has_ended and folder.read("ended") is None:
+                        folder.write("ended", now)
+                    elif folder.session() == session and age > _KILLED_STAY:
+                        folder.clear()
+
+
+class SessionFolder:
+    """Anyone may read it. Writing takes `locked`, since an agent runs several hooks at once."""
+
+    def __init__(self, key: str) -> None:
+        self.path = os.path.join(_top(), key)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The folder is there during the block, and afterwards if it has anything in it."""
+        with suppress(FileExistsError):
+            os.mkdir(_top(), 0o700)
+        _checked(_top())
+        with files.locked_folder(self.path):
+            try:
+                yield
+            finally:
+                with suppress(OSError):
+                    os.rmdir(self.path)
+
+    def session(self) -> Session | None:
+        if (fields := self.read("session")) is None:
+            return None
+        session = Session(*fields)
+        return session._replace(process=session.process and Process(*session.process))
+
+    def read(self, name: str) -> Any:
+        try:
+            with open(os.path.join(self.path, name), "rb") as file:
+                return json.loads(file.read() or b"null")  # it is empty if the machine crashed as it was written
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def write(self, name: str, value: object) -> None:
+        with open(draft := os.path.join(self.path, "draft"), "w", encoding="ascii") as file:
+            file.write(json.dumps(value))
+        files.despite_readers(os.replace, draft, os.path.join(self.path, name))
+
+    def clear(self) -> None:
+        for name in os.listdir(self.path):
+            files.despite_readers(os.unlink, os.path.join(self.path, name))
+
+
+def _top() -> str:
+    return files.private_folder("agents-2", os.environ.get(SANDBOX_VARIABLE))
+
+
+def _checked(top: str) -> str:
+    status = os.lstat(top)
+    if not stat.S_ISDIR(status.st_mode) or not files.is_private(status):
+        raise PermissionError(f"{top} isn't a folder of yours alone, so no agent can be recorded there. Remove it.")
+    return top

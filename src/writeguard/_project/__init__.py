@@ -1,1 +1,0 @@
-"""A checkout: its root and its table, git, and agents' names and leases."""
