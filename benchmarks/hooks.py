@@ -18,7 +18,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support.checkout import Checkout
 from tests.support.releases import LAST_OF_FORMAT_1, source_of
 
-ROUNDS = 15
+ROUNDS = 21
 HOOK = "import sys; from writeguard._cli.main import hook; sys.exit(hook())"  # This is what its program runs.
 
 

@@ -7,8 +7,9 @@ tool call, so it works on strings and loads neither `pathlib` nor the guard.
 import os
 from collections.abc import Iterator
 
+from ._platform.processes import output_of
+
 ROOT_VARIABLE, TABLE_VARIABLE = "WRITEGUARD_ROOT", "WRITEGUARD_TABLE"
-NO_GIT = 127  # A shell gives this exit status for a program that is missing.
 SHARES_WORK_TREES = "share-worktrees"  # This is one of `init`'s notes. Each other note is the name of a coding agent.
 
 
@@ -109,35 +110,41 @@ def git(
     folder: str, *arguments: str, given: bytes = b"", fine: tuple[int, ...] = (0,), as_a_hook: bool = False
 ) -> bytes:
     """Return git's output. `given` is its input, and an exit status that isn't `fine` raises `StateError`."""
-    status, output, errors = run_git(folder, arguments, given, as_a_hook)
-    if status not in fine:
-        from ._values.errors import StateError
+    import subprocess
 
-        raise StateError(f"git failed in {folder}: {_first_of(errors)}")
-    return output
+    command, environment = _command(folder, arguments, as_a_hook)
+    try:
+        result = subprocess.run(command, input=given, env=environment, capture_output=True)
+        if result.returncode in fine:
+            return result.stdout
+        problem = f"git failed in {folder}: {_first_of(result.stderr)}"
+    except OSError as error:
+        problem = f"Can't run git in {folder}: {error.strerror}."
+    from ._values.errors import StateError
+
+    raise StateError(problem)
 
 
 def git_or_none(folder: str, *arguments: str, as_a_hook: bool = False) -> bytes | None:
-    status, output, _ = run_git(folder, arguments, b"", as_a_hook)
-    return None if status else output
+    status, output = git_and_status(folder, *arguments, as_a_hook=as_a_hook)
+    return output if status == 0 else None
 
 
-def run_git(folder: str, arguments: tuple[str, ...], given: bytes, as_a_hook: bool) -> tuple[int, bytes, bytes]:
-    """Return git's exit status, output and errors. If git can't be started, the status is `NO_GIT`."""
+def git_and_status(folder: str, *arguments: str, as_a_hook: bool = False) -> tuple[int | None, bytes]:
+    """Return git's exit status and its output. The status is `None` if git isn't installed."""
+    try:
+        return output_of(*_command(folder, arguments, as_a_hook))
+    except FileNotFoundError:
+        return None, b""
+
+
+def _command(folder: str, arguments: tuple[str, ...], as_a_hook: bool) -> tuple[list[str], dict[str, str]]:
     # Git tells its hooks which repository and index they are about. That mustn't reach a question about another.
     told = () if as_a_hook else ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
     environment = {name: value for name, value in os.environ.items() if name not in told}
     # A question may be asked before the user has allowed the command that it is about, so it starts and locks nothing.
     quiet = "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "diff.relative=false"
-    import subprocess
-
-    try:
-        result = subprocess.run(
-            ["git", "-C", folder, *quiet, *arguments], input=given, env=environment, capture_output=True
-        )
-    except FileNotFoundError:
-        return NO_GIT, b"", b"git isn't on the PATH."
-    return result.returncode, result.stdout, result.stderr
+    return ["git", "-C", folder, *quiet, *arguments], environment
 
 
 def as_folder(output: bytes) -> str:

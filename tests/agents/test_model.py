@@ -54,7 +54,7 @@ class Crew:
         self.calls, self.heard = {}, dict.fromkeys(AGENTS, "")
         self.seen = {agent: list(START) for agent in AGENTS}
         self.saved, self.sure_authors = set(), {}  # The hook has had a chance to see these lines, and whose they are.
-        self.lost, self.victims = set(), set()
+        self.lost, self.victims, self.names = set(), set(), {}
         for agent in AGENTS:
             self.step(agent, "read", 3, fails=False)
 
@@ -152,7 +152,7 @@ class Crew:
         event = Event(coding_agent("codex"), fields, Options(table=str(self.checkout.table)))
         if output := event.handle():
             self.heard[who] += json.loads(output)["hookSpecificOutput"]["additionalContext"]
-        self.names = getattr(self, "names", {}) | {event._author.name: who}
+        self.names[event._author.name] = who
 
     def finish_and_judge(self):
         for who in AGENTS:

@@ -271,7 +271,9 @@ def test_the_users_edit_after_declining_a_command_is_not_the_agents_own(checkout
     agent = start()
     agent.begin("shell", command="sed -i s/a/b/ src/cart.py")
     cart.write_text(WORK)
-    agent.prompt(), agent.shell("git checkout .")
+    agent.prompt()
+    assert "or the user, first seen" in agent.write("src/cart.py", CART)
+    agent.shell("git checkout .")
     restore_as_told(agent, agent.heard())
     assert cart.read_text() == WORK
 

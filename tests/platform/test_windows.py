@@ -14,7 +14,7 @@ from writeguard import FilePaths, InvalidPath, Stale, WriteGuard
 from writeguard.state import SharedTable
 
 from ..support.checkout import PROGRAMS, Checkout, assert_one_line_error
-from ..support.common import PROJECT, running, until
+from ..support.common import PROJECT, running
 
 pytestmark = pytest.mark.windows
 
@@ -70,7 +70,7 @@ class Agent:
             {"input": json.dumps(fields | {"tool_input": arguments})},
         ]
         print(json.dumps(order), file=self.process.stdin, flush=True)
-        status, _, refusal = json.loads(self.process.stdout.readline())
+        status, self.told, refusal = json.loads(self.process.stdout.readline())
         assert status == (2 if refusal else 0), refusal
         return refusal
 
@@ -91,7 +91,7 @@ def test_agents_exclude_each_other_and_a_killed_ones_locks_end(checkout, agents)
     assert "has held" in second.call("Bash", command=f"rm '{names_of(file)[6]}'")
     assert checkout.held()[0][0].startswith(f"claude-{first.process.pid}-")
     first.process.kill()
-    until(lambda: checkout.held() == [])
+    assert checkout("check", "src", "--wait", "30").returncode == 0
 
 
 def test_a_write_from_a_stale_read_is_blocked(checkout, agents):
@@ -102,6 +102,16 @@ def test_a_write_from_a_stale_read_is_blocked(checkout, agents):
     assert "changed since you read it" in agent.call("Write", file_path=str(file).upper())
     agent.call("", "SessionEnd")
     assert checkout.held() == []
+
+
+def test_work_that_is_undone_is_told_of_and_restored(checkout, agents):
+    (author, other), file = agents, checkout.root / "notes.md"
+    write, script = {"file_path": str(file), "content": "A plan\n"}, {"command": "clean-up"}
+    author.call("Write", **write), file.write_bytes(b"A plan\n"), author.call("Write", "PostToolUse", **write)
+    assert "would discard" in other.call("Bash", command="rm NOTES.md")
+    other.call("Bash", **script), file.unlink(), other.call("Bash", "PostToolUse", **script)
+    assert "writeguard restore notes.md" in other.told
+    assert (checkout("restore", "Notes.md").returncode, file.read_bytes()) == (0, b"A plan\n")
 
 
 def test_doctor_tries_the_hook_and_names_the_agents_that_it_cannot_guard(checkout):

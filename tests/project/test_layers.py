@@ -75,6 +75,10 @@ def test_imports_point_down_and_each_layer_touches_only_what_it_may(module):
         assert foreign & {"sqlite3", "socket", "pathlib"} == set()
     elif own >= 5:
         assert "_runtime" not in map(package, ours(imported)), "the edges use a guard only through its public calls"
+    if package(module) == "_agents":
+        assert [
+            other for other in ours(imported) if other.startswith(("writeguard._engine", "writeguard.state."))
+        ] == []
 
 
 def test_no_imports_go_round_in_a_circle():

@@ -32,6 +32,9 @@ class Author(NamedTuple):
         return self.session != author.session or (self.subagent != author.subagent and "" not in (self[1], author[1]))
 
 
+USER = Author("user", "", "the user")  # This stands among the authors who may have made a change.
+
+
 class OpenCall(TypedDict):
     places: list[tuple[str, str]]  # The call has been entered in the records at these places.
     reads: dict[str, str | None]  # These become notes if the call succeeds.

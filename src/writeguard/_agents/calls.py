@@ -80,8 +80,10 @@ class Calls:
             is_a_link = not follows_links and os.path.islink(name)
             real = os.path.join(real_name(folder), last) if is_a_link else real_name(name)
             place = self.place_of(real if not is_a_link and os.path.isdir(real) else os.path.dirname(real))
-            if place is not None and (path := place.path_of(real)) is not None:
-                yield named.setdefault(place, _Named({}, [])), path
+            if place is not None:
+                names = named.setdefault(place, _Named({}, []))
+                if (path := place.path_of(real)) is not None:
+                    yield names, path
 
         for name, write in effects.writes.items():
             for names, path in paths_of(name, follows_links=write.action != "remove"):
@@ -146,10 +148,8 @@ class Calls:
         reasons: list[str] = []
         shown: dict[str, Content] = {}
         for record in records:
-            judge, writes = (
-                Judge(record, self._author, work["notes"], self._folder, time.time()),
-                named[record.place][0],
-            )
+            judge = Judge(record, self._author, work["notes"], self._folder, time.time())
+            writes = named[record.place].writes
             reasons += self._busy_under_the_parents_lock(record, writes)
             reasons += (*judge.reasons_against_writes(writes, effects.is_an_edit), *judge.reasons_against_git(touched))
             shown |= judge.shown
@@ -162,6 +162,7 @@ class Calls:
             with activity.changing(self._author) as changed:
                 work = work_of(changed, self._author)
                 work["notes"] |= {name: (content, time.time()) for name, content in shown.items()}
+                work["remarks"] += self.remarks
                 work["refusal"] = id, self._options.user, reasons
             for record in records:
                 record.save()
@@ -197,7 +198,7 @@ class Calls:
             for record in records:
                 if always_looks or any(map(is_meant, record.calls)):
                     # A command may never have run, so a change to a file that it names may be the user's.
-                    record.calls = [_doubted(call) if is_meant(call) else call for call in record.calls]
+                    record.calls = [_abandoned(call) if is_meant(call) else call for call in record.calls]
                     self._look(record)
             ended = self._remove(records, is_meant)
         self._close(ended)
@@ -260,7 +261,7 @@ class Calls:
     ) -> None:
         """It also ends the calls of agents that have died."""
         dead = [call for call in record.calls if call.process is not None and call.process.has_ended()]
-        record.calls = [_doubted(call) if call in dead else call for call in record.calls]
+        record.calls = [_abandoned(call) if call in dead else call for call in record.calls]
         self.remarks += look(record, named or (), ending)
         if dead:
             gone = {(call.author, call.id) for call in dead}
@@ -289,10 +290,10 @@ def _planned(write: Write) -> NamedWrite:
     return NamedWrite(write.action, "redirection" if write.is_a_redirection else "named", content, quotes)
 
 
-def _doubted(call: Call) -> Call:
+def _abandoned(call: Call) -> Call:
     """Keep only the writes that can be checked against what the files now hold."""
     writes = {path: write for path, write in call.writes.items() if write.content is not None or write.quotes}
-    return call._replace(writes=writes, mentions=[*call.mentions, *call.writes])
+    return call._replace(writes=writes, mentions=[*call.mentions, *call.writes], is_abandoned=True)
 
 
 def _is_current(record: Record, named: _Named) -> bool:

@@ -95,7 +95,7 @@ def _try_the_hook(kind: CodingAgent, project: Project) -> str | None:
     """It has to block a write to a file that is held. A reader's lock leaves nothing in the history."""
     holder = f"doctor-{os.urandom(4).hex()}"
     events = {moment: name for name, moment in kind.events.items()}
-    call = {"tool_name": kind.shell, "tool_input": {"command": f"echo > .{holder}"}}
+    call = {"tool_name": kind.shell, "tool_input": {"command": f"tee .{holder}"}}
 
     def send(event: str) -> subprocess.CompletedProcess[str]:
         fields = {"hook_event_name": event, "session_id": holder, "cwd": str(project.root), **call}

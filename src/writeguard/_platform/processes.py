@@ -1,4 +1,4 @@
-"""Looking at other processes."""
+"""Looking at other processes, and running one."""
 
 import os
 import sys
@@ -31,6 +31,12 @@ if sys.platform == "win32":
             parent, str(start), "env" if is_a_stub else os.path.basename(program).lower().removesuffix(".exe")
         )
 
+    def output_of(command: list[str], environment: dict[str, str]) -> tuple[int, bytes]:
+        from subprocess import DEVNULL, PIPE, run
+
+        result = run(command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, env=environment)
+        return result.returncode, result.stdout
+
     def host_name() -> str:
         return os.environ.get("COMPUTERNAME", "")
 
@@ -43,6 +49,17 @@ else:
 
     def status(pid: int) -> Status | None:
         return _status_in_proc(pid) if sys.platform == "linux" else _status_by_ps(pid)
+
+    def output_of(command: list[str], environment: dict[str, str]) -> tuple[int, bytes]:
+        """Return its exit status too. Loading `subprocess` would be a tenth of the time that a hook takes."""
+        reading, writing = os.pipe()
+        with open(reading, "rb") as output:
+            with open(writing, "wb"), open(os.devnull, "r+b") as nothing:
+                sources = nothing.fileno(), writing, nothing.fileno()
+                streams = [(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(sources)]
+                pid = os.posix_spawnp(command[0], command, environment, file_actions=streams)
+            text = output.read()
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), text
 
     def host_name() -> str:
         return os.uname().nodename

@@ -57,7 +57,7 @@ class Project(NamedTuple):
 
     @classmethod
     def at(cls, root: Path, table: Location | None) -> "Project":
-        return cls(FilePaths(root), stated_table(table) or str(default_table(root)))
+        return cls(FilePaths(root), stated_table(table) or as_checked(default_table(root)))
 
     @property
     def root(self) -> Path:

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from ..._values.paths import ancestors
-from ..activity import Author
+from ..activity import USER, Author
 from .compare import Comparer
 from .record import Call, Change, Content, NamedWrite
+from .scan import Step
 
 
 class Cause(NamedTuple):
@@ -18,17 +19,18 @@ class Cause(NamedTuple):
 
     def change(self, before: Content, after: Content, at: float) -> Change:
         basis = self.write.basis if self.write is not None else "guess" if self.calls else "named"
-        return Change(self.authors(), basis, before, after, at)
+        # Someone who interrupts or declines a command often does so to edit by hand.
+        may_be_the_users = basis == "guess" and any(call.is_abandoned for call in self.calls)
+        return Change([*self.authors(), *([USER] if may_be_the_users else [])], basis, before, after, at)
 
 
-def cause_of(
-    path: str, old: Content, new: Content, calls: list[Call], ending: str | None, comparer: Comparer, undoes: bool
-) -> Cause:
+def cause_of(path: str, step: Step, calls: list[Call], ending: str | None, comparer: Comparer) -> Cause:
     """`calls` were running when the file changed, and `ending` is the id of the one whose end is being handled.
 
     A call that names the file may have failed, or may still be waiting for its user's permission. So where it has said
     what it will write, the change is its own only if it is just that.
     """
+    old, new = step.old.content, step.new.content
     places = [path, *ancestors(path)]
     naming = [(call, call.writes[place]) for call in calls for place in places if place in call.writes]
     free = [call for call in calls if not call.is_an_edit]  # These may write any file.
@@ -40,7 +42,7 @@ def cause_of(
         elif write.content is not None:
             if write.content == new:
                 return Cause([call], write)
-        elif is_alone or not undoes or write.action != "change":
+        elif is_alone or write.action != "change" or not comparer.undone(step.old.changes, old, new):
             return Cause([call], write)
         if is_alone and call.id == ending:  # A tool may correct an edit, or format the file afterwards.
             return Cause([call], write)

@@ -8,13 +8,14 @@ did before, and the words survive formatting. Counting takes time in proportion 
 import re
 from collections import Counter
 from functools import cached_property
-from itertools import pairwise
+from itertools import compress, pairwise
 
 from .objects import Objects
 from .record import Change, Content
 
 _LARGEST_READ = 64 << 20
 _LARGEST_TEXT = 2 << 20
+_FEW_LINES = 50
 # A formatter adds and removes white space, quotes, commas, semicolons, parentheses and backslashes at will.
 _WORD = rb"""[\w\x80-\xff]+|[^\w\s,;()'"\\]"""
 
@@ -73,6 +74,15 @@ class Comparer:
         if not (self.version(old).is_text and self.version(new).is_text):
             return changes if self.is_mostly_replaced(old, new) else []
         return [change for change in changes if self.is_reverted(change, old, new) or self._is_cut(change, old, new)]
+
+    def touching(self, changes: list[Change], old: Content, new: Content) -> list[Change]:
+        """The changes that have to do with a line of a small edit. Searching for those few lines spares counting all."""
+        earlier, later = self.version(old), self.version(new)
+        if len(lines := (earlier.lines - later.lines) + (later.lines - earlier.lines)) > _FEW_LINES:
+            return changes
+        versions = [(self.version(change.before).data, self.version(change.after).data) for change in changes]
+        is_touched = (any(before.count(line) != after.count(line) for line in lines) for before, after in versions)
+        return list(compress(changes, is_touched))
 
     def is_reverted(self, change: Change, old: Content, new: Content) -> bool:
         """Whether some place that the change touched reads again as it did before."""

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from functools import cached_property
 
+from ..activity import USER
 from .blame import Cause, is_worth_telling, is_worth_telling_if_ignored
 from .compare import Comparer
 from .record import Change, Loss, Record
@@ -33,7 +34,7 @@ class Losses:
             # This had only taken the place of the work that is now back, so it is listed as the earlier loss.
             notable, at = [], returned.at - 0.001
         culprits = cause.authors()
-        authors = [author for change in notable for author in change.authors]
+        authors = [author for change in notable for author in change.authors if author != USER]
         others = [author for author in authors if len(culprits) != 1 or author.is_other_to(culprits[0])]
         untold = list({author[:2]: author for author in [*others, *(culprits if notable else ())]}.values())
         event = str(cause.calls[0].began if len(cause.calls) == 1 else at)

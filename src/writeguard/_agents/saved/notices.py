@@ -64,7 +64,7 @@ def _notice(place: Place, role: str, others: list[str], losses: list[Loss], fold
 
 
 def _whose(change: Change) -> str:
-    return f"{change.who()} or the user" if change.basis == "guess" and change.authors else change.who()
+    return f"{change.who()} or the user" if change.basis == "guess" and len(change.authors) == 1 else change.who()
 
 
 def command_for(name: str, place: Place, paths: list[str], folder: str) -> str:

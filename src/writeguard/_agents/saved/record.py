@@ -100,6 +100,7 @@ class Call(NamedTuple):
     mentions: list[str]
     locked_in: list[str]  # These are the roots of the projects in which it has a lock.
     changed: dict[str, tuple[Content, Content] | None]  # From and to what. It is `None` for text from another commit.
+    is_abandoned: bool = False  # It is being ended without an event of its own.
 
 
 def places_beside(place: Place) -> list[Place]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ..._checkout import run_git
+from ..._checkout import git_and_status
 from ..._values.paths import ancestors
 from ..._values.text import duration, listing
 from ..activity import Author, Note, is_working
@@ -159,7 +159,7 @@ class Judge:
                 with open(os.path.join(folder, label), "wb") as file:
                     file.write(version.data)
             plainly = "--no-index", "--no-color", "--no-ext-diff", "--no-textconv", "--ignore-cr-at-eol", "-U2"
-            output = run_git(folder, ("diff", *plainly, *versions), b"", False)[1]
+            output = git_and_status(folder, "diff", *plainly, *versions)[1]
         hunks = output[output.index(b"\n@@") + 1 :] if b"\n@@" in output else b""
         lines = hunks.decode(errors="replace").replace("\r\n", "\n").split("\n")[:-1]
         room = hunks[: max(0, self._bytes_left)].count(b"\n")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from ..._checkout import NO_GIT, common_folder, folders_up, git, git_or_none, own_folder, run_git
+from ..._checkout import common_folder, folders_up, git, git_and_status, git_or_none, own_folder
 from .objects import Objects
 from .places import Place
 from .record import Content, Status
@@ -47,8 +47,8 @@ class Repositories:
         """Each modified, staged or untracked file."""
         if not self.has_git:
             return {}
-        status, output, _ = run_git(self._place.root, _STATUS, b"", False)
-        if status == NO_GIT:
+        status, output = git_and_status(self._place.root, *_STATUS)
+        if status is None:
             self.has_git = False
             self.failures.append("git isn't on the PATH, so only the files that calls name are saved.")
             return {}

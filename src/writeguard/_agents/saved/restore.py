@@ -7,7 +7,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from ..._checkout import NO_GIT, run_git
+from ..._checkout import git_and_status
 from ..._values.paths import covers
 from .compare import Comparer
 from .objects import id_of
@@ -95,8 +95,8 @@ def _merge(record: Record, current: Content, base: Content, other: Content) -> C
         for number, text in enumerate(texts):
             with open(os.path.join(folder, str(number)), "wb") as file:
                 file.write(text)
-        status, output, _ = run_git(folder, ("merge-file", "--stdout", "0", "1", "2"), b"", False)
-    if status == NO_GIT and not output:
+        status, output = git_and_status(folder, "merge-file", "--stdout", "0", "1", "2")
+    if status is None:
         raise ValueError("Merging takes git, which isn't on the PATH. Use --saved or --print.")
     if status:
         raise Conflict

@@ -16,6 +16,7 @@ from .record import Change, Content, File, Record, Status
 from .repositories import Repositories
 from .scan import Scan, Step
 
+_PLAIN_MODE = stat.S_IFREG | 0o644
 _MOST_CHANGES = 40  # for one file
 _MOST_PAIRS = 400  # of files that are compared to find one that was both moved and changed
 
@@ -65,8 +66,9 @@ class _Look:
 
     def _changes_after(self, path: str, step: Step, is_moved: bool, comparer: Comparer) -> list[Change]:
         old, new = step
-        undone = [] if is_moved else comparer.undone(old.changes, old.content, new.content)
-        cause = cause_of(path, old.content, new.content, self._record.calls, self._ending, comparer, bool(undone))
+        cause = cause_of(path, step, self._record.calls, self._ending, comparer)
+        at_stake = comparer.touching(old.changes, old.content, new.content) if cause.is_quoted else old.changes
+        undone = [] if is_moved else comparer.undone(at_stake, old.content, new.content)
         self._note_write(path, step, cause)
         returned = self._losses.returned(path, step, undone, comparer)
         if undone and not cause.is_quoted:
@@ -114,8 +116,8 @@ class _Look:
         elif old.staged is not None and (new.status is None or new.status.staged in (None, new.status.head)):
             staged = old.staged
             if comparer.undone([staged], staged.after, new.content):
-                cause = cause_of(path, staged.after, new.content, self._record.calls, self._ending, comparer, True)
-                lost = Step(old._replace(content=staged.after, mode=old.mode or stat.S_IFREG | 0o644), new)
+                lost = Step(old._replace(content=staged.after, mode=old.mode or _PLAIN_MODE, changes=[staged]), new)
+                cause = cause_of(path, lost, self._record.calls, self._ending, comparer)
                 self._losses.note(path, lost, [staged], cause, None, comparer)
         return None
 

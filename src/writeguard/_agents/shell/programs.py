@@ -19,6 +19,7 @@ _Writes = Iterator[tuple[str, Write]]
 
 _MOST_COPIED = 10_000
 _LARGEST_READ = 1 << 20  # The content of a larger file that is copied counts as unknown.
+_LONGEST_NAME = 4096
 _DEEPEST = 5  # shells within shells
 _SED_SCRIPTS = ("-e", "--expression", "-f", "--file")
 
@@ -172,11 +173,11 @@ class _Reader:
 
     def _folder_after(self, command: Command, words: list[str], folder: str, line: str) -> str:
         operands = Arguments(self._expander.expand(words, folder)).operands
-        if not operands or (target := place(folder, operands[0])) is None:
+        if not operands or (target := place(folder, operands[0])) is None or len(target) > _LONGEST_NAME:
             return UNKNOWN
         # If there is no such folder, the line goes on where it was, unless an earlier command is about to make it.
-        may_be_made = line.count(os.path.basename(operands[0].rstrip("/"))) > 1
-        if os.path.isdir(target) or may_be_made or command.after in ("&&", "||"):
+        name = os.path.basename(operands[0].rstrip("/"))
+        if os.path.isdir(target) or command.after in ("&&", "||") or line.find(name) != line.rfind(name):
             self.effects.mentions.append(target)
             return os.path.normpath(target)
         return folder

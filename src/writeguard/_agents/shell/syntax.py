@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 _LONGEST_LINE = 1_000_000  # characters
+_MOST_HERE_DOCUMENTS = 2000  # The time that tree-sitter takes grows with the square of their number.
 
 _PLAIN_WORD = r"""(?:[\w./=:,@%+*?~^-]|'[^']*'|"[^"$`\\]*")++"""
 _PLAIN_COMMAND = rf" *([\w./-]++(?: +{_PLAIN_WORD})*?)(?: +2>(?:&1|/dev/null))? *(&&|\|\||\||;|\Z)"
@@ -32,7 +33,7 @@ SUBSHELL, END_OF_SUBSHELL, NOT_UNDERSTOOD = "(", ")", "?"
 
 def parsed(line: str) -> list[Command | str]:
     """Loading tree-sitter takes longer than the rest of a hook's work, so a line of plain words is split without it."""
-    if len(line) > _LONGEST_LINE or "\0" in line:
+    if len(line) > _LONGEST_LINE or line.count("<<") > _MOST_HERE_DOCUMENTS or "\0" in line:
         return [NOT_UNDERSTOOD]
     return split_plain_line(line) or parse_any_line(line)
 
