@@ -63,7 +63,8 @@ class Agent:
         self._root, self.process = checkout.root, process
 
     def call(self, tool, event="PreToolUse", **arguments):
-        fields = {"hook_event_name": event, "session_id": "1", "cwd": names_of(self._root)[6], "tool_name": tool}
+        session, folder = str(self.process.pid), names_of(self._root)[6]
+        fields = {"hook_event_name": event, "session_id": session, "cwd": folder, "tool_name": tool}
         order = [
             [str(PROGRAMS / "writeguard-hook"), "--for", "claude"],
             {},

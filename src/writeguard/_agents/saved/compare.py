@@ -76,7 +76,7 @@ class Comparer:
         return [change for change in changes if self.is_reverted(change, old, new) or self._is_cut(change, old, new)]
 
     def touching(self, changes: list[Change], old: Content, new: Content) -> list[Change]:
-        """The changes that have to do with a line of a small edit. Searching for those few lines spares counting all."""
+        """The changes that have to do with a line of a small edit. Searching for a few lines spares counting all."""
         earlier, later = self.version(old), self.version(new)
         if len(lines := (earlier.lines - later.lines) + (later.lines - earlier.lines)) > _FEW_LINES:
             return changes

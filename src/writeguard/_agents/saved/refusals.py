@@ -122,7 +122,7 @@ class Judge:
         seen, since = max(filter(None, (note, self._disowned(path))), key=lambda mark: mark[1], default=(None, 0.0))
         if not since:
             seen = changes[0].before
-        if seen is not None:
+        if seen is not None and file is not None and not file.is_ignored:  # It may have read a committed version.
             Repositories(record.place, record.objects).copy({seen: path})
         comparer = Comparer(record.objects)
         new = None if write.content is None else comparer.version(id_of(write.content), write.content)
