@@ -204,6 +204,13 @@ fewer = settings(max_examples=settings().max_examples // 4)  # Each example star
 @example([("alice", "edit", 3, 0), ("bob", "wipe", 3, 0)])
 @example([("alice", "edit", 3, 0), ("bob", "stale copy", 3, 0)])
 @example([("alice", "edit", 3, 0), ("bob", "write", 3, 0)])
+@example([("alice", "edit", 2, 0), ("bob", "tests", 3, 0), ("bob", "wipe", 3, 0)])
+@example(  # A command that goes on after its own write is not the author of all later changes to that file.
+    [
+        *[("alice", "script", 3, 0), ("bob", "checkout", 2, 0), ("alice", "delete", 3, 0)],
+        *[("alice", "append", 3, 0), ("bob", "tests", 3, 0), ("bob", "write", 3, 0)],
+    ]
+)
 def test_whatever_was_seen_and_is_gone_is_saved_and_its_author_has_heard(play, script):
     play(script)
 

@@ -155,7 +155,12 @@ def test_work_that_a_formatter_has_rewritten_is_still_its_authors(checkout, star
 
 @pytest.mark.parametrize(
     "there_and_back",
-    ["git stash -u", "mv src lib", "git mv src/cart.py src/basket.py && sed -i s/home/place/ src/basket.py"],
+    [
+        "git stash -u",
+        "mv src lib",
+        "mv src/cart.py src/db.py",
+        "git mv src/cart.py src/basket.py && sed -i s/home/place/ src/basket.py",
+    ],
 )
 def test_work_that_moves_or_comes_back_keeps_its_author(checkout, start, author_in, there_and_back):
     author, other = author_in("finished"), start(agent="bob")
@@ -164,7 +169,7 @@ def test_work_that_moves_or_comes_back_keeps_its_author(checkout, start, author_
         other.shell("echo more >> src/cart.py && git commit -am more"), other.shell("git stash pop")
     author.prompt()
     assert (other.heard(), author.heard()) == ("", "")
-    assert re.search(r"\w+/(cart|basket).py \(by (bob, )?alice\)", other.shell("git reset --hard; git clean -fd"))
+    assert re.search(r"\w+/(cart|basket|db).py \(by (bob, )?alice\)", other.shell("git reset --hard; git clean -fd"))
 
 
 def test_dropping_a_stash_later_is_undoing_it(checkout, start, author_in):

@@ -35,26 +35,42 @@ def cause_of(path: str, step: Step, calls: list[Call], ending: str | None, compa
     naming = [(call, call.writes[place]) for call in calls for place in places if place in call.writes]
     free = [call for call in calls if not call.is_an_edit]  # These may write any file.
     for call, write in reversed(naming):
-        is_alone = not any(other.author.is_other_to(call.author) for other in [*free, *(c for c, _ in naming)])
-        if write.quotes:
-            if new is not None and _is_quoted(write.quotes, old, new, comparer):
-                return Cause([call], write, is_quoted=True)
-        elif write.content is not None:
-            if write.content == new:
-                return Cause([call], write)
-        elif is_alone or write.action != "change" or not comparer.undone(step.old.changes, old, new):
+        if (
+            write.quotes
+            and new is not None
+            and path not in call.changed
+            and _is_quoted(write.quotes, old, new, comparer)
+        ):
+            return Cause([call], write, is_quoted=True)
+        if write.content is not None and write.content == new:
             return Cause([call], write)
-        if is_alone and call.id == ending:  # A tool may correct an edit, or format the file afterwards.
+    # A tool may correct an edit or format the file afterwards, but only its own end shows that it has run at all.
+    vague = [(call, write) for call, write in naming if call.id == ending or not (write.quotes or write.content)]
+    possible = Cause([*free, *(call for call, _ in vague if call.is_an_edit)])
+    if vague and not any(author.is_other_to(vague[-1][0].author) for author in possible.authors()):
+        return Cause([vague[-1][0]], vague[-1][1])
+    # Others are running too. So a call gets only the first change to a file that it names, and only if that fits.
+    awaited = [(call, write) for call, write in vague if path not in call.changed]
+    if len(Cause([call for call, _ in awaited]).authors()) == 1:
+        call, write = awaited[-1]
+        if write.action != "change" or old is None or not comparer.undone(step.old.changes, old, new):
             return Cause([call], write)
-    return Cause([*free, *(call for call, _ in naming if call.is_an_edit and call.id == ending)])
+    return possible
 
 
 def _is_quoted(quotes: list[str], old: Content, new: Content, comparer: Comparer) -> bool:
     """A quotation may begin and end in the middle of a line."""
     earlier, later = comparer.version(old), comparer.version(new)
     pieces = {line.strip().encode(errors="replace") for quote in quotes for line in quote.split("\n")} - {b""}
-    lines = earlier.lines - later.lines or later.lines - earlier.lines
-    return all(line.strip() in pieces or any(piece in line for piece in pieces) for line in lines)
+    lost, gained = earlier.lines - later.lines, later.lines - earlier.lines
+
+    def has_a_piece(line: bytes) -> bool:
+        return line.strip() in pieces or any(piece in line for piece in pieces)
+
+    def is_a_remainder(line: bytes) -> bool:
+        return any(was.replace(piece, b"").split() == line.split() for was in lost for piece in pieces)
+
+    return all(map(has_a_piece, lost)) and all(has_a_piece(line) or is_a_remainder(line) for line in gained)
 
 
 def is_worth_telling(change: Change, cause: Cause, old: Content, new: Content, comparer: Comparer) -> bool:

@@ -5,9 +5,11 @@ import stat
 import tempfile
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import NamedTuple
 
 from ..._checkout import git_and_status
+from ..._values.disk import ignores_case
 from ..._values.paths import covers
 from .compare import Comparer
 from .objects import id_of
@@ -30,7 +32,8 @@ def last_losses(record: Record, path: str) -> list[Loss]:
 
     An author's taking back its own change doesn't hide another's loss that is still waiting to be restored.
     """
-    losses = [loss for loss in record.losses if covers(path, loss.path)]
+    fold = str.casefold if ignores_case(Path(record.place.root)) else str  # The disk can't spell a name that is gone.
+    losses = [loss for loss in record.losses if covers(fold(path), fold(loss.path))]
     # The shell leaves a pattern as it is if the files that it stood for are gone.
     losses = losses or [loss for loss in record.losses if fnmatchcase(loss.path, path.replace("[", "[[]"))]
     if not losses:

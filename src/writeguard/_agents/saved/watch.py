@@ -148,10 +148,11 @@ class _Look:
     def _carry_over(self, target: str, source: File) -> None:
         """Content that moves keeps its authors. The mover has made only the file as it was before their changes."""
         file = self._record.files[target]
-        if len(file.changes) != 1 or (made := file.changes[0]).before is not None:
-            return
-        around = made._replace(after=source.changes[0].before), made._replace(before=source.content)
-        changes = [change for change in (around[0], *source.changes, around[1]) if change.before != change.after]
+        if len(file.changes) == 1 and (made := file.changes[0]).before is None:
+            around = made._replace(after=source.changes[0].before), made._replace(before=source.content)
+            changes = [change for change in (around[0], *source.changes, around[1]) if change.before != change.after]
+        else:  # It has replaced another file, unless that makes it the same as what is committed.
+            changes = file.changes and [*file.changes, *source.changes]
         self._record.files[target] = file._replace(changes=changes)
 
 
