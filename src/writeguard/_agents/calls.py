@@ -4,7 +4,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._checkout import ROOT_VARIABLE, init_notes
@@ -180,8 +180,10 @@ class Calls:
     def end(self, places: list[Place], id: str, has_succeeded: bool) -> None:
         """At the call's own event."""
         with self._records(places) as records:
-            for record in records:
-                self._look(record, ending=id)
+            is_locked = any(call.locked_in and self._is_this(call, id) for record in records for call in record.calls)
+            with _loading_the_guard() if is_locked else nullcontext():
+                for record in records:
+                    self._look(record, ending=id)
             ended = self._remove(records, lambda call: self._is_this(call, id))
             if has_succeeded and any(call.changed for _, call in ended):
                 self._note_own_changes(ended)
@@ -282,6 +284,19 @@ class Calls:
         from .call_locks import CallLocks
 
         return CallLocks(self._author.name, self._session.name, self._options)
+
+
+@contextmanager
+def _loading_the_guard() -> Iterator[None]:
+    """In a large checkout, waiting for git takes as long as loading a guard does, so the two are done at once."""
+    from importlib import import_module
+    from threading import Thread
+
+    (loader := Thread(target=import_module, args=[".call_locks", __package__])).start()
+    try:
+        yield
+    finally:
+        loader.join()
 
 
 def _planned(write: Write) -> NamedWrite:
