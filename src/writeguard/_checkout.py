@@ -112,14 +112,14 @@ def git(
     """Return git's output. `given` is its input, and an exit status that isn't `fine` raises `StateError`."""
     import subprocess
 
-    command, environment = _command(folder, arguments, as_a_hook)
     try:
+        command, environment = _command(folder, arguments, as_a_hook)
         result = subprocess.run(command, input=given, env=environment, capture_output=True)
         if result.returncode in fine:
             return result.stdout
         problem = f"git failed in {folder}: {_first_of(result.stderr)}"
     except OSError as error:
-        problem = f"Can't run git in {folder}: {error.strerror}."
+        problem = f"Can't run git in {folder}: {error.strerror or error}."
     from ._values.errors import StateError
 
     raise StateError(problem)
@@ -143,8 +143,40 @@ def _command(folder: str, arguments: tuple[str, ...], as_a_hook: bool) -> tuple[
     told = () if as_a_hook else ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
     environment = {name: value for name, value in os.environ.items() if name not in told}
     # A question may be asked before the user has allowed the command that it is about, so it starts and locks nothing.
-    quiet = "--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "diff.relative=false"
-    return ["git", "-C", folder, *quiet, *arguments], environment
+    environment["GIT_ALLOW_PROTOCOL"] = "none"
+    start = ["git", "-C", folder, "--no-optional-locks"]
+    settings = ["core.fsmonitor=false", f"core.hooksPath={os.devnull}", "diff.relative=false"]
+    if not as_a_hook and _is_another_repository(folder):
+        settings += _without_filters(start, environment)
+    return [*start, *(word for setting in settings for word in ("-c", setting)), *arguments], environment
+
+
+def _is_another_repository(folder: str) -> bool:
+    """Whether its git folder lies outside that of the project in which the agent, or this command, was started."""
+
+    def common_around(folder: str) -> str | None:
+        return next(filter(None, map(common_folder, folders_up(os.path.realpath(folder)))), None)
+
+    try:
+        project, other = common_around(os.environ.get("CLAUDE_PROJECT_DIR") or os.curdir), common_around(folder)
+    except FileNotFoundError:
+        return True
+    return project is None or other is None or project not in folders_up(other)
+
+
+def _without_filters(start: list[str], environment: dict[str, str]) -> list[str]:
+    """Return the settings that turn off a repository's own filters, which are programs that `git status` runs.
+
+    An agent's sandbox may make a repository and write its settings, and a hook runs outside that sandbox.
+    """
+    _, output = output_of(
+        [*start, "config", "-z", "--show-scope", "--name-only", "--get-regexp", "^filter"], environment
+    )
+    fields = os.fsdecode(output).split("\0")
+    keys = [key for scope, key in zip(fields[::2], fields[1::2], strict=False) if scope not in ("system", "global")]
+    if any("=" in key for key in keys):
+        raise PermissionError(f"The repository at {start[2]} has a filter that can't be turned off")
+    return [f"{key}=" for key in keys]
 
 
 def as_folder(output: bytes) -> str:

@@ -61,8 +61,8 @@ def test_a_subagents_end_is_nobody_elses(checkout, start, kind):
 @pytest.mark.parametrize("asker", ["edit", "check", "lock", "run"])
 def test_a_killed_agents_call_is_in_nobodys_way(checkout, start, asker):
     (agent := start()).child("helper").start_editing("README.md")
-    kill(agent)
     other = start("codex")
+    kill(agent)
     if asker == "edit":
         assert other.replace("README.md") is None
     else:

@@ -142,15 +142,18 @@ def test_a_linter_that_removes_an_import_which_was_just_added_is_told_of(checkou
 
 
 def test_work_that_a_formatter_has_rewritten_is_still_its_authors(checkout, start, cart):
-    (author := start(agent="alice")).edit("src/cart.py", OLD, "        result += rounded( item.price,'cents' )\n")
+    (author := start(agent="alice")).edit("src/cart.py", OLD, "        fee = rounded( weight,'cents' )\n")
     (other := start("codex", agent="bob")).shell("ruff format --no-cache")
     formatted = cart.read_text()
-    assert 'rounded(item.price, "cents")' in formatted
+    assert 'rounded(weight, "cents")' in formatted
     assert "(by alice)" in other.shell("git checkout .")
     other.shell("git diff | git apply -R")
     author.read("README.md")
     restore_as_told(author, author.heard())
     assert cart.read_text() == formatted
+    stale = CART.replace(OLD, "        pass\n")
+    other.heard(), other.begin("shell", command="./generate").around(lambda: cart.write_text(stale))
+    assert "by alice" in other.heard()
 
 
 @pytest.mark.parametrize(
@@ -170,6 +173,14 @@ def test_work_that_moves_or_comes_back_keeps_its_author(checkout, start, author_
     author.prompt()
     assert (other.heard(), author.heard()) == ("", "")
     assert re.search(r"\w+/(cart|basket|db).py \(by (bob, )?alice\)", other.shell("git reset --hard; git clean -fd"))
+
+
+@pytest.mark.parametrize("then", ["git switch other", "git mv src lib && git commit -m moved", "git revert HEAD"])
+def test_work_that_was_committed_in_the_same_call_is_not_lost(checkout, start, author_in, then):
+    author, other = author_in("finished"), start()
+    assert other.shell(f"git add -A && git commit -m theirs && {then}") is None
+    author.prompt()
+    assert (other.result.returncode, has_the_work(checkout), other.told, author.told) == (0, False, [], [])
 
 
 def test_dropping_a_stash_later_is_undoing_it(checkout, start, author_in):
@@ -312,3 +323,48 @@ def test_with_no_git_it_covers_the_files_that_calls_name(sandbox, tmp_path, star
     assert "Your call undid" in other.heard()
     assert other.run(f"writeguard restore {root}/plan.md --root {root}").returncode == 0
     assert (root / "plan.md").read_text() == DRAFT
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("result = 0", "result = 1"),
+        ("+= item.price", "-= item.price"),
+        ("import json\n", ""),
+        ("\n\ndef home", "\n\n@cache\ndef home"),
+    ],
+)
+def test_work_that_is_partly_undone_is_merged_back_beside_the_rest(start, cart, old, new):
+    author, other = start(agent="alice"), start("codex", agent="bob")
+    author.edit("src/cart.py", old, new), author.edit("src/cart.py", "item.name", "item.title")
+    stale = CART.replace("item.name", "item.title").replace("getcwd", "getenv")
+    other.begin("shell", command="./generate").around(lambda: cart.write_text(stale))
+    restore_as_told(other, other.heard())
+    assert cart.read_text() == stale.replace(old, new)
+
+
+def test_the_part_of_a_file_that_has_been_committed_is_nobodys(checkout, start, cart):
+    (author := start(agent="alice")).edit("src/cart.py", OLD, NEW), author.finish()
+    checkout.git("add", ".")
+    (other := start("codex")).replace("src/cart.py"), other.shell("git commit -m theirs")
+    assert (other.shell("git checkout ."), other.heard(), cart.read_text()) == (None, "", WORK)
+
+
+def test_a_command_that_goes_on_after_its_write_is_not_the_author_of_later_ones(checkout, start, cart):
+    slow, author = start(agent="bob"), start("codex", agent="alice")
+    cart.write_text(WORK), checkout("disown", ".")
+    call = slow.begin("shell", command="git checkout . && pytest")
+    checkout.git("checkout", "."), author.shell("make --version")
+    author.shell("echo theirs >> src/cart.py"), call.end()
+    assert "(by alice)" in slow.shell("git checkout .")
+
+
+def test_a_file_that_is_caught_half_written_alarms_nobody(start, cart):
+    author, formatter = start(agent="alice"), start("codex")
+    author.edit("src/cart.py", OLD, NEW)
+    call = formatter.begin("shell", command="./format")
+    cart.write_text("")
+    author.prompt()
+    cart.write_text(WORK.replace("    ", "\t")), call.end(), author.prompt()
+    assert (author.told, formatter.told) == ([], [])
+    assert "(by alice)" in formatter.shell("git checkout .")

@@ -1,6 +1,7 @@
 """The real coding agents, after `init` alone and with no variable set."""
 
 import json
+import os
 import re
 from itertools import pairwise
 
@@ -262,3 +263,30 @@ def test_claude_code_is_still_guarded_by_the_settings_of_the_first_manual(checko
 
 def test_all_four_at_once_in_the_same_files_lose_no_line(checkout):
     assert lines_lost(checkout, 6, is_guarded=True)[0] == 0
+
+
+@pytest.mark.parametrize("agent", ["claude", "codex", "gemini"])
+def test_what_the_hook_says_at_a_prompt_reaches_the_model(checkout, agent):
+    set_up(checkout, agent)
+    (checkout.root / "huge").touch(), os.truncate(checkout.root / "huge", 1 << 30)
+    with started(checkout, agent) as model:
+        assert "too large to be saved: huge" in model.hear()
+
+
+def test_what_codex_types_into_an_open_shell_is_watched(checkout, cart):
+    set_up(checkout, "codex")
+    checkout.commit(), cart.write_text("the user's line\n")
+    with started(checkout, "codex") as model:
+        [shell] = re.findall(r"session ID (\d+)", model.shell("sh", tty=True, yield_time_ms=250))
+        typed = {"session_id": int(shell), "chars": "git diff src | patch -R -p1; exit\n", "yield_time_ms": 20_000}
+        answer = model.call("write_stdin", typed) + model.shell("true")
+        assert "Your call undid uncommitted work in src/cart.py" in answer
+
+
+def test_a_repository_that_an_agent_has_made_cannot_choose_the_hooks_program(checkout, agent, tmp_path):
+    set_up(checkout, agent)
+    checkout.git("init", "inner"), checkout.git("config", "writeguard.program", "/missing", cwd="inner")
+    with started(checkout, agent) as model:
+        model.shell("cd inner")
+        model.shell("touch made", **({"workdir": str(checkout.root / "inner")} if agent == "codex" else {}))
+    assert list(checkout.root.rglob("made"))

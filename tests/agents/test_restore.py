@@ -6,6 +6,7 @@ import shutil
 import stat
 import sys
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -268,7 +269,7 @@ def test_nor_does_one_in_restore_leave_a_file_half_restored(checkout, place, car
         result = with_a_fault(checkout, fault, number, "restore", ".")
         assert (cart.read_text() in (CART, WORK), readme.read_text() in (committed[1], work[1])) == (True, True)
         assert (checkout("restore", ".").returncode, cart.read_text(), readme.read_text()) == (0, *work)
-        assert list(checkout.root.rglob(".writeguard-*")) == []
+        assert (list(checkout.root.rglob(".writeguard-*")), "draft" in checkout("restore").stdout) == ([], False)
         if result.returncode == 0:
             break
     assert 8 < number < 99
@@ -316,3 +317,35 @@ def test_the_latest_copy_never_expires_and_undone_work_goes_last(checkout, place
     looked(place)
     assert pruned(place, monkeypatch, **options) == left
     assert (checkout("restore", "undone").returncode == 0) == (b"undone" in left)
+
+
+def test_a_file_that_a_sandbox_has_masked_is_not_taken_for_gone(checkout, place):
+    checkout.write("secret"), looked(place)
+    masked = "bwrap", "--dev-bind", "/", "/", "--dev-bind", "/dev/null", checkout.root / "secret"
+    assert checkout.run(*masked, "writeguard", "restore").stdout == "No undone work is saved.\n"
+
+
+@pytest.mark.parametrize("line", ["make", "cd inner && git checkout .", "git -C inner stash", "make inner/deeper/file"])
+def test_the_hook_runs_no_program_that_another_repositorys_settings_name(checkout, sandbox, tmp_path, start, line):
+    """An agent's sandbox may make such a repository, and the hook runs outside that sandbox."""
+    for name in ("inner", "inner/deeper"):
+        (inner := Checkout.create(sandbox, checkout.root / name, "file")).commit()
+        (inner.root / ".git/info/attributes").write_text(f"* filter={inner.root.name}\n")
+    checkout.git("add", "deeper", cwd="inner")
+    for name in ("inner", "inner/deeper"):
+        checkout.git("config", f"filter.{name.rpartition('/')[2]}.clean", f"touch {tmp_path}/ran; cat", cwd=name)
+        (file := checkout.root / name / "file").write_text(file.read_text().upper())
+    start().begin("shell", command=line).end()
+    assert not (tmp_path / "ran").exists()
+    checkout.git("status", cwd="inner")
+    assert (tmp_path / "ran").exists()
+
+
+def test_the_hook_writes_through_no_link_that_a_sandbox_has_left_in_the_store(checkout, wiped, place, cart, tmp_path):
+    (outside := tmp_path / "outside").write_text("kept")
+    for name in ("draft", "objects/draft", *(name for name in os.listdir(place.folder) if name.startswith("news-"))):
+        with suppress(FileNotFoundError):
+            os.unlink(f"{place.folder}/{name}")
+        os.symlink(outside, f"{place.folder}/{name}")
+    cart.write_text("by hand\n")
+    assert (wiped.shell(WIPE), outside.read_text()) == (None, "kept")

@@ -36,7 +36,7 @@ class Repository(NamedTuple):
 
     def differences(self, *between: str) -> list[str]:
         # Without rename detection, a rename is a deletion and an addition, so both of its ends are listed.
-        return self.names("diff", "--name-only", "-z", "--no-renames", "--ignore-submodules=none", *between, "--")
+        return self.names("diff", "--name-only", "-z", "--no-renames", "--ignore-submodules=dirty", *between, "--")
 
     def staged(self) -> list[str]:
         """What a commit would change. A merge doesn't change what it only carries over from the other branch."""

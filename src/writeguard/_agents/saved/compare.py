@@ -1,8 +1,9 @@
 """Whether a new version of a file still has a change.
 
 A diff can't tell that, since a formatter rewrites a change's lines and keeps the change. So versions are compared by
-what they have more or less of: lines, pairs of neighbouring lines, and words. The pairs show that a place reads as it
-did before, and the words survive formatting. Counting takes time in proportion to the file, and needs no git.
+what they have more or less of: lines, pairs of neighbouring lines, words, and phrases of a few words. Pairs and phrases
+show that a place reads as it did before, and words and phrases survive formatting. Counting takes time in proportion to
+the file, and needs no git.
 """
 
 import re
@@ -16,6 +17,7 @@ from .record import Change, Content
 _LARGEST_READ = 64 << 20
 _LARGEST_TEXT = 2 << 20
 _FEW_LINES = 50
+_PHRASE = 5  # words
 # A formatter adds and removes white space, quotes, commas, semicolons, parentheses and backslashes at will.
 _WORD = rb"""[\w\x80-\xff]+|[^\w\s,;()'"\\]"""
 
@@ -40,8 +42,17 @@ class Version:
         return Counter(pairwise([b"", *self._in_order, b""]))
 
     @cached_property
+    def _words_in_order(self) -> list[bytes]:
+        return re.findall(_WORD, self.data) if self.is_text else self._in_order
+
+    @cached_property
     def words(self) -> Counter[bytes]:
-        return Counter(re.findall(_WORD, self.data)) if self.is_text else self.lines
+        return Counter(self._words_in_order)
+
+    @cached_property
+    def phrases(self) -> Counter[tuple[bytes, ...]]:
+        padded = [b""] * _PHRASE + self._words_in_order + [b""] * _PHRASE
+        return Counter(zip(*(padded[start:] for start in range(_PHRASE)), strict=False))
 
 
 class Comparer:
@@ -89,11 +100,17 @@ class Comparer:
         before, after, earlier, later = map(self.version, (change.before, change.after, old, new))
         if before.id == new:
             return True
-        if not (later.pairs - earlier.pairs) & (before.pairs - after.pairs):
-            return False
-        # A line that has only been moved away brings its old neighbours together too.
-        is_back = (later.lines - earlier.lines) & (before.lines - after.lines)
-        return bool(is_back or (earlier.words - later.words) & (after.words - before.words))
+        has_lost_words = (earlier.words - later.words) & (after.words - before.words)
+        has_old_words = (later.words - earlier.words) & (before.words - after.words)
+        has_old_lines = (later.lines - earlier.lines) & (before.lines - after.lines)
+        if has_lost_words or (has_old_words and has_old_lines):
+            reads_as_before = (later.phrases - earlier.phrases) & (before.phrases - after.phrases)
+            is_only_added_to = not (earlier.phrases - later.phrases) & (after.phrases - before.phrases)
+            if reads_as_before and (has_lost_words or not is_only_added_to):
+                return True
+        # The change may have only moved or indented lines. A formatter that takes it back changes other lines too.
+        back, gone = later.pairs - earlier.pairs, earlier.pairs - later.pairs
+        return bool(back) and back <= before.pairs - after.pairs and gone <= after.pairs - before.pairs
 
     def _is_cut(self, change: Change, old: Content, new: Content) -> bool:
         """Whether a line that it added is gone with nearly all its words, or went when most of the file did."""

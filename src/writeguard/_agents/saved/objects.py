@@ -7,6 +7,7 @@ Git can read them, and their ids are the ones that it gives to the same contents
 import hashlib
 import io
 import os
+import re
 import stat
 import zlib
 from collections.abc import Iterator
@@ -19,6 +20,13 @@ _CHUNK = 1 << 20
 
 def id_of(content: bytes) -> str:
     return hashlib.sha1(_header(len(content)) + content, usedforsecurity=False).hexdigest()
+
+
+def open_draft(name: str) -> BinaryIO:
+    """Replace what a kill has left under this name. If a sandbox has left a link there, that isn't followed."""
+    with suppress(FileNotFoundError):
+        os.unlink(name)
+    return open(name, "xb")
 
 
 def _header(size: int) -> bytes:
@@ -59,14 +67,15 @@ class Objects:
 
     def listing(self) -> Iterator[tuple[str, os.stat_result]]:
         for folder, _, names in os.walk(self.folder):
-            for name in names if folder != self.folder else ():
-                yield os.path.basename(folder) + name, os.stat(os.path.join(folder, name))
+            for name in names:
+                if re.fullmatch("[0-9a-f]{40}", id := os.path.basename(folder) + name):
+                    yield id, os.stat(os.path.join(folder, name))
 
     def _write(self, source: BinaryIO, size: int) -> str:
         """An object gets its name only once it is whole, so a kill or a full disk leaves none that is cut short."""
         os.makedirs(self.folder, exist_ok=True)
         digest, deflater = hashlib.sha1(_header(size), usedforsecurity=False), zlib.compressobj(1)
-        with open(draft := os.path.join(self.folder, "draft"), "wb") as file:
+        with open_draft(draft := os.path.join(self.folder, "draft")) as file:
             file.write(deflater.compress(_header(size)))
             left = size
             while left and (chunk := source.read(min(left, _CHUNK))):

@@ -1,6 +1,7 @@
 """Where a checkout's saved work is kept."""
 
 import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from ..._checkout import common_folder, data_folder, folders_up, own_folder, work_tree_around
@@ -44,6 +45,11 @@ class Place(NamedTuple):
     def mark_of_news(self, session: str) -> str:
         """While this file is missing, that session has nothing to hear, and needn't open the record."""
         return os.path.join(self.folder, f"news-{session}")
+
+
+def make_mark(name: str) -> None:
+    with suppress(FileExistsError):
+        open(name, "xb").close()
 
 
 def store_of(root: str) -> str:

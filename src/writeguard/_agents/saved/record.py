@@ -2,7 +2,6 @@
 
 import json
 import os
-import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -11,8 +10,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from ..._platform import files
 from ..activity import Author
 from ..processes import Process
-from .objects import Objects
-from .places import Place, make_store
+from .objects import Objects, open_draft
+from .places import Place, make_mark, make_store
 
 T = TypeVar("T")
 
@@ -126,7 +125,8 @@ class Record:
     def locked(cls, place: Place) -> Iterator["Record"]:
         if not os.path.isdir(store := os.path.dirname(place.folder)):
             make_store(place.root)
-        if not stat.S_ISDIR((status := os.lstat(store)).st_mode) or not files.is_private(status):
+        has_a_link = any(map(os.path.islink, (store, place.folder, os.path.join(place.folder, "objects"))))
+        if has_a_link or not files.is_private(os.stat(store)):
             raise PermissionError(f"{store} isn't a folder of yours alone, so no work can be saved there.")
         with files.locked_folder(place.folder):
             yield cls(place)
@@ -146,13 +146,13 @@ class Record:
         # Losses go first. After a kill in between, the next look finds the same ones again.
         if "undone.json" in self._stored:
             for session in {author.session for loss in self.losses for author in loss.untold}:
-                open(self.place.mark_of_news(session), "wb").close()
+                make_mark(self.place.mark_of_news(session))
             self._store("undone.json", {"losses": self.losses})
         kept = {"files": self.files, "stashed": self.stashed, "disowned": self.disowned, "said": self.said}
         self._store("files.json", {"root": self.place.root, **kept})
         self.unpruned += self.objects.bytes_written
         self.objects.bytes_written = 0
-        passing = "calls", "looked_at", "merge", "stashes", "skipped", "pruned_at", "unpruned"
+        passing = "calls", "looked_at", "inner", "merge", "stashes", "skipped", "pruned_at", "unpruned"
         self._store("calls.json", {name: getattr(self, name) for name in passing})
 
     def _take_files(self, fields: dict[str, Any]) -> None:
@@ -165,6 +165,7 @@ class Record:
     def _take_calls(self, fields: dict[str, Any]) -> None:
         self.calls: list[Call] = [_call(*call) for call in fields.get("calls", ())]
         self.looked_at: float = fields.get("looked_at", 0)
+        self.inner: list[str] = fields.get("inner", [])  # These are the repositories inside the checkout.
         self.merge: str = fields.get("merge", "")  # This changes with each step of a merge or rebase.
         self.stashes: list[str] = fields.get("stashes", [])
         self.skipped: list[str] = fields.get("skipped", [])  # These untracked files and folders are too large.
@@ -183,7 +184,7 @@ class Record:
         text = json.dumps({"version": VERSION, **fields}, separators=(",", ":")).encode()
         if text == self._stored[name].get("text"):
             return
-        with open(draft := os.path.join(self.place.folder, "draft"), "wb") as file:
+        with open_draft(draft := os.path.join(self.place.folder, "draft")) as file:
             file.write(text)
             file.flush()
             if name != "calls.json":  # No call outlasts a power cut.

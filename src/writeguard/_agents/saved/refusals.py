@@ -123,7 +123,7 @@ class Judge:
         if not since:
             seen = changes[0].before
         if seen is not None and file is not None and not file.is_ignored:  # It may have read a committed version.
-            Repositories(record.place, record.objects).copy({seen: path})
+            Repositories(record).copy({seen: path})
         comparer = Comparer(record.objects)
         new = None if write.content is None else comparer.version(id_of(write.content), write.content)
         if not comparer.drops(seen, current, new, [change for change in own if change.at > since]):
@@ -154,7 +154,7 @@ class Judge:
             return []
         import tempfile
 
-        with tempfile.TemporaryDirectory(dir=self._record.place.folder) as folder:
+        with tempfile.TemporaryDirectory() as folder:
             for label, version in versions.items():
                 with open(os.path.join(folder, label), "wb") as file:
                     file.write(version.data)

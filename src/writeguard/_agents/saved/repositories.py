@@ -1,17 +1,18 @@
 """What git says about a checkout's files, with those of its submodules and nested repositories."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
 from ..._checkout import common_folder, folders_up, git, git_and_status, git_or_none, own_folder
-from .objects import Objects
-from .places import Place
-from .record import Content, Status
+from .places import make_mark
+from .record import Content, Record, Status
 
-_STATUS = "status", "--porcelain=v2", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=none"
+# Git isn't left to look into submodules by itself, since it would then run the filters that their settings name.
+_STATUS = "status", "--porcelain=v2", "-z", "--untracked-files=all", "--no-renames", "--ignore-submodules=dirty"
 _LOG = (
     *("log", "--raw", "-z", "--format=", "--no-abbrev", "--no-renames", "--root", "-m", "--first-parent"),
     *("--ignore-missing", "--no-show-signature", "--no-follow"),
@@ -36,11 +37,12 @@ Versions = dict[str, list[str | None]]  # By path, these are the ids that some c
 class Repositories:
     """Paths start at the checkout's root. One object serves one look, so it may remember its answers."""
 
-    def __init__(self, place: Place, objects: Objects) -> None:
-        self._place, self._objects = place, objects
+    def __init__(self, record: Record) -> None:
+        self._record, self._place, self._objects = record, record.place, record.objects
         self._copies: dict[str | None, str] = {}
-        self.has_git = own_folder(place.root) is not None
+        self.has_git = own_folder(record.place.root) is not None
         self.failures: list[str] = []  # These say what can't be watched.
+        self._found: list[str] = []  # These are the repositories inside the one that was last asked.
         self._top_of = cache(self._find_top)
 
     def uncommitted(self) -> dict[str, Status]:
@@ -53,10 +55,21 @@ class Repositories:
             self.failures.append("git isn't on the PATH, so only the files that calls name are saved.")
             return {}
         # If it has failed, asking again raises its error.
-        return dict(self._statuses("", git(self._place.root, *_STATUS) if status else output))
+        statuses = dict(self._statuses("", git(self._place.root, *_STATUS) if status else output))
+        todo, self._record.inner = [*self._found, *self._record.inner], []
+        while todo:
+            if (prefix := todo.pop()) not in self._record.inner:
+                self._found = []
+                statuses.update(self._inner(prefix))
+                todo += self._found
+        self._record.inner.sort()
+        return statuses
 
     def _statuses(self, prefix: str, output: bytes) -> Iterator[tuple[str, Status]]:
         tracked: set[str] = set()
+        with suppress(OSError), open(self._place.name_of(f"{prefix}.gitmodules"), "rb") as file:
+            paths = re.findall(r'(?m)^\s*path\s*=\s*"?(.*?)/?"?\s*$', os.fsdecode(file.read()))
+            self._found += (f"{prefix}{path}/" for path in paths)
         for line in os.fsdecode(output).split("\0"):
             if line.startswith(("1 ", "u ")):
                 _, letters, submodule, *fields, path = line.split(" ", 8 if line[0] == "1" else 10)
@@ -64,22 +77,23 @@ class Repositories:
                     tracked.add(path)
                     ids = (_id(fields[3]), _id(fields[4])) if line[0] == "1" else (_id(fields[5]), None)
                     yield prefix + path, Status(letters if line[0] == "1" else "UU", *ids)
-                elif submodule[2:] != "..":
-                    yield from self._inner(f"{prefix}{path}/")
+                else:
+                    self._found.append(f"{prefix}{path}/")
             elif line.startswith("? ") and line.endswith("/"):
-                yield from self._inner(prefix + line[2:])
+                self._found.append(prefix + line[2:])
             elif line.startswith("? ") and line[2:] not in tracked:
                 yield prefix + line[2:], UNTRACKED
 
     def _inner(self, prefix: str) -> Iterator[tuple[str, Status]]:
         top = self._place.name_of(prefix[:-1])
-        if common_folder(top) == common_folder(self._place.root):  # A linked work tree has a record of its own.
-            return
+        is_inside = os.path.realpath(top) == top and self._place.path_of(top) not in (None, ".")
+        if not is_inside or common_folder(top) in (None, common_folder(self._place.root)):
+            return  # A linked work tree has a record of its own.
+        self._record.inner.append(prefix)
         if (output := git_or_none(top, *_STATUS)) is None:
             self.failures.append(f"git fails in {prefix}, so the files there aren't saved.")
             return
-        if not os.path.exists(mark := self._place.mark_of_inner(top)):
-            open(mark, "wb").close()
+        make_mark(self._place.mark_of_inner(top))
         yield from self._statuses(prefix, output)
 
     def ignored(self, paths: Iterable[str]) -> set[str]:
@@ -136,7 +150,10 @@ class Repositories:
         """By repository. A merge or rebase that has stopped keeps its own stash apart from the list."""
         found: dict[str, list[str]] = {}
         for prefix in self._by_repository(paths) if self.has_git else ():
-            listed = git_or_none(top := self._place.name_of(prefix), "stash", "list", "--format=%H") or b""
+            listed = (
+                git_or_none(top := self._place.name_of(prefix), "stash", "list", "--no-show-signature", "--format=%H")
+                or b""
+            )
             for name in _AUTOSTASH_FILES:
                 with suppress(OSError), open(os.path.join(own_folder(top) or top, name), "rb") as file:
                     listed = file.read() + listed

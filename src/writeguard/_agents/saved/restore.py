@@ -12,9 +12,9 @@ from ..._checkout import git_and_status
 from ..._values.disk import ignores_case
 from ..._values.paths import covers
 from .compare import Comparer
-from .objects import id_of
+from .objects import id_of, open_draft
 from .record import Content, File, Loss, Record
-from .scan import status_of
+from .scan import DRAFT, status_of
 
 
 class Conflict(Exception):
@@ -94,7 +94,7 @@ def _merge(record: Record, current: Content, base: Content, other: Content) -> C
     texts = [b"" if id is None else record.objects.read(id) for id in (current, base, other)]
     if b"\r\n" in texts[0]:  # A version from a commit may lack the line endings that git gives the work tree.
         texts[1:] = (text if b"\r\n" in text else text.replace(b"\n", b"\r\n") for text in texts[1:])
-    with tempfile.TemporaryDirectory(dir=record.place.folder) as folder:
+    with tempfile.TemporaryDirectory() as folder:
         for number, text in enumerate(texts):
             with open(os.path.join(folder, str(number)), "wb") as file:
                 file.write(text)
@@ -136,17 +136,17 @@ def put_back(files: list[Restored]) -> None:
 
 def _draft_of(name: str) -> str:
     """It is the same each time, so that the next `restore` replaces one that a kill has left."""
-    return os.path.join(os.path.dirname(name), f".writeguard-{id_of(os.fsencode(name))[:12]}")
+    return os.path.join(os.path.dirname(name), DRAFT + id_of(os.fsencode(name))[:12])
 
 
 def _write(draft: str, content: bytes, mode: int) -> None:
     os.makedirs(os.path.dirname(draft), exist_ok=True)
-    with suppress(FileNotFoundError):
-        os.unlink(draft)
     if stat.S_ISLNK(mode):
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
         os.symlink(os.fsdecode(content), draft)
         return
-    with open(draft, "xb") as file:
+    with open_draft(draft) as file:
         os.chmod(draft, mode & 0o777)
         file.write(content)
         file.flush()

@@ -9,6 +9,7 @@ from . import limits
 from .record import Change, File, Record, Status
 from .repositories import UNTRACKED, Repositories
 
+DRAFT = ".writeguard-draft-"  # `restore` writes a file under such a name first. One that a kill has left is no work.
 NO_FILE = File(None, 0, "", None, False, [], None)
 
 
@@ -83,7 +84,7 @@ class Scan:
         skipped, folders = set(record.skipped), tuple(name for name in record.skipped if name.endswith("/"))
         for path in {**statuses, **record.files, **dict.fromkeys(self._watched)}:
             is_skipped = statuses.get(path) is UNTRACKED and (path in skipped or path.startswith(folders))
-            if is_skipped and path not in wanted:
+            if (is_skipped and path not in wanted) or DRAFT in path:
                 record.files.pop(path, None)
                 continue
             try:

@@ -34,7 +34,7 @@ def look(record: Record, named: Iterable[str] = (), ending: str | None = None) -
 class _Look:
     def __init__(self, record: Record, ending: str | None) -> None:
         self._record, self._ending, self._now = record, ending, time.time()
-        self._repositories = Repositories(record.place, record.objects)
+        self._repositories = Repositories(record)
         self._losses = Losses(record, self._repositories, self._now)
         self._merge = self._repositories.merge_in_progress()
 
