@@ -13,6 +13,7 @@ import pytest
 from writeguard._agents.saved import limits
 from writeguard._agents.saved.places import Place
 from writeguard._agents.saved.record import Record
+from writeguard._agents.saved.repositories import Repositories
 from writeguard._agents.saved.watch import look
 
 from ..support.checkout import Checkout, assert_one_line_error
@@ -349,3 +350,23 @@ def test_the_hook_writes_through_no_link_that_a_sandbox_has_left_in_the_store(ch
         os.symlink(outside, f"{place.folder}/{name}")
     cart.write_text("by hand\n")
     assert (wiped.shell(WIPE), outside.read_text()) == (None, "kept")
+
+
+def test_a_write_that_comes_just_after_gits_answer_is_not_taken_for_committed(start, place, cart, monkeypatch):
+    call, real = start(agent="alice").begin_write("src/cart.py", WORK), Repositories.uncommitted
+
+    def uncommitted(repositories):
+        statuses = real(repositories)
+        if cart.read_text() != WORK:
+            cart.write_text(WORK)
+        return statuses
+
+    monkeypatch.setattr(Repositories, "uncommitted", uncommitted)
+    looked(place), call.end()
+    assert "(by alice)" in start("codex").shell("git checkout .")
+
+
+def test_a_tracked_file_is_saved_and_restored_whatever_its_size(checkout, place, cart, monkeypatch):
+    monkeypatch.setattr(limits, "LARGEST_UNTRACKED", 10)
+    cart.write_text(WORK), looked(place), checkout.git("checkout", "."), looked(place)
+    assert (checkout("restore", "src").returncode, cart.read_text()) == (0, WORK)

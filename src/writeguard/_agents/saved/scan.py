@@ -45,7 +45,12 @@ class Scan:
         self.remarks: list[str] = []  # These say what can't be saved.
 
     def steps(self) -> dict[str, Step]:
-        return self._steps(self._changed_files(self._repositories.uncommitted()))
+        found = self._changed_files(self._repositories.uncommitted())
+        # A running call may have written one of these after git had looked at it. It would pass for committed.
+        if just_written := [path for path, file in found.items() if file.status is None and file.stamp is None]:
+            statuses = self._repositories.uncommitted()
+            found |= {path: found[path]._replace(status=statuses.get(path)) for path in just_written}
+        return self._steps(found)
 
     def is_worth_keeping(self, path: str, file: File) -> bool:
         is_wanted = path in self._watched or (file.is_ignored and _has_agents_work(file))
@@ -59,18 +64,24 @@ class Scan:
             old, status, stamp = record.files.get(path, NO_FILE), statuses.get(path), stamp_of(on_disk)
             if (stamp, status) == (old.stamp, old.status):
                 continue
-            try:
-                content = on_disk and record.objects.save_file(record.place.name_of(path), on_disk)
-            except PermissionError as error:
-                if error.filename != record.place.name_of(path):
-                    raise
-                self.remarks.append(f"{path} can't be read, so it isn't saved.")
-                continue
-            except (FileNotFoundError, NotADirectoryError, IsADirectoryError):  # The next look will see what it became.
-                continue
-            mode, is_sure = (0, True) if on_disk is None else (on_disk.st_mode, self._has_settled(on_disk))
-            found[path] = File(content or None, mode, stamp if is_sure else None, status, False, [], None)
+            if on_disk is None:
+                found[path] = NO_FILE._replace(status=status)
+            elif (content := self._saved(path, on_disk)) is not None:
+                sure_stamp = stamp if self._has_settled(on_disk) else None
+                found[path] = File(content, on_disk.st_mode, sure_stamp, status, False, [], None)
         return found
+
+    def _saved(self, path: str, on_disk: os.stat_result) -> str | None:
+        """Return `None` if it can't be read. If it has only just gone, the next look will see what became of it."""
+        name = self._record.place.name_of(path)
+        try:
+            return self._record.objects.save_file(name, on_disk)
+        except OSError as error:
+            if error.filename != name:  # The fault is with the store.
+                raise
+            if isinstance(error, PermissionError):
+                self.remarks.append(f"{path} can't be read, so it isn't saved.")
+            return None
 
     def _has_settled(self, status: os.stat_result) -> bool:
         """A second write within one tick of the disk's clock could leave the same stamp."""
@@ -93,24 +104,25 @@ class Scan:
             except PermissionError:
                 self.remarks.append(f"{path} can't be read, so it isn't saved.")
         sizes = {path: status.st_size for path, status in found.items() if status is not None}
-        if more := limits.too_large(
-            {p: size for p, size in sizes.items() if statuses.get(p) is UNTRACKED and p not in wanted}
-        ):
+        untracked = {path: size for path, size in sizes.items() if statuses.get(path) is UNTRACKED}
+        if more := limits.too_large({path: size for path, size in untracked.items() if path not in wanted}):
             record.skipped += more
             names = ", ".join(more[:5]) + (f" and {len(more) - 5:,} more" if more[5:] else "")
             self.remarks.append(f"These are untracked and too large to be saved: {names}. Commit or ignore them.")
             return self._on_disk(statuses)
-        huge = [
-            p
-            for p, size in sizes.items()
-            if size > limits.LARGEST_UNTRACKED and statuses.get(p, UNTRACKED) is UNTRACKED
-        ]
-        for path in huge:
+        for path in self._too_large_though_named(sizes, statuses):
             del found[path]
             record.files.pop(path, None)
-        unsaved = self._repositories.ignored(huge) | (statuses.keys() & huge)
-        self.remarks += (f"{path} is untracked and too large to be saved." for path in sorted(unsaved))
         return found
+
+    def _too_large_though_named(self, sizes: dict[str, int], statuses: dict[str, Status]) -> list[str]:
+        """A large tracked file is saved only once it has changed, since until then git has it."""
+        large = [path for path, size in sizes.items() if size > limits.LARGEST_UNTRACKED]
+        known = {path: statuses.get(path) or self._record.files.get(path, NO_FILE).status for path in large}
+        left_out = [path for path, status in known.items() if status in (None, UNTRACKED)]
+        unsaved = self._repositories.ignored(left_out) | (statuses.keys() & left_out)
+        self.remarks += (f"{path} is untracked and too large to be saved." for path in sorted(unsaved))
+        return left_out
 
     def _steps(self, found: dict[str, File]) -> dict[str, Step]:
         files = self._record.files
@@ -124,9 +136,8 @@ class Scan:
             if (old := files.get(path)) is not None:
                 steps[path] = Step(old, new)
             elif new.status is not None:
-                steps[path] = Step(
-                    NO_FILE._replace(content=self._repositories.copy_of(new.status.head), mode=new.mode), new
-                )
+                committed = NO_FILE._replace(content=self._repositories.copy_of(new.status.head), mode=new.mode)
+                steps[path] = Step(committed, new)
             elif path in self._in_calls:  # It was missing when that call began.
                 steps[path] = Step(NO_FILE, new)
             else:  # It is named for the first time. Nobody knows where an ignored file came from.

@@ -82,9 +82,8 @@ class _Look:
             gained = comparer.version(new.content).words - comparer.version(old.content).words
             if new.content == returned.saved or not gained - comparer.version(returned.saved).words:
                 return changes
-        is_by_git = (
-            self._merge not in ("", self._record.merge) and new.status is not None and _is_as_git_wrote_it(new.status)
-        )
+        has_merged = self._merge not in ("", self._record.merge)
+        is_by_git = has_merged and new.status is not None and _is_as_git_wrote_it(new.status)
         if is_by_git and not any(call.is_an_edit for call in cause.calls):
             return changes
         if cause.write is None and changes and cause.calls and comparer.is_only_layout(old.content, new.content):
