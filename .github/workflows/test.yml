@@ -72,3 +72,5 @@ jobs:
       - run: python -m pytest -n auto -m "${{ matrix.markers }}"
         env:
           PYTHONUTF8: "1"
+      - if: runner.os == 'macOS' # On Linux, these meet only a stand-in for it.
+        run: python -m pytest -n auto --rest -k "not postgres" tests/cli tests/agents tests/platform

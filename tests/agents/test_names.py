@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from writeguard._agents.processes import process
-from writeguard._platform import processes
 
 from ..support.checkout import assert_one_line_error
 from ..support.common import PROJECT
@@ -192,13 +191,6 @@ def test_revoke_and_the_filters_take_an_agents_children_too(checkout, start):
 def test_a_process_of_another_namespace_is_never_taken_for_dead():
     gone = process(os.getpid())._replace(start="earlier")
     assert [gone.has_ended(), gone._replace(namespace="a container's").has_ended()] == [True, False]
-
-
-def test_ps_tells_what_proc_does():
-    by_ps, in_proc = (status(os.getpid()) for status in (processes._status_by_ps, processes._status_in_proc))
-    assert by_ps.parent == in_proc.parent == os.getppid()
-    assert by_ps == processes._status_by_ps(os.getpid())
-    assert processes._status_by_ps(2**22 - 1) is None
 
 
 def test_a_folder_of_records_that_others_could_write_to_is_not_used(sandbox, start):

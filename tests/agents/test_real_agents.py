@@ -13,7 +13,7 @@ from ..support.real_agents import AGENTS, INSTALLED, merge, set_up, started
 from ..support.replay import RECORDED
 from .record import record
 
-pytestmark = [pytest.mark.posix, pytest.mark.slow, pytest.mark.timeout(300)]
+pytestmark = [pytest.mark.posix, pytest.mark.linux, pytest.mark.slow, pytest.mark.timeout(300)]
 
 FIRST_LINE = "first line"
 AGENT_AFTER = dict(pairwise([*AGENTS, "claude"]))

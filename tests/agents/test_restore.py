@@ -320,6 +320,7 @@ def test_the_latest_copy_never_expires_and_undone_work_goes_last(checkout, place
     assert (checkout("restore", "undone").returncode == 0) == (b"undone" in left)
 
 
+@pytest.mark.linux
 def test_a_file_that_a_sandbox_has_masked_is_not_taken_for_gone(checkout, place):
     checkout.write("secret"), looked(place)
     masked = "bwrap", "--dev-bind", "/", "/", "--dev-bind", "/dev/null", checkout.root / "secret"

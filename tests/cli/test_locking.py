@@ -3,11 +3,14 @@
 import json
 import os
 import sys
+import time
 from functools import partial
 
 import pytest
 
 from writeguard import FilePaths, JsonPointers, LimitExceeded, Limits, WriteGuard
+from writeguard._agents.leases import Leases
+from writeguard._values.file_paths import LiteralName
 from writeguard.state import SharedTable, project_guard, read_state
 
 from ..support.callers import Thread, queued
@@ -41,6 +44,17 @@ def test_repeating_renews_never_shortens_and_piles_nothing_up(checkout):
     assert [lease_after("--ttl", span) for span in ("10m", "1h", "90", "1h 30m")] == [1, 6, 6, 9]
     assert lease_after("--note", "another") == 9
     assert {lock.note for lock in checkout.snapshot().locks} == {"another"}
+
+
+@pytest.mark.parametrize(("left", "again"), [(3000, ["--note", "new"]), (3000, ["--ttl", "1"]), (200, [])])
+def test_locking_again_never_shortens_the_lease_that_renew_gives(checkout, again, left):
+    earlier = time.time() - 3600 + left
+    with WriteGuard(style=FilePaths(checkout.root), state=SharedTable(checkout.table), clock=lambda: earlier) as guard:
+        Leases(guard, guard.style, "alice").lock([LiteralName("src")], [], 3600, None)
+    checkout("lock", "src", *again, agent="alice"), checkout("renew", agent="alice")
+    [lock] = checkout.snapshot().locks
+    assert lock.ttl == 3600
+    assert lock.expires_at > time.time() + 3500
 
 
 @pytest.mark.posix

@@ -92,7 +92,7 @@ def test_what_it_took_ends_with_it_and_the_shells_locks_stay(model, checkout, en
     assert [(lock.paths, lock.ttl) for lock in checkout.snapshot().locks] == [(("README.md",), 1800)]
 
 
-@pytest.mark.posix
+@pytest.mark.linux
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_that_does_not_interrupt_the_idle_main_thread_ends_it_too(model, checkout, number):
     model("lock", "src")

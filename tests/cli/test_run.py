@@ -6,19 +6,27 @@ import termios
 from contextlib import contextmanager
 from functools import partial
 
+import psutil
 import pytest
 
 from writeguard.state import read_state
 
-from ..support.checkout import is_running
-from ..support.common import until
+from ..support.checkout import as_on_macos, is_running
+from ..support.common import in_thread, until
 
 pytestmark = pytest.mark.posix
 
 # Fails if another is inside.
 ALONE = "mkdir inside && python -c '' && rmdir inside && echo done"
 # Prints its pid and that of a grandchild, which is in a session of its own and ignores polite signals.
-FAMILY = """echo $$; setsid sh -c 'trap "" INT TERM HUP; echo $$; exec sleep 100' & wait"""
+STUBBORN = "import os, signal as s, time; os.setsid(); s.pthread_sigmask(s.SIG_BLOCK, s.valid_signals()); "
+STUBBORN += "os.closerange(3, 1000); print(os.getpid(), flush=True); time.sleep(100)"
+FAMILY = f"echo $$; python -c '{STUBBORN}' & wait"
+
+
+@pytest.fixture(autouse=True, params=["here", pytest.param("macos", marks=[pytest.mark.linux, pytest.mark.slow])])
+def system(request, checkout):
+    checkout.variables |= as_on_macos() if request.param == "macos" else {}
 
 
 @contextmanager
@@ -30,9 +38,15 @@ def holding(checkout, *args, **options):
 
 
 @contextmanager
-def family(checkout):
-    with checkout.start("run", "src", "--", "sh", "-c", FAMILY) as run:
+def family(checkout, script=FAMILY):
+    with checkout.start("run", "src", "--", "sh", "-c", script) as run:
         yield run, [int(run.stdout.readline()) for _ in range(2)]
+
+
+def run_processes(checkout):
+    """Return the front, the relay and the supervisor of the only run."""
+    [supervisor] = (psutil.Process(member.pid) for member in checkout.snapshot().members if member.tokens)
+    return [supervisor.parent().parent(), supervisor.parent(), supervisor]
 
 
 def test_it_holds_the_paths_while_the_command_runs(checkout):
@@ -207,12 +221,56 @@ input()
     ],
     ids=["term", "kill", "kill-group", "interrupt-group"],
 )
+@pytest.mark.parametrize("script", [FAMILY, f"echo $$; (python -c '{STUBBORN}' &); cat"], ids=["child", "orphan"])
 @pytest.mark.slow
-def test_no_descendant_outlives_the_lock(checkout, end):
-    with family(checkout) as (run, pids), checkout.guard() as guard:
+def test_no_descendant_outlives_the_lock(checkout, end, script):
+    with family(checkout, script) as (run, pids), checkout.guard() as guard:
         end(run)
         with guard.exclusive("src", timeout=30):
             assert not any(map(is_running, pids))
+
+
+@pytest.mark.slow
+def test_a_child_with_no_variable_or_descriptor_of_the_run_ends_with_a_parent_that_is_told_to(checkout):
+    script = "import subprocess; child = subprocess.Popen(['sleep', '100']); print(child.pid, flush=True); child.wait()"
+    with checkout.start("run", "src", "--", "python", "-c", script) as run:
+        child = int(run.stdout.readline())
+        run.terminate()
+        assert (run.wait(30), is_running(child)) == (128 + signal.SIGTERM, False)
+
+
+@pytest.mark.slow
+def test_children_that_are_started_while_the_run_is_killed_end_too(checkout):
+    script = """
+import subprocess
+for number in range(300):
+    print(subprocess.Popen(["sleep", "100"]).pid, flush=True)
+input()
+"""
+    with checkout.start("run", "src", "--", "python", "-c", script) as run, checkout.guard() as guard:
+        pids = [run.stdout.readline()]
+        run.kill()
+        with guard.exclusive("src", timeout=30):
+            pids += in_thread(run.stdout.readlines).result(30)  # A child that lived on would keep the pipe open.
+            assert not any(is_running(int(pid)) for pid in pids)
+
+
+def test_a_command_that_ends_by_itself_may_leave_a_daemon(checkout):
+    daemon = int(checkout("run", "src", "--", "sh", "-c", "sleep 100 >/dev/null 2>&1 & echo $!").stdout)
+    assert (is_running(daemon), checkout.held()) == (True, [])
+    os.kill(daemon, signal.SIGKILL)
+
+
+@pytest.mark.slow
+def test_the_children_of_a_shell_that_became_the_run_are_left_alone(checkout):
+    script = 'sleep 100 >/dev/null 2>&1 & echo $!; exec writeguard run src -- sh -c "$0"'
+    with checkout.start("-c", script, FAMILY, program="sh") as run:
+        stranger, *pids = (int(run.stdout.readline()) for _ in range(3))
+        for process in run_processes(checkout)[:0:-1]:
+            process.kill()
+        assert run.wait(30) == 75
+        assert [is_running(pid) for pid in (stranger, pids[1])] == [True, False]
+        os.kill(stranger, signal.SIGKILL)
 
 
 def test_a_revoked_run_ends_its_descendants_and_exits_75(checkout):
@@ -231,44 +289,75 @@ def test_if_the_process_that_holds_the_lock_is_killed_the_command_is_too(checkou
     assert checkout.held() == []
 
 
-def test_the_command_has_the_terminal_and_hears_ctrl_c_once(checkout):
-    script = """
-import signal
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-with open("/dev/tty") as terminal:
-    print("ready", flush=True)
-    signal.sigwait([signal.SIGINT])
-    print("heard", flush=True)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-    print(terminal.readline().strip(), flush=True)
-    signal.sigwait([signal.SIGUSR1])
-    print(len(signal.sigpending()))
-"""
-
-    def take_the_terminal():
-        fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-
+@contextmanager
+def at_a_terminal(checkout, *args, **options):
+    """Yield the process, and a keyboard that types at it."""
     ours, theirs = os.openpty()
+    options["preexec_fn"] = partial(fcntl.ioctl, 0, termios.TIOCSCTTY, 0)
     with (
         open(ours, "wb", buffering=0) as keyboard,
         open(theirs, "rb") as terminal,
-        checkout.start("run", "src", "--", "python", "-c", script, stdin=terminal, preexec_fn=take_the_terminal) as run,
+        checkout.start(*args, stdin=terminal, **options) as process,
     ):
+        yield process, keyboard
+
+
+# It says when it has had SIGINT. After a line from the terminal and SIGUSR1, it prints how many more signals have come.
+LISTENER = """
+import os, signal, sys
+if sys.argv[1:]: os.setsid()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGUSR1])
+print("ready", flush=True)
+signal.sigwait([signal.SIGINT])
+print("heard", flush=True)
+print(input(), flush=True)
+signal.sigwait([signal.SIGUSR1])
+print(len(signal.sigpending()))
+"""
+
+
+@pytest.mark.parametrize("how", ["typed", "to the group", "to the run", "to a group that it has left"])
+def test_the_command_has_the_terminal_and_hears_an_interrupt_once(checkout, how):
+    leaves = ["leave"] if how.endswith("left") else []
+    with at_a_terminal(checkout, "run", "src", "--", "python", "-c", LISTENER, *leaves) as (run, keyboard):
         assert run.stdout.readline() == "ready\n"
-        keyboard.write(b"\x03")
+        if how == "typed":
+            keyboard.write(b"\x03")
+        else:
+            (os.kill if how == "to the run" else os.killpg)(run.pid, signal.SIGINT)
         assert run.stdout.readline() == "heard\n"
         keyboard.write(b"typed\n")
         assert run.stdout.readline() == "typed\n"
-        run.send_signal(signal.SIGUSR1)  # which is passed on after a second Ctrl-C would have been
+        run.send_signal(signal.SIGUSR1)  # which is passed on after a second interrupt would have been
         assert (run.stdout.readline(), run.wait()) == ("0\n", 0)
 
 
-# Closes what it has inherited, if told to. Prints the pids from the front down to its own, and runs until stopped.
+def test_ctrl_z_gives_the_shell_its_terminal_back_and_the_lock_stays_until_the_command_has_ended(checkout):
+    script = (
+        "set -m; writeguard run src -- sh -c 'echo ready; head -n 1'; echo stopped; read go; fg >/dev/null; echo $?"
+    )
+    with at_a_terminal(checkout, "-c", f"exec 2>&0; {script}", program="bash") as (shell, keyboard):
+        assert shell.stdout.readline() == "ready\n"
+        keyboard.write(b"\x1a")
+        assert shell.stdout.readline() == "stopped\n"
+        assert len(checkout.held()) == 1
+        keyboard.write(b"go\ntyped\n")
+        assert (shell.stdout.read(), checkout.held()) == ("typed\n0\n", [])
+
+
+def test_ctrl_c_ends_a_shells_loop_of_runs(checkout):
+    script = "for n in 1 2; do writeguard run src -- sh -c 'echo ready; [ $0 = 2 ] || exec cat' $n; done"
+    with at_a_terminal(checkout, "-c", script, program="bash") as (shell, keyboard):
+        assert shell.stdout.readline() == "ready\n"
+        keyboard.write(b"\x03")
+        assert (shell.stdout.read(), shell.wait(), checkout.held()) == ("", -signal.SIGINT, [])
+
+
+# It closes what it has inherited, if it is told to, and runs until it is stopped.
 WRITER = """
 import os, sys, time
-def parent(pid): return int(open(f"/proc/{pid}/stat").read().rpartition(")")[2].split()[1])
 if sys.argv[1] == "closes": os.closerange(3, 1000)
-print(parent(parent(os.getppid())), parent(os.getppid()), os.getppid(), os.getpid(), flush=True)
+print(os.getpid(), flush=True)
 while not os.path.exists("stop"): time.sleep(0.001)
 """
 
@@ -278,11 +367,12 @@ def killed(checkout, which, descriptors, table):
     """Yields the command's pid. The others are stopped, so that they are late to notice."""
     group = {"start_new_session": False, "process_group": 0}  # an orphaned group would be woken by the kernel
     with checkout.start("run", "src", "--table", table, "--", "python", "-c", WRITER, descriptors, **group) as run:
-        *pids, command = map(int, run.stdout.readline().split())
-        processes = dict(zip(("front", "keeper", "supervisor"), pids, strict=True))
+        command = int(run.stdout.readline())
+        parents = psutil.Process(command).parents()[:3]
+        processes = dict(zip(("supervisor", "relay", "front"), (parent.pid for parent in parents), strict=True))
         assert processes["front"] == run.pid
         try:
-            for pid in pids:
+            for pid in processes.values():
                 os.kill(pid, signal.SIGSTOP)
             for name in reversed(which.split()):
                 os.kill(processes[name], signal.SIGKILL)
@@ -294,7 +384,7 @@ def killed(checkout, which, descriptors, table):
 
 @pytest.mark.parametrize(
     ("which", "descriptors"),
-    [("supervisor", "closes"), ("keeper supervisor", "closes"), ("front keeper supervisor", "keeps")],
+    [("supervisor", "closes"), ("relay supervisor", "closes"), ("front relay supervisor", "keeps")],
 )
 def test_in_a_file_nobody_gets_the_paths_while_the_command_of_a_killed_run_runs(checkout, which, descriptors):
     with killed(checkout, which, descriptors, checkout.table) as (command, others), checkout.guard() as guard:
@@ -318,9 +408,9 @@ def test_if_the_front_and_the_supervisor_are_killed_the_descendants_end_before_t
 
 
 @pytest.mark.parametrize("kind", ["postgres"])
-@pytest.mark.parametrize("which", ["supervisor", "front keeper supervisor"])
+@pytest.mark.parametrize("which", ["supervisor", "front relay supervisor"])
 def test_on_postgresql_the_command_of_a_killed_run_is_ended_first(checkout, new_location, kind, which):
-    with killed(checkout, which, "keeps", table := new_location(kind)) as (command, others):
+    with killed(checkout, which, "closes", table := new_location(kind)) as (command, others):
         until(lambda: not is_running(command))
         assert len(read_state(table).locks) == 1
         for pid in others:
@@ -347,11 +437,10 @@ def test_under_nohup_a_hang_up_ends_neither_the_wait_nor_the_command(checkout):
         assert (run.stdout.read(), run.wait()) == ("ran\n", 0)
 
 
-def test_a_services_stopped_process_is_not_hung_up_when_the_command_ends(checkout):
-    command = """sh -c 'trap "exit 0" USR1; kill -USR1 $PPID; while :; do sleep 0.01; done'"""  # until it is watched
-    service = f"sleep 100 & kill -STOP $!; writeguard run src -- {command}; echo $?; kill -KILL $!"
-    result = checkout.run("sh", "-c", service, start_new_session=True)
-    assert (result.returncode, result.stdout) == (0, "0\n")
+def test_a_services_stopped_process_is_never_hung_up(checkout):
+    runs = "for n in 1 2 3 4 5 6; do writeguard run src -- true; done; writeguard run src -- sh -c 'kill $$'"
+    with checkout.start("-c", f"sleep 100 & kill -STOP $!; {runs}; echo $!; cat", program="sh") as service:
+        assert psutil.Process(int(service.stdout.readline())).status() == psutil.STATUS_STOPPED
 
 
 def test_a_checkout_can_be_copied_during_a_run_as_the_manual_says(checkout, tmp_path):

@@ -116,10 +116,17 @@ def test_work_that_is_undone_is_told_of_and_restored(checkout, agents):
 
 
 def test_doctor_tries_the_hook_and_names_the_agents_that_it_cannot_guard(checkout):
-    assert "gemini is guarded only if it is started under WSL" in checkout("init", "claude", "gemini").stdout
+    assert "gemini is guarded only if it is started under WSL" in checkout("init", "opencode", "gemini").stdout
     report = checkout("doctor").stdout
-    assert "claude: guarded" in report
+    assert "opencode: guarded" in report
     assert "gemini: not guarded.\n  On Windows" in report
+
+
+def test_doctor_says_that_claude_is_not_guarded_without_a_git_bash_that_runs_its_hook(checkout):
+    lacking, broken = ({"CLAUDE_CODE_GIT_BASH_PATH": shell} for shell in ("C:/none/bash.exe", sys.executable))
+    assert "Install Git for Windows" in checkout("init", "claude", variables=lacking).stdout
+    assert "claude: not guarded.\n  Without Git Bash" in checkout("doctor", variables=lacking).stdout
+    assert "claude: not guarded.\n  Its hook didn't block" in checkout("doctor", variables=broken).stdout
 
 
 def test_run_says_what_to_do_instead(checkout):

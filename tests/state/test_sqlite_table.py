@@ -296,6 +296,7 @@ def test_it_needs_neither_serialize_nor_a_name_for_the_kernels_locks(join, monke
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
+@pytest.mark.linux
 def test_it_works_on_conda_forges_python(sandbox, path):
     if not (other := PROJECT / ".venv/conda/bin/python").exists():
         pytest.skip("conda-forge's Python isn't installed. .ci/run does that")

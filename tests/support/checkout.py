@@ -9,9 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from subprocess import PIPE
 
+import psutil
+
 from writeguard.state import project_guard, read_state
 
-from .common import IS_WINE, until
+from .common import IS_WINE, PROJECT, until
 
 PROGRAMS = Path(sysconfig.get_path("scripts"))
 
@@ -54,12 +56,12 @@ class Checkout:
         return self.sandbox.run(command, **{"capture_output": True, "timeout": 100} | self.options(**options))
 
     @contextmanager
-    def start(self, *args, **options):
+    def start(self, *args, program=PROGRAMS / "writeguard", **options):
         """The command, in a process group of its own, which is killed when the block ends."""
         defaults = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE}
         if os.name != "nt":
             defaults["start_new_session"] = True
-        with self.sandbox.popen([PROGRAMS / "writeguard", *args], **defaults | self.options(**options)) as child:
+        with self.sandbox.popen([program, *args], **defaults | self.options(**options)) as child:
             try:
                 yield child
             finally:
@@ -88,9 +90,14 @@ class Checkout:
         return {"cwd": self.root / cwd, "extra_env": variables} | text | options
 
 
+def as_on_macos():
+    """Return the variables that make Python's processes look to writeguard as they would on macOS."""
+    return {"PYTHONPATH": str(PROJECT / "tests/children/macos")}
+
+
 def is_running(pid):
-    with suppress(FileNotFoundError, ProcessLookupError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
 
 

@@ -38,7 +38,8 @@ def pytest_collection_modifyitems(config, items):
     def is_left_out(item):
         is_posix = sys.platform == "win32" and item.get_closest_marker("posix")
         is_windows = sys.platform != "win32" and item.get_closest_marker("windows")
-        return is_posix or is_windows or _cannot_run(item.nodeid)
+        is_linux = sys.platform != "linux" and item.get_closest_marker("linux")
+        return is_posix or is_windows or is_linux or _cannot_run(item.nodeid)
 
     config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
     items[:] = [item for item in items if not is_left_out(item)]

@@ -19,7 +19,7 @@ from .names import name_for, stated_agent
 from .processes import Process, starter
 from .saved.objects import id_of
 from .saved.places import Place
-from .sessions import Session, SessionFolder, digest, key_of, sweep
+from .sessions import Session, SessionFolder, digest, key_of, sandbox_of, sweep
 
 if TYPE_CHECKING:
     from .calls import Calls
@@ -83,7 +83,8 @@ class Event:
 
     def _recorded_session(self, agent_process: Process | None) -> Session:
         id = field(self._fields, "session_id", str)
-        if not (identity := (None if self._kind.is_known_by_session else agent_process) or id):
+        running_as = None if self._kind.is_known_by_session else agent_process or sandbox_of(self._kind.name)
+        if not (identity := running_as or id):
             raise ValueError("The input has no 'session_id' to tell this agent from others.")
         with (folder := SessionFolder(key := key_of(self._kind.name, identity))).locked():
             if (known := folder.session()) is None:

@@ -4,6 +4,7 @@ Each path gets a lock of its own, so that it can be renewed or given back withou
 """
 
 import hashlib
+import math
 import os
 import threading
 import time
@@ -51,10 +52,11 @@ class Leases:
         ttl: float | None,
         note: str | None,
         wait: float = 0,
+        is_ttl_stated: bool = False,
     ) -> list[Lock]:
         """All of them, or `LockConflict` and none. One that the agent has already is renewed, and never shortened.
 
-        Without a `ttl`, the locks last as long as this process.
+        Without a `ttl`, the locks last as long as this process. One that is only a default never replaces a longer one.
         """
         guard, agent = self._guard, self._agent
         wanted = {places(self._style, (name,)): name for name in paths}
@@ -67,7 +69,7 @@ class Leases:
                 whole = guard.acquire(agent, *paths, read=reads, ttl=lease, note=note or "", timeout=wait)
                 stack.callback(guard.release, agent, whole)
             had = {Places(lock.paths, lock.reads, lock.links, lock.leads_to): lock for lock in self.taken()}
-            return self._lock_each(wanted, had, ttl, note)
+            return self._lock_each(wanted, had, ttl, is_ttl_stated, note)
 
     def lock_what_is_not_held_by(
         self, own: set[str], names: Sequence[LiteralName], ttl: float, note: str | None, undo: ExitStack
@@ -111,31 +113,44 @@ class Leases:
         return [lock for lock in locks if lock.connection is None and not lock.scoped]
 
     def _lock_each(
-        self, wanted: dict[Places, LiteralName], had: dict[Places, Lock], ttl: float | None, note: str | None
+        self,
+        wanted: dict[Places, LiteralName],
+        had: dict[Places, Lock],
+        ttl: float | None,
+        is_stated: bool,
+        note: str | None,
     ) -> list[Lock]:
         locks: dict[Places, Lock] = {}
         try:
             for place, name in wanted.items():
-                locks[place] = self._lock_one(place, name, had.get(place), ttl, note)
+                old = had.get(place)
+                locks[place] = self._lock_one(place, name, old, self._lease(old, ttl, is_stated), note)
         except BaseException:
             for place in locks.keys() - had.keys():
                 self._guard.release(self._agent, locks[place])
             raise
         return list(locks.values())
 
+    def _lease(self, old: Lock | None, ttl: float | None, is_stated: bool) -> float | None:
+        """Return the length of the lease from now on, which later renewals will use too."""
+        if old is None or ttl is None:
+            return ttl
+        if old.ttl is None or old.expires_at is None:
+            return math.inf
+        return ttl if is_stated and ttl >= old.expires_at - self._guard.now() else max(ttl, old.ttl)
+
     def _lock_one(
         self, place: Places, name: LiteralName, old: Lock | None, ttl: float | None, note: str | None
     ) -> Lock:
         guard, agent = self._guard, self._agent
-        longer = 0.0 if old is None or ttl is None else max(0.0, Claim.from_lock(old).deadline - guard.now() - ttl)
         if old is not None and note in (None, old.note):
             with suppress(LockLost):
-                return old if longer else guard.renew(agent, old, ttl)
+                return guard.renew(agent, old, ttl)
         # A lock's note can't change, so that takes a new lock. The key makes two commands at once share one.
         key = self._key_prefix + hashlib.blake2b(repr((place, note or "")).encode(), digest_size=12).hexdigest()
         key += mark_of(self._style._root)
         paths, reads = ((name,), ()) if place.paths else ((), (name,))
-        lock = guard.acquire(agent, *paths, read=reads, ttl=ttl and ttl + longer, note=note or "", key=key, timeout=0)
+        lock = guard.acquire(agent, *paths, read=reads, ttl=ttl, note=note or "", key=key, timeout=0)
         if old is not None:
             guard.release(agent, old)
         return lock if ttl is None or (lock.ttl or ttl) >= ttl else guard.renew(agent, lock, ttl)

@@ -7,7 +7,7 @@ import re
 from .._checkout import TABLE_VARIABLE
 from .coding_agents import coding_agent, coding_agents
 from .processes import ancestors
-from .sessions import Session, SessionFolder, key_of, sessions
+from .sessions import Session, SessionFolder, key_of, sandbox_of, sessions
 
 AGENT_VARIABLE = "WRITEGUARD_AGENT"
 # For `run` to tell its command: the agent and the runs around it, outermost first, as a JSON array.
@@ -48,7 +48,7 @@ def required_agent(option: str | None, table: str | None) -> str:
 
 def name_for(key: str, stated: str | None) -> str:
     """For a coding agent that is being recorded. One that another started has that one's environment."""
-    lineage = ancestors() if stated else []
+    lineage = list(ancestors()) if stated else []
     is_inherited = any(s.key != key and s.stated == stated and s.process in lineage for s in sessions() if stated)
     return key if stated is None or is_inherited else stated
 
@@ -61,6 +61,9 @@ def session_around() -> Session | None:
         is_shared = coding_agent(nearest.kind).is_known_by_session
         return _session_with_id(nearest.kind, ids[nearest.kind] or "") if is_shared else nearest
     # A sandbox hides its ancestors, and a daemon has left them.
+    for kind in ids:
+        if (sandbox := sandbox_of(kind)) and (session := SessionFolder(key_of(kind, sandbox)).session()) is not None:
+            return session
     return next((_session_with_id(kind, id) for kind, id in ids.items() if id), None)
 
 

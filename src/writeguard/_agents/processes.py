@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from .._platform.processes import namespace, status
+from .._platform.processes import namespace, program, status
 
 # What may stand between a coding agent and the command of its hook.
 _LAUNCHERS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "busybox", "env", "timeout", "uv", "uvx"}
@@ -17,26 +18,25 @@ class Process(NamedTuple):
     namespace: str  # in which the pid means this process
 
     def has_ended(self) -> bool:
-        """False where that can't be seen, as from inside a sandbox."""
-        return self.namespace == namespace() and process(self.pid) != self
+        """Return `False` where that can't be seen, as from inside a sandbox."""
+        with suppress(PermissionError):
+            return self.namespace == namespace() and process(self.pid) != self
+        return False
 
 
 def process(pid: int) -> Process | None:
     return None if (found := status(pid)) is None else Process(pid, found.start, namespace())
 
 
-def ancestors() -> list[Process]:
-    """Nearest first."""
-    return [ancestor for ancestor, _ in _lineage()]
+def ancestors() -> Iterator[Process]:
+    """Yield the nearest first, as far up as a sandbox lets them be seen."""
+    pid, here = os.getppid(), namespace()
+    with suppress(PermissionError):
+        while pid and (found := status(pid)) is not None:
+            yield Process(pid, found.start, here)
+            pid = found.parent
 
 
 def starter() -> Process | None:
-    """The nearest ancestor that is no shell."""
-    return next((ancestor for ancestor, program in _lineage() if program not in _LAUNCHERS), None)
-
-
-def _lineage() -> Iterator[tuple[Process, str]]:
-    pid, here = os.getppid(), namespace()
-    while pid and (found := status(pid)) is not None:
-        yield Process(pid, found.start, here), found.program
-        pid = found.parent
+    """Return the nearest ancestor that is no shell."""
+    return next((ancestor for ancestor in ancestors() if program(ancestor.pid) not in _LAUNCHERS), None)

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from .._platform import files
-from .._platform.processes import host_name
+from .._platform.processes import origin_of_starts
 from .processes import Process
 
 SANDBOX_VARIABLE = "WRITEGUARD_SANDBOX"
@@ -34,7 +34,14 @@ class Session(NamedTuple):
 def key_of(kind: str, known_by: Process | str) -> str:
     if isinstance(known_by, str):
         return f"{kind}-{digest(known_by)[:8]}"
-    return f"{kind}-{known_by.pid}-{digest([known_by, host_name()])[:4]}"
+    # The host's name has no part in it, since a laptop's changes with the network.
+    return f"{kind}-{known_by.pid}-{digest([known_by, origin_of_starts()])[:4]}"
+
+
+def sandbox_of(kind: str) -> str | None:
+    """On macOS, Gemini CLI can run in a sandbox that hides all processes. Each has a temporary folder of its own."""
+    name = os.path.basename(os.environ.get("TMPDIR", ""))
+    return name if name.startswith(f"{kind}-sandbox-") else None
 
 
 def digest(value: object) -> str:
@@ -59,8 +66,9 @@ def sweep() -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
             folder = SessionFolder(key)
             session, age = folder.session(), now - os.path.getmtime(os.path.join(folder.path, ""))
-            has_ended = session is not None and session.process is not None and session.process.has_ended()
-            if os.path.isdir(folder.path) and (has_ended or (session is None and age > _AUTHORS_STAY)):
+            process = None if session is None else session.process
+            has_ended = process is not None and process.has_ended()
+            if os.path.isdir(folder.path) and (has_ended or (process is None and age > _AUTHORS_STAY)):
                 with folder.locked():
                     if has_ended and folder.read("ended") is None:
                         folder.write("ended", now)
@@ -78,7 +86,7 @@ class SessionFolder:
     def locked(self) -> Iterator[None]:
         """The folder is there during the block, and afterwards if it has anything in it."""
         with suppress(FileExistsError):
-            os.mkdir(_top(), 0o700)
+            os.makedirs(_top(), 0o700)
         _checked(_top())
         with files.locked_folder(self.path):
             try:

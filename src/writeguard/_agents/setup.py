@@ -8,9 +8,12 @@ from shutil import which
 
 from .._checkout import SHARES_WORK_TREES, common_folder, data_folder, git, git_or_none, init_notes
 from .._internal import Access, as_url
+from .._platform import IS_WINDOWS
 from .coding_agents.description import PROGRAM, PROGRAM_KEY, CodingAgent, Setting
 from .saved.places import store_of
 from .settings import load, value_at
+
+_GIT_BASH_VARIABLE = "CLAUDE_CODE_GIT_BASH_PATH"
 
 
 class Setup:
@@ -43,6 +46,19 @@ class Setup:
         folders, store = [os.path.dirname(table) for table in tables if as_url(table) is None], store_of(str(self.root))
         return folders if folders == [os.path.dirname(store)] else [*folders, store]
 
+    def fault_of_the_system(self) -> str | None:
+        """Return why this system can't run the agent's hooks, if it can't."""
+        if not IS_WINDOWS or self.kind.on_windows == "directly":
+            return None
+        if self.kind.on_windows == "never":
+            return f"On Windows, {self.kind.name} is guarded only if it is started under WSL."
+        if git_bash() is None:
+            return (
+                f"Without Git Bash, {self.kind.name} runs its hooks in PowerShell, which can't run ours. "
+                f"Install Git for Windows, or set {_GIT_BASH_VARIABLE} to its bash.exe."
+            )
+        return None
+
     def is_tracked(self, file: str) -> bool:
         return bool(git_or_none(str(self.root), "ls-files", "--", f":(literal){file}"))
 
@@ -65,6 +81,14 @@ def save_notes(root: Path, agents: set[str], shares_work_trees: bool) -> None:
         Access.in_folder(folder).grant(folder / note)
     for note in sorted(before - notes, key=lambda note: note == SHARES_WORK_TREES):
         (folder / note).unlink()
+
+
+def git_bash() -> str | None:
+    """Return the shell in which Claude Code runs hooks on Windows. A `bash` on the PATH may be WSL's, so isn't used."""
+    if stated := os.environ.get(_GIT_BASH_VARIABLE):
+        return stated if os.path.isfile(stated) else None
+    homes = [*Path(which("git") or "").parents[1:3], Path(os.environ.get("PROGRAMFILES", "C:/Program Files"), "Git")]
+    return next((str(shell) for home in homes if (shell := home / "bin/bash.exe").is_file()), None)
 
 
 def installed_program() -> str | None:

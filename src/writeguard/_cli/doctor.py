@@ -13,7 +13,7 @@ from .._agents import settings
 from .._agents.coding_agents import coding_agents
 from .._agents.coding_agents.description import PROGRAM, PROGRAM_KEY, CodingAgent, hook_line
 from .._agents.settings import Unusable, earlier_forms, is_there
-from .._agents.setup import Setup, agents_set_up, can_note_a_program, noted_program
+from .._agents.setup import Setup, agents_set_up, can_note_a_program, git_bash, noted_program
 from .._internal import Project
 from .._platform import IS_WINDOWS
 from .._values.file_paths import LiteralName
@@ -70,8 +70,8 @@ def _all_faults(setup: Setup, project: Project) -> list[str]:
 
 def _faults(setup: Setup, project: Project) -> Iterator[str]:
     kind, again = setup.kind, f"Run: writeguard init {setup.kind.name}"
-    if IS_WINDOWS and not kind.works_on_windows:
-        yield "On Windows its hooks are run by a shell that can't run ours. Start it under WSL."
+    if fault := setup.fault_of_the_system():
+        yield fault
     if not all(is_there(setting) or earlier_forms(setting) for setting in setup.hooks()):
         yield f"Some of its hooks are missing from {setup.hooks()[0].file}, or have been changed. {again}"
     needed = setup.folders_for([project.table])
@@ -95,13 +95,16 @@ def _try_the_hook(kind: CodingAgent, project: Project) -> str | None:
     """It has to block a write to a file that is held. A reader's lock leaves nothing in the history."""
     holder = f"doctor-{os.urandom(4).hex()}"
     events = {moment: name for name, moment in kind.events.items()}
+    shell = "sh" if not IS_WINDOWS else git_bash() if kind.on_windows == "git bash" else None
     call = {"tool_name": kind.shell, "tool_input": {"command": f"tee .{holder}"}}
 
     def send(event: str) -> subprocess.CompletedProcess[str]:
         fields = {"hook_event_name": event, "session_id": holder, "cwd": str(project.root), **call}
         arguments = ["--for", kind.name]
-        program = noted_program(project.root) or PROGRAM
-        line = [program, *arguments] if IS_WINDOWS else ["sh", "-c", hook_line(kind, event, arguments)]
+        if shell is None:
+            line = [noted_program(project.root) or PROGRAM, *arguments]
+        else:
+            line = [shell, "-c", hook_line(kind, event, arguments)]
         return subprocess.run(
             line, input=json.dumps(fields), capture_output=True, encoding="utf-8", errors="replace", cwd=project.root
         )

@@ -24,7 +24,6 @@ from .._agents.setup import (
 )
 from .._checkout import has_other_work_trees, shares_work_trees, work_trees
 from .._internal import Access, find_root, required, stated_table, table_in
-from .._platform import IS_WINDOWS
 from .._values.text import needs_extra
 from ..state import read_state
 from .output import say
@@ -158,8 +157,7 @@ def _advice(setups: list[Setup], for_the_user: bool, root: Path) -> list[str]:
     lines = [f"{setup.kind.title}: {setup.kind.advice}" for setup in setups if setup.kind.advice]
     if not for_the_user and (names := [setup.kind.name for setup in setups if not setup.kind.applies_in_subfolders]):
         lines.append(f"Started in a subfolder, {' or '.join(names)} isn't guarded until you run this with --user.")
-    if IS_WINDOWS and (names := [setup.kind.name for setup in setups if not setup.kind.works_on_windows]):
-        lines.append(f"On Windows, {' or '.join(names)} is guarded only if it is started under WSL.")
+    lines += filter(None, (setup.fault_of_the_system() for setup in setups))
     if find_spec("mcp") is None:
         lines.append(f"{needs_extra('The MCP server', 'mcp')}. The hooks work without it.")
     if find_spec("tree_sitter_bash") is None:

@@ -19,13 +19,16 @@ from .._values.text import in_ascii
 from .names import project_for, wanted
 from .output import say, warn
 
+_LEASE = 1800.0  # seconds
+
 
 def lock(options: Namespace) -> int:
     agent = required_agent(options.agent, options.table)
     project, paths, reads = wanted(options)
     with project.guard() as guard:
         try:
-            locks = Leases(guard, project.style, agent).lock(paths, reads, options.ttl, options.note, options.wait)
+            mine, ttl = Leases(guard, project.style, agent), options.ttl or _LEASE
+            locks = mine.lock(paths, reads, ttl, options.note, options.wait, is_ttl_stated=options.ttl is not None)
         except LockConflict as refusal:
             reason = str(refusal).replace(str(refusal.denied), explained(refusal.denied, project.root))
             say(_as_json({"granted": False, "reason": reason, "denied": refusal.denied}) if options.json else reason)

@@ -116,7 +116,9 @@ def _run(parser: ArgumentParser) -> None:
 
 def _lock(parser: ArgumentParser) -> None:
     _wanted(parser)
-    parser.add_argument("--ttl", type=_lease, default="30m", metavar="SPAN", help="the lease (default: 30m)")
+    parser.add_argument(
+        "--ttl", type=_lease, metavar="SPAN", help="the lease (default: 30m, or a longer one that it has)"
+    )
     parser.add_argument("--wait", type=span, default=0, metavar="SPAN", help="wait in line this long (default: 0)")
     parser.add_argument("--json", action="store_true", help="print the locks or the denial as JSON")
 

@@ -25,10 +25,9 @@ from .._values.text import excerpt, printable
 from ..state._shared_table import TOKEN_VARIABLE, run_around
 from ..state._sqlite.members_folder import MembersFolder
 from ..state._url import as_url
-from .front import supervised
 from .names import wanted
 from .output import warn
-from .supervisor import TEMPORARY_FAILURE, Supervisor
+from .supervisor import TEMPORARY_FAILURE, Supervisor, supervised
 
 _LOOK_EVERY = 0.2  # seconds
 
@@ -36,7 +35,8 @@ _LOOK_EVERY = 0.2  # seconds
 def run(options: Namespace) -> int:
     if not options.command:
         raise ValueError("run needs a command after '--', as in: writeguard run src -- make")
-    return supervised(_Run(options).perform)
+    pid = os.getpid()
+    return supervised(lambda supervisor: _Run(options, pid).perform(supervisor))
 
 
 def _runs_around(guard: WriteGuard, table: str) -> list[Lock]:
@@ -46,7 +46,7 @@ def _runs_around(guard: WriteGuard, table: str) -> list[Lock]:
 
 
 class _Run:
-    def __init__(self, options: Namespace) -> None:
+    def __init__(self, options: Namespace, pid: int) -> None:
         self._project, self._paths, self._reads = wanted(options)
         self._places = places(self._project.style, tuple(self._paths), self._reads)
         self._command = options.command
@@ -59,7 +59,7 @@ class _Run:
         self._around = list(dict.fromkeys([*around(), *([agent] if agent else [])]))
         # An owner of its own. It is a plain name, so that the commands within can ask as it.
         prefix = f"{self._around[0][:200]}/" if self._around else ""
-        self._owner = f"{prefix}run-{os.getpid()}-{os.urandom(4).hex()}"
+        self._owner = f"{prefix}run-{pid}-{os.urandom(4).hex()}"
         if has_other_work_trees(str(self._project.root)):
             self._owner += mark_of(self._project.root)
         self._outer_runs: list[Lock] = []  # the blocks that its own is inside
@@ -71,10 +71,10 @@ class _Run:
             hold, lock = self._wait(guard, supervisor)
             with ExitStack() as stack:
                 stack.push(hold)
-                supervisor.pause(0)
                 warn(f"Holding {places_of([lock])} (#{lock.token}).")
-                environment, sign_of_life = self._environment(lock), self._sign_of_life(guard, lock)
-                if (status := supervisor.run(self._command, environment, lambda: hold.lost, sign_of_life)) is None:
+                environment, liveness = self._environment(lock), self._liveness(guard, lock)
+                supervisor.exit_if_signalled()
+                if (status := supervisor.run(self._command, environment, lambda: hold.lost, liveness)) is None:
                     raise LockLost(lock.token)
                 return status
         except Deadlock as deadlock:
@@ -98,7 +98,7 @@ class _Run:
             guard.release(lock.agent, lock)
         return bool(own) or len(living) < len({lock.token for lock in locks})
 
-    def _sign_of_life(self, guard: WriteGuard, lock: Lock) -> int | None:
+    def _liveness(self, guard: WriteGuard, lock: Lock) -> int | None:
         """In a file, this member counts as alive for as long as the descriptor that this returns is open."""
         if as_url(self._project.table) is not None:
             return None
@@ -139,7 +139,7 @@ class _Run:
             background = self._is_behind_an_agent(guard)
             with suppress(LockTimeout, Disconnected), self._watching(guard, supervisor, background):
                 return self._enter(guard, left, background)
-            supervisor.pause(0)
+            supervisor.exit_if_signalled()
 
     def _enter(self, guard: WriteGuard, timeout: float, background: bool = False) -> tuple[Hold, Lock]:
         hold = guard.hold(

@@ -1,152 +1,281 @@
-"""The process of `run` that holds the lock. It ends the command and its descendants before it lets go."""
+"""The processes of `run`, which see to it that no command writes on after its lock has gone.
+
+    front -> relay -> supervisor -> command
+
+The *front* is the process that was started. It sends each signal that it gets down a pipe.
+
+The *relay* passes those on, and adds whether it got the same signal itself. If it did, the signal went to the whole
+process group, as Ctrl-C does, so the command has had it already. On macOS, Python has no other way to tell.
+
+The *supervisor* holds the lock. It starts the command in the caller's process group, which has the terminal, and then
+moves to a session of its own, so that it outlives a kill of that group. No process may ever move to another group of
+the same session: the command's end would then orphan the caller's group, and the kernel would hang up all of that group
+if one of its processes were stopped.
+
+If some of the three are killed, one that is left ends the command and its descendants. The lock stays until then.
+"""
 
 import fcntl
+import math
 import os
-import select
 import signal
 import socket
-import sys
-import threading
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, NoReturn
 
+from .._platform import clocks
+from .._platform.descendants import Descendants, reap, send
+from .._platform.waiting import wait_until_ready
 from .._values.text import excerpt
-from . import children
+from .output import warn
 
-TEMPORARY_FAILURE = 75  # EX_TEMPFAIL: trying again later may work
+TEMPORARY_FAILURE = 75  # This is EX_TEMPFAIL, which says that trying again later may work.
 
-ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
-FROM_THE_TERMINAL = 0x80  # added to a signal's number in a message: the command has had this one already
-_SI_KERNEL, _F_SETSIG = 0x80, 10
-_CHECK_EVERY = 0.02  # seconds between looks at the lock
-_TIME_TO_TIDY_UP = 2.0  # for the descendants of a command that a signal has ended
-_HIGH_DESCRIPTOR = 100  # above those that scripts redirect
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
+_STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_TO_THE_GROUP = 0x80  # The relay adds this to the number of a signal that the whole group got.
+_HIGH_DESCRIPTOR = 100  # Scripts redirect only lower ones.
 
-
-class Inheritance(NamedTuple):
-    """What the supervisor has from the process that was started, the *front*."""
-
-    front: int  # a pipe with a message for each of its signals, which ends when it does
-    shelf: socket.socket  # a descriptor that is sent here stays open for as long as the front or the keeper lives
-    signals: set[signal.Signals]  # which are blocked, to be waited for
-    mask: set[int]  # as it was before that
-    group: int  # the front's, which has the terminal
+# These are in seconds.
+_CHECK_EVERY = 0.02
+_REMEMBER_EVERY = 0.5
+_TIME_TO_REACH_THE_GROUP = 0.02  # The kernel signals a group's processes one after another.
+_TIME_TO_RELAY = 0.2
+_TIME_TO_TIDY_UP = 2.0
 
 
-def next_signal(signals: set[signal.Signals]) -> int:
-    """Wait for one, and return it as a message."""
-    if sys.platform != "linux":
-        return signal.sigwait(signals)
-    info = signal.sigwaitinfo(signals)
-    is_typed = info.si_code == _SI_KERNEL and info.si_signo != signal.SIGHUP
-    return info.si_signo | FROM_THE_TERMINAL * is_typed
+class _Shared(NamedTuple):
+    """What the three processes have in common."""
+
+    signals: set[int]  # These are passed on. One that the caller ignores, as under `nohup`, isn't among them.
+    mask: set[int]  # The caller had blocked these signals.
+    group: int  # This is the caller's process group.
+    variable: str  # This is in the environment of the command and its descendants,
+    pipe: tuple[int, int]  # and they inherit this pipe's writing end.
+    # The supervisor sends a message on the first of these when it has started the command. Nobody reads that, so a
+    # descriptor in it stays open for as long as one of the three lives.
+    sockets: tuple[socket.socket, socket.socket]
+
+    def descendants(self) -> Descendants:
+        return Descendants(self.variable, self.pipe[0])
+
+
+def supervised(perform: Callable[["Supervisor"], int]) -> int:
+    """Call `perform` in the supervisor. That and the front both return its exit status.
+
+    Call this before anything starts a thread or looks up a host, since on macOS a child that is forked later may crash.
+    """
+    signals = {int(number) for number in _PASSED_ON if signal.getsignal(number) != signal.SIG_IGN}
+    mask = set(map(int, signal.pthread_sigmask(signal.SIG_BLOCK, {*signals, *_STOPPING, signal.SIGCHLD})))
+    for number in (*signals, signal.SIGCHLD):
+        signal.signal(number, lambda *_: None)
+    variable, sockets = f"WRITEGUARD_RUN_{os.urandom(6).hex().upper()}", socket.socketpair()
+    shared = _Shared(signals, mask, os.getpgrp(), variable, os.pipe(), sockets)
+    with sockets[0], sockets[1]:
+        descendants, (from_front, to_relay) = shared.descendants(), os.pipe()
+        if relay := os.fork():
+            os.close(from_front)
+            own_signals = _listen({*signals, *_STOPPING, signal.SIGCHLD})
+            status = _pass_on(relay, [own_signals], to_relay, shared, descendants, lambda number: number)
+            return _die_of_ctrl_c() if status == -signal.SIGINT else _conclude(status, descendants)
+        os.close(to_relay)
+        descendants, (from_relay, to_supervisor) = shared.descendants(), os.pipe()
+        if supervisor := os.fork():
+            os.close(from_relay)
+            _relay(supervisor, from_front, to_supervisor, shared, descendants)
+        os.close(from_front)
+        os.close(to_supervisor)
+        return perform(Supervisor(from_relay, shared))
+
+
+def _listen(signals: set[int]) -> int:
+    """Unblock these signals, and return a pipe that gets the number of each that arrives."""
+    reading_end, writing_end = os.pipe()
+    os.set_blocking(writing_end, False)
+    signal.set_wakeup_fd(writing_end, warn_on_full_buffer=False)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, signals)
+    return reading_end
+
+
+# The front and the relay
+
+
+def _relay(supervisor: int, source: int, target: int, shared: _Shared, descendants: Descendants) -> NoReturn:
+    """This process keeps its own signals blocked, so they stay pending until it looks for them."""
+    to_the_group: set[int] = set()
+
+    def marked(number: int) -> int:
+        if number not in signal.sigpending():
+            time.sleep(_TIME_TO_REACH_THE_GROUP)
+        if number not in signal.sigpending():
+            return number
+        to_the_group.add(signal.sigwait([number]))
+        return number | _TO_THE_GROUP
+
+    status = _pass_on(supervisor, [source, _listen({signal.SIGCHLD})], target, shared, descendants, marked)
+    if status == 128 + signal.SIGINT and signal.SIGINT in to_the_group | signal.sigpending():
+        _die_of_ctrl_c()
+    os._exit(_conclude(status, descendants))
+
+
+def _pass_on(
+    child: int, sources: list[int], target: int, shared: _Shared, descendants: Descendants, marked: Callable[[int], int]
+) -> int:
+    """Write the signals from these pipes to the child's, until the child ends. Return its status."""
+    os.close(shared.pipe[1])
+    sources = [*sources, has_started := shared.sockets[1].fileno()]
+    with open(target, "wb", buffering=0) as pipe:
+        while (status := reap().get(child)) is None:
+            for source in wait_until_ready(sources, math.inf):
+                if source == has_started:
+                    sources.remove(source)
+                    descendants.remember()
+                elif numbers := os.read(source, 64):
+                    if messages := bytes(marked(number) for number in numbers if number != signal.SIGCHLD):
+                        with suppress(BrokenPipeError):
+                            pipe.write(messages)
+                else:  # The front has been killed, which the supervisor learns in the same way.
+                    sources.remove(source)
+                    pipe.close()
+    return status
+
+
+def _conclude(status: int, descendants: Descendants) -> int:
+    if status >= 0:
+        return status
+    descendants.kill()
+    warn("The process that held the lock was killed.")
+    return TEMPORARY_FAILURE
+
+
+def _die_of_ctrl_c() -> int:
+    """A shell stops its script or loop only if its command died of the signal. An exit with 130 doesn't count."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    signal.raise_signal(signal.SIGINT)
+    return 128 + signal.SIGINT  # The first process of a container is immune to it.
+
+
+# The supervisor
 
 
 class Supervisor:
-    def __init__(self, inheritance: Inheritance) -> None:
-        self._front, self._shelf, signals, self._mask, self._group = inheritance
-        # Its own pid is the one that the table shows, so people signal it too.
-        self._own, writing_end = os.pipe()
+    def __init__(self, from_relay: int, shared: _Shared) -> None:
+        self._shared, self._descendants = shared, shared.descendants()
+        # The table shows this process's pid, so people signal it too.
+        self._sources = [from_relay, _listen(shared.signals)]
+        self._is_abandoned = False  # This is true once the front or the relay has been killed.
 
-        def hear_signals() -> None:
-            while True:
-                os.write(writing_end, bytes([next_signal(signals)]))
+    def has_news(self) -> bool:
+        """Return whether there has been a signal, or the front has gone. Any thread may ask."""
+        return bool(wait_until_ready(self._sources, 0))
 
-        threading.Thread(target=hear_signals, daemon=True).start()
-
-    def has_news(self, seconds: float = 0) -> bool:
-        """Whether there has been a signal, or the front has gone."""
-        return bool(self._ready(seconds))
-
-    def pause(self, seconds: float) -> None:
+    def exit_if_signalled(self) -> None:
         """Before the command has started, any signal ends the run."""
-        if (message := self._read(self._ready(seconds))) is not None:
-            raise SystemExit(128 + (message[0] & ~FROM_THE_TERMINAL if message else signal.SIGKILL))
+        if (messages := self._signals(0)) or self._is_abandoned:
+            raise SystemExit(128 + (messages[0] & ~_TO_THE_GROUP if messages else signal.SIGKILL))
 
     def run(
-        self, command: list[str], environment: dict[str, str], is_lost: Callable[[], bool], sign_of_life: int | None
+        self, command: list[str], environment: dict[str, str], is_lost: Callable[[], bool], liveness: int | None
     ) -> int | None:
-        """The command's exit status as a shell gives it, or `None` if the lock was lost.
+        """Return the command's exit status as a shell gives it, or `None` if the lock was lost.
 
-        While `sign_of_life` is open anywhere, the lock stays. Without one, the command can't outlive this process.
+        While the descriptor `liveness` is open in any process, the lock stays. A table on PostgreSQL has none.
         """
-        children.adopt_orphans()
-        child_has_ended, wakeup = os.pipe()
-        os.set_blocking(wakeup, False)
-        signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGCHLD})
-        if sign_of_life is not None:
-            socket.send_fds(self._shelf, [b"\0"], [sign_of_life])
-        # The command's own copy is for when all of `run` is killed at once.
-        inherited = fcntl.fcntl(os.pipe()[0] if sign_of_life is None else sign_of_life, fcntl.F_DUPFD, _HIGH_DESCRIPTOR)
-        pid, ending = self._start(command, environment), None
-        if sign_of_life is None:
-            _kill_on_hang_up(inherited, pid)
-        if self._group:
-            # With a parent in the same session, the command's end would orphan a service's group anew. The kernel
-            # then sends SIGHUP there, if one of its processes is stopped.
-            os.setsid()
-
-        while (status := dict(children.reap()).get(pid)) is None:
-            ready = self._ready(_CHECK_EVERY, child_has_ended)
-            if child_has_ended in ready:
-                os.read(child_has_ended, 4096)
-            message = self._read(ready)
-            if message == b"" or is_lost():
-                children.send(pid, signal.SIGKILL)
-                children.kill_descendants()
-                return 128 + signal.SIGKILL if message == b"" else None
-            if message is not None:
-                ending = message[0] if message[0] & ~FROM_THE_TERMINAL in ENDING else ending
-                if not message[0] & FROM_THE_TERMINAL:
-                    children.send(pid, message[0])
-        if status < 0 or ending is not None:
-            self._end_orphans(ending or signal.SIGTERM, is_lost)
+        pid = self._start(command, environment, liveness)
+        with _killed_with_this_process(pid, is_needed=liveness is None):
+            status, ending = self._wait_for(pid, is_lost)
+        if status is None:
+            self._descendants.kill()
+            return None if is_lost() else 128 + signal.SIGKILL
+        if ending is None and not 0 <= status <= 128:  # Ctrl-C can end the command before the relay has told of it.
+            ending = next(iter(self._signals(_TIME_TO_RELAY)), None)
+        # A shell that a signal ends leaves its children running. A command that ends by itself may leave a daemon.
+        if status < 0 or ending is not None or self._is_abandoned:
+            self._let_orphans_tidy_up(ending or signal.SIGTERM, is_lost)
+            self._descendants.kill()
         return status if status >= 0 else 128 - status
 
-    def _ready(self, seconds: float, *others: int) -> list[int]:
-        poll = select.poll()
-        for descriptor in (self._front, self._own, *others):
-            poll.register(descriptor, select.POLLIN)
-        return [descriptor for descriptor, _ in poll.poll(seconds * 1000)]
-
-    def _read(self, ready: list[int]) -> bytes | None:
-        """A message, which is empty if the front has gone."""
-        return next((os.read(pipe, 1) for pipe in (self._front, self._own) if pipe in ready), None)
-
-    def _start(self, command: list[str], environment: dict[str, str]) -> int:
-        """In the front's process group, which has the terminal. It inherits each open file, such as make's pipes."""
-        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    def _start(self, command: list[str], environment: dict[str, str], liveness: int | None) -> int:
+        """The command inherits each open file of the caller, such as make's pipes."""
+        shared, kept = self._shared, [] if liveness is None else [liveness]
+        # The command's own copy of `liveness` keeps the lock even if all three processes are killed.
+        copies = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, _HIGH_DESCRIPTOR) for descriptor in (shared.pipe[1], *kept)]
         try:
-            return os.posix_spawnp(
+            pid = os.posix_spawnp(
                 command[0],
                 command,
-                environment,
-                setpgroup=self._group,
-                setsigmask=self._mask,
-                setsigdef=ignored_by_python,
+                environment | {shared.variable: "1"},
+                setsigmask=shared.mask,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these two.
             )
         except OSError as error:
             raise ValueError(f"Can't run {excerpt(command[0])}: {error.strerror}.") from error
+        os.setsid()
+        socket.send_fds(shared.sockets[0], [b"\0"], kept)
+        for descriptor in (shared.pipe[1], *copies):
+            os.close(descriptor)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+        return pid
 
-    def _end_orphans(self, message: int, is_lost: Callable[[], bool]) -> None:
-        """A shell that a signal ends leaves its children running. A command that ends by itself may leave a daemon."""
-        if late := self._read(self._ready(0)):
-            message = late[0]  # Ctrl-C can end the command before the front has told of it
-        deadline, told = time.monotonic() + _TIME_TO_TIDY_UP, set[int]()
-        while children.has_children() and time.monotonic() < deadline and not is_lost():
-            for pid in () if message & FROM_THE_TERMINAL else set(children.pids()) - told:
-                children.send(pid, message)
+    def _wait_for(self, pid: int, is_lost: Callable[[], bool]) -> tuple[int | None, int | None]:
+        """Return the command's status, or `None` if it has to be killed, and the last signal that asked it to end."""
+        ending, next_look = None, 0.0
+        while (status := reap().get(pid)) is None:
+            was_abandoned, messages = self._is_abandoned, self._signals(_CHECK_EVERY)
+            if is_lost():
+                self._descendants.remember()
+                send(pid, signal.SIGKILL)
+                break
+            # If its children can't be found, the command is left to finish under the lock, since it waits for them.
+            if self._is_abandoned and not was_abandoned and self._descendants.can_be_listed():
+                break
+            if messages or clocks.monotonic() >= next_look:
+                self._descendants.remember()
+                next_look = clocks.monotonic() + _REMEMBER_EVERY
+            for message in messages:
+                ending = message if message & ~_TO_THE_GROUP in _ENDING else ending
+                self._deliver(message, pid)
+        return status, ending
+
+    def _let_orphans_tidy_up(self, message: int, is_lost: Callable[[], bool]) -> None:
+        deadline, told = clocks.monotonic() + _TIME_TO_TIDY_UP, set[int]()
+        while not (self._descendants.have_ended() or self._is_abandoned or is_lost() or clocks.monotonic() > deadline):
+            for pid in self._descendants.orphans() - told:
+                self._deliver(message, pid)
                 told.add(pid)
-            time.sleep(_CHECK_EVERY)
-            list(children.reap())
-        children.kill_descendants()
+            self._signals(_CHECK_EVERY)
+
+    def _deliver(self, message: int, pid: int) -> None:
+        """Send the signal, unless the process got it with its group. Some leave that, as `timeout` does."""
+        with suppress(ProcessLookupError, PermissionError):
+            if not (message & _TO_THE_GROUP and os.getpgid(pid) == self._shared.group):
+                send(pid, message & ~_TO_THE_GROUP)
+
+    def _signals(self, seconds: float) -> list[int]:
+        """Wait this long at most, and return the signals that have come."""
+        messages = b""
+        for source in wait_until_ready(self._sources, clocks.monotonic() + seconds):
+            messages += (read := os.read(source, 64))
+            if not read:
+                self._is_abandoned = True
+                self._sources = [other for other in self._sources if other != source]
+        return [message for message in messages if message != signal.SIGCHLD]
 
 
-def _kill_on_hang_up(pipe: int, pid: int) -> None:
-    """Have the kernel kill a process when a pipe that it has loses its writer, which is this one. Only Linux can."""
-    if sys.platform == "linux":
-        fcntl.fcntl(pipe, fcntl.F_SETOWN, pid)
-        fcntl.fcntl(pipe, _F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+@contextmanager
+def _killed_with_this_process(pid: int, is_needed: bool) -> Iterator[None]:
+    """Have a shell kill the command if this process is killed. A `pkill` of writeguard or of Python spares that."""
+    if not is_needed:
+        yield
+        return
+    from subprocess import DEVNULL, PIPE, Popen
+
+    with Popen(
+        ["/bin/sh", "-c", f"read line || kill -KILL {pid}"], stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL
+    ) as shell:
+        yield
+        shell.communicate(b"\n")

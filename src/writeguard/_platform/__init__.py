@@ -1,4 +1,4 @@
-"""All that differs between POSIX systems and Windows. Each module has both forms of one thing, under the same names."""
+"""All that differs between Linux, macOS and Windows. Each module has all forms of one thing, under the same names."""
 
 import sys
 

@@ -153,7 +153,9 @@ else:
 
     def private_folder(name: str, within: str | None) -> str:
         # Not in TMPDIR, which an agent may set to one thing for its hooks and to another for its shell.
-        return os.path.join(within or "/tmp", f"writeguard-{os.getuid()}-{name}")
+        # On macOS, the sandbox of Gemini CLI can write to ~/.cache, and not to /tmp.
+        top = os.path.expanduser("~/.cache") if sys.platform == "darwin" else "/tmp"
+        return os.path.join(within or top, f"writeguard-{os.getuid()}-{name}")
 
     def per_user(name: str) -> str:
         return f"{name}-{os.getuid()}"

@@ -41,7 +41,7 @@ else:
 def real_name(name: str) -> str:
     """The one name of a file: with no symlink in it, and spelled as on the disk if that ignores case."""
     real = os.path.realpath(name)
-    if sys.platform == "win32" or not _may_ignore_case(real):
+    if sys.platform == "win32" or not (_may_ignore_case(real) or (sys.platform == "darwin" and not real.isascii())):
         return native(real)
     import unicodedata
 
@@ -54,7 +54,8 @@ def real_name(name: str) -> str:
             if os.path.lexists(os.path.join(place, part)) and part not in (entries := os.listdir(place)):
                 part = next((entry for entry in entries if folded(entry) == folded(part)), part)
         place = os.path.join(place, part)
-    return place
+    # macOS opens either form of an accented letter, and git reports the composed one there.
+    return unicodedata.normalize("NFC", place) if sys.platform == "darwin" else place
 
 
 def _may_ignore_case(name: str) -> bool:

@@ -1,35 +1,129 @@
-"""Looking at other processes, and running one."""
+"""Looking at other processes, and running one. Linux is asked through `/proc`, since psutil takes long to load."""
 
 import os
 import sys
+from contextlib import suppress
 from typing import NamedTuple
 
 
 class Status(NamedTuple):
-    parent: int
-    start: str  # tells it from a later process with the same pid
-    program: str
+    parent: int  # This is 0 if the process has no parent.
+    start: str  # This tells the process from a later one with the same pid.
 
 
-def namespace() -> str:
-    """In which pids mean what they do to this process."""
-    return os.readlink("/proc/self/ns/pid") if sys.platform == "linux" else ""
+def status(pid: int) -> Status | None:
+    """Return `None` if the process has ended. Raise `PermissionError` if a sandbox hides it."""
+    return _status(pid)
+
+
+def statuses() -> dict[int, Status]:
+    """Return the processes that can be seen, by pid. Raise `PermissionError` if a sandbox forbids listing them."""
+    found: dict[int, Status] = {}
+    for pid in _pids():
+        with suppress(PermissionError):
+            if (living := _status(pid)) is not None:
+                found[pid] = living
+    return found
+
+
+if sys.platform == "linux":
+
+    def namespace() -> str:
+        """Return the name of the namespace in which pids mean what they do to this process."""
+        return os.readlink("/proc/self/ns/pid")
+
+    def origin_of_starts() -> str:
+        """Return what, with a pid and its `start`, tells a process from those of other machines and boots."""
+        from .clocks import boot
+
+        return boot()
+
+    def program(pid: int) -> str:
+        """Return the name of the process's program, or "" if that can't be seen."""
+        try:
+            return os.path.basename(os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)"))
+        except OSError:
+            return ""
+
+    def has_variable(pid: int, name: str) -> bool:
+        """Return whether the process was started with this environment variable, as far as that can be seen."""
+        try:
+            with open(f"/proc/{pid}/environ", "rb") as file:
+                return f"\0{name}=".encode() in b"\0" + file.read()
+        except OSError:
+            return False
+
+    def _pids() -> list[int]:
+        return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+    def _status(pid: int) -> Status | None:
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                state, parent, *rest = file.read().rpartition(b")")[2].decode().split()
+        except (FileNotFoundError, ProcessLookupError):
+            return None
+        threads, start = rest[15], rest[17]
+        # A process whose first thread has ended looks like a zombie, even while its other threads run.
+        return None if (state, threads) == ("Z", "1") else Status(int(parent), start)
+
+else:
+
+    def namespace() -> str:
+        return ""
+
+    def origin_of_starts() -> str:
+        return ""  # Here a `start` comes from the wall clock's microseconds, which two machines hardly ever share.
+
+    def program(pid: int) -> str:
+        import psutil
+
+        try:
+            process = psutil.Process(pid)
+            if sys.platform != "win32":
+                return process.name()
+            # The Python of a virtual environment only starts the real one, as `env` would.
+            if os.path.normcase(process.exe()) == os.path.normcase(sys.executable) and sys.prefix != sys.base_prefix:
+                return "env"
+            return process.name().lower().removesuffix(".exe")
+        except (psutil.Error, OSError):
+            return ""
+
+    def has_variable(pid: int, name: str) -> bool:
+        import psutil
+
+        try:
+            return name in psutil.Process(pid).environ()
+        except (psutil.Error, OSError):
+            return False
+
+    def _pids() -> list[int]:
+        import psutil
+
+        return [pid for pid in psutil.pids() if pid]
+
+    def _status(pid: int) -> Status | None:
+        import psutil
+
+        try:
+            process = psutil.Process(pid)
+            # Windows has no zombies, but goes on naming a parent that has ended, whose pid may be another's by now.
+            if sys.platform == "win32":
+                parent = getattr(process.parent(), "pid", 0)
+            elif process.status() == psutil.STATUS_ZOMBIE:
+                return None
+            else:
+                parent = process.ppid()
+        except psutil.NoSuchProcess:
+            return None
+        except psutil.AccessDenied as error:
+            if psutil.pid_exists(pid):  # A sandbox that hides a process still lets this much be known.
+                raise PermissionError(f"Process {pid} is hidden from this one.") from error
+            return None
+        # The hash stands for the time of its start. Unlike `create_time`, it doesn't change when the clock is set.
+        return Status(parent, str(hash(process)))
 
 
 if sys.platform == "win32":
-    from . import kernel32
-
-    def status(pid: int) -> Status | None:
-        if (found := kernel32.describe_process(pid)) is None:
-            return None
-        parent, start, program = found
-        if (above := kernel32.describe_process(parent)) is None or above[1] > start:
-            parent = 0  # it has ended, and its pid may be another's
-        # A virtual environment's Python only starts the real one.
-        is_a_stub = os.path.normcase(program) == os.path.normcase(sys.executable) and sys.prefix != sys.base_prefix
-        return Status(
-            parent, str(start), "env" if is_a_stub else os.path.basename(program).lower().removesuffix(".exe")
-        )
 
     def output_of(command: list[str], environment: dict[str, str]) -> tuple[int, bytes]:
         from subprocess import DEVNULL, PIPE, run
@@ -37,18 +131,12 @@ if sys.platform == "win32":
         result = run(command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, env=environment)
         return result.returncode, result.stdout
 
-    def host_name() -> str:
-        return os.environ.get("COMPUTERNAME", "")
-
     def command_line(words: list[str]) -> str:
         from subprocess import list2cmdline
 
         return list2cmdline(words)
 
 else:
-
-    def status(pid: int) -> Status | None:
-        return _status_in_proc(pid) if sys.platform == "linux" else _status_by_ps(pid)
 
     def output_of(command: list[str], environment: dict[str, str]) -> tuple[int, bytes]:
         """Return its exit status too. Loading `subprocess` would be a tenth of the time that a hook takes."""
@@ -61,34 +149,7 @@ else:
             text = output.read()
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), text
 
-    def host_name() -> str:
-        return os.uname().nodename
-
     def command_line(words: list[str]) -> str:
         import shlex
 
         return shlex.join(words)
-
-
-def _status_in_proc(pid: int) -> Status | None:
-    try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            state, parent, *rest = file.read().rpartition(b")")[2].decode().split()
-    except (FileNotFoundError, ProcessLookupError, PermissionError):
-        return None
-    try:
-        program = os.readlink(f"/proc/{pid}/exe").removesuffix(" (deleted)")
-    except OSError:  # another user's
-        program = ""
-    return None if state == "Z" else Status(int(parent), rest[17], os.path.basename(program))
-
-
-def _status_by_ps(pid: int) -> Status | None:
-    import subprocess
-
-    command = ["/bin/ps", "-o", "state=", "-o", "ppid=", "-o", "lstart=", "-o", "comm=", "-p", str(pid)]
-    output = subprocess.run(command, capture_output=True, env={"LC_ALL": "C", "TZ": "UTC"}).stdout
-    if not output.strip() or output.lstrip().startswith(b"Z"):
-        return None
-    _, parent, *start, program = os.fsdecode(output).strip().split(maxsplit=7)
-    return Status(int(parent), " ".join(start), os.path.basename(program).lstrip("-"))

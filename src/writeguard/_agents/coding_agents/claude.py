@@ -58,7 +58,7 @@ AGENT = CodingAgent(
     server=Setting(".mcp.json", ("mcpServers", "writeguard"), SERVER),
     writable_folders=None,
     faults=_faults,
-    works_on_windows=True,
+    on_windows="git bash",
     applies_in_subfolders=False,
     advice="",
 )

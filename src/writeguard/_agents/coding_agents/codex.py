@@ -63,7 +63,7 @@ AGENT = CodingAgent(
     server=Setting(".codex/config.toml", ("mcp_servers", "writeguard"), _SERVER),
     writable_folders=Setting(".codex/config.toml", ("sandbox_workspace_write", "writable_roots"), None, True),
     faults=_faults,
-    works_on_windows=False,
+    on_windows="never",
     applies_in_subfolders=True,
     advice=_TRUST,
 )

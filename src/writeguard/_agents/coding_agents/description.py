@@ -46,7 +46,8 @@ class CodingAgent(NamedTuple):
     server: Setting  # the file starts at the checkout's root, as the next one's does
     writable_folders: Setting | None  # its sandbox's list
     faults: Callable[[str, str, Load], Iterable[str]]  # by root and home: what stops its hooks, and how to mend it
-    works_on_windows: bool  # where some agents don't run hooks in `sh`
+    # On Windows, it runs our hooks itself, or through Git Bash if that is installed, or in a shell that can't run them.
+    on_windows: Literal["directly", "git bash", "never"]
     applies_in_subfolders: bool  # the root's settings
     advice: str  # what is left to the user after `init`
 

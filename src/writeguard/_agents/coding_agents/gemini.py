@@ -105,7 +105,7 @@ AGENT = CodingAgent(
     server=Setting(".gemini/settings.json", ("mcpServers", "writeguard"), SERVER | {"env": _PASSED_ON}),
     writable_folders=None,
     faults=_faults,
-    works_on_windows=False,
+    on_windows="never",
     applies_in_subfolders=False,
     advice="Start it here, and trust the folder.",
 )

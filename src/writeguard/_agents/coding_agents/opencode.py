@@ -48,7 +48,7 @@ AGENT = CodingAgent(
     server=Setting("opencode.json", ("mcp", "writeguard"), {"type": "local", "command": ["writeguard", "mcp"]}),
     writable_folders=None,
     faults=lambda root, home, load: (),
-    works_on_windows=True,
+    on_windows="directly",
     applies_in_subfolders=True,
     advice="",
 )

@@ -52,6 +52,8 @@ class SqliteFile:
             try:
                 self.connection.execute("PRAGMA journal_mode = WAL")
                 self.connection.execute("PRAGMA synchronous = NORMAL")
+                # On macOS, a plain `fsync` leaves data in the drive's cache, so a power cut could damage the file.
+                self.connection.execute("PRAGMA checkpoint_fullfsync = ON")
                 self.connection.execute(f"PRAGMA journal_size_limit = {_LONGEST_IDLE_LOG}")
                 self.connection.execute("SELECT count(*) FROM sqlite_master").fetchall()  # opens the log
                 self.ids = {name: file_id(name) for name in (str(path), f"{path}-wal")}
