@@ -31,3 +31,7 @@ def inspecting(checkout, *args, **options):
     """The command `inspect`. Yields its address."""
     with checkout.start("inspect", *args, **options) as server:
         yield re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline() or server.stderr.read())[0]
+
+
+def rows(page, table):
+    return [" ".join(text.split()) for text in page.locator(f"#{table} tbody tr").all_inner_texts()]

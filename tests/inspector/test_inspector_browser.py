@@ -17,7 +17,7 @@ from writeguard.state import SharedTable
 from ..support.callers import Thread, queued
 from ..support.common import PATIENCE, PROJECT, in_thread, python, running, until, waiting
 from ..support.ports import free_port
-from .serving import served
+from .serving import rows, served
 
 
 def test_the_page_is_live_filters_and_keeps_text_as_text(page):
@@ -277,12 +277,12 @@ def test_it_shows_what_ended_lately_for_the_filter(page, clock):
         guard.request("alice", "/doc/intro", ttl=5, note=markup)
         with guard.writing("bob", "/index", allow_unlocked=True):
             clock.advance(5)
-        page.locator("#ended tr", has_text="bob").wait_for()
-        bob, alice = (" ".join(text.split()) for text in page.locator("#ended tbody tr").all_inner_texts())
-        assert re.match(r"/index bob written \d+ s ago 5 s \d", bob)
+        page.locator("#written tr", has_text="bob").wait_for()
+        [bob], [alice] = rows(page, "written"), rows(page, "ended")
+        assert re.match(r"/index bob \d+ s ago$", bob)
         assert re.match(rf"/doc/intro alice expired \d+ s ago 5 s {markup} \d", alice)
         page.locator("#ended b", has_text="alice").click()
-        page.locator("#ended tr", has_text="bob").wait_for(state="detached")
+        page.locator("#written").wait_for(state="detached")
         assert "/doc/intro" in page.inner_text("#ended")
         page.goto(f"{url}?path=/index/a")
-        assert page.locator("#ended b").all_inner_texts() == ["bob"]
+        assert page.locator("table b").all_inner_texts() == ["bob"]

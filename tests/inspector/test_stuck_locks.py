@@ -16,7 +16,7 @@ from ..support.checkout import Checkout
 from ..support.common import delete_at_once, until
 from ..support.ports import free_port, obstacle
 from ..support.postgres import program
-from .serving import inspecting, served
+from .serving import inspecting, rows, served
 
 pytestmark = pytest.mark.posix
 
@@ -29,10 +29,6 @@ def checkout(sandbox, tmp_path):
 @pytest.fixture
 def location(new_location):
     return new_location("postgres")
-
-
-def rows(page, table):
-    return [" ".join(text.split()) for text in page.locator(f"#{table} tbody tr").all_inner_texts()]
 
 
 def until_rows(page, count):
@@ -80,8 +76,8 @@ def test_it_finds_by_a_tokens_last_digits_and_among_waiters_and_what_has_ended(p
 
 
 def test_a_waiter_that_came_after_a_large_tables_last_copy_is_explained(page, guard, url, monkeypatch):
-    monkeypatch.setattr("writeguard.inspector._sources._QUICK", 0)
-    monkeypatch.setattr("writeguard.inspector._sources._KEPT_FOR", 1e9)
+    monkeypatch.setattr("writeguard.inspector._source._QUICK", 0)
+    monkeypatch.setattr("writeguard.inspector._source._KEPT_FOR", 1e9)
     page.goto(url)
     guard.request("alice", "/a"), queued(Thread, guard, "bob", "/a")
     page.goto(f"{url}?agent=bob")
@@ -100,7 +96,7 @@ def test_it_tells_a_background_wait_a_hold_and_an_adoption_by_name(page):
 
 def test_typing_a_path_copies_a_large_table_no_more_often_than_pasting_it(page, guard, url, monkeypatch):
     hold_many(guard, 100_000), queued(Thread, guard, "bob", "/")
-    monkeypatch.setattr("writeguard.inspector._sources._KEPT_FOR", 1000)  # however slowly this machine types
+    monkeypatch.setattr("writeguard.inspector._source._KEPT_FOR", 1000)  # however slowly this machine types
     snapshot, copies = WriteGuard.snapshot, []
 
     def spy(self, path=None, **options):
@@ -279,7 +275,7 @@ def test_in_another_work_tree_it_names_that_one(page, checkout):
     second = checkout.root.with_name("second")
     with inspecting(checkout, cwd=second) as url:
         page.goto(f"{url}?path={second}/src")
-        assert page.inner_text("#subject") == f"files in {second}"
+        assert page.inner_text("#subject") == f"files in {second}, table {checkout.table}"
         assert "alice" in page.inner_text("#tree")
 
 

@@ -104,9 +104,10 @@ print(opened, sorted({"anyio", "asyncio", "trio", "sqlite3", "pytest", "writegua
     assert python(sandbox, "-c", code).stdout == "[] []\n"
 
 
-def test_there_are_three_required_dependencies():
+def test_there_are_three_required_dependencies_and_psutil_where_there_is_no_proc():
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    assert [re.match(r"\w+", name)[0] for name in project["dependencies"]] == ["anyio", "msgspec", "sortedcontainers"]
+    names = [re.sub(r">=[\d.]+", "", name) for name in project["dependencies"]]
+    assert names == ["anyio", "msgspec", "psutil; sys_platform != 'linux'", "sortedcontainers"]
 
 
 @pytest.mark.parametrize("file", sorted((PROJECT / "tests/api").glob("*.py")), ids=lambda file: file.name)

@@ -561,6 +561,7 @@ def as_lock(item, acquired_at):
 
 def assert_are_entries(entries, writes):
     for entry, (kind, at, item) in zip(entries, writes, strict=True):
+        at = item.expires_at if kind == "expired" else at
         assert (entry.kind, entry.at, entry.lock) == (kind, at, as_lock(item, entry.lock.acquired_at))
 
 

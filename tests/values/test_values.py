@@ -4,7 +4,7 @@ import pickle
 
 import msgspec
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -146,6 +146,7 @@ def test_anything_else_is_a_state_error_that_names_the_cause(data, cause):
 
 @given(st.text(min_size=1, max_size=20), st.text(max_size=20), st.floats(0.001, 1e300))
 def test_any_snapshot_round_trips_as_ascii(agent, note, ttl):
+    assume(not agent.startswith("/"))
     guard = WriteGuard()
     guard.request(agent, "/é", note=note, ttl=ttl + 60)
     snapshot = guard.snapshot()

@@ -19,7 +19,6 @@ from .._values.file_paths import LiteralName
 from .._values.snapshot import Filter, without_idle_members
 from .._values.style_names import style_named
 from .._values.styles import PathArgument, PathStyle
-from ..inspector._page import saved_page
 from ..state import resolve_state_path
 from .names import project_for
 from .output import say, warn
@@ -39,6 +38,8 @@ def show(options: Namespace) -> int:
     paths = () if options.path is None else arguments.places(*_understand(options, source, snapshot)).paths
     only = Filter(paths, options.agent, children=options.agent is not None)
     if options.html:
+        from ..inspector._page import saved_page
+
         print(saved_page(snapshot, only))
     elif options.json:
         print(only.narrow(snapshot).to_json())

@@ -225,5 +225,5 @@ _COMMANDS: dict[str, tuple[str, str, str, Callable[[ArgumentParser], None]]] = {
     "where": ("looking", "print the state file and the table, and which rules chose them", "", lambda parser: None),
     "log": ("admin", "print who has held and written what lately", "src/api", _log),
     "revoke": ("admin", "end anyone's lock", "--agent alice", _revoke),
-    "inspect": ("admin", "serve a live page on the table, to this machine only", "--port 8000", _inspect),
+    "inspect": ("inspecting", "serve a live page on the table, to this machine only", "--port 8000", _inspect),
 }

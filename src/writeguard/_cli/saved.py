@@ -11,6 +11,8 @@ from contextlib import ExitStack, suppress
 from .. import LockConflict, StateError
 from .._agents import leases
 from .._agents.activity import Author, is_working
+from .._agents.call_locks import CallLocks
+from .._agents.incoming import Options
 from .._agents.names import acting_agent, own_names, session_around
 from .._agents.repository import Repository, lockable
 from .._agents.saved.places import Place
@@ -44,11 +46,17 @@ def restore(options: Namespace) -> int:
             return _print(by_file)
     # No record stays locked while it waits for the files, since a call that has one needs its record to end.
     with ExitStack() as stack:
-        if not _lock([record.place.name_of(path) for record, path in by_file], options, stack):
+        owner = acting_agent(options.agent, options.table) or f"restore-{os.getpid()}"
+        if not _lock(owner, [record.place.name_of(path) for record, path in by_file], options, stack):
             return 1
         files = {place: [path for record, path in by_file if record.place == place] for place in wanted}
         records = {record.place: record for record in _opened(files, stack)}  # This saves what will be replaced.
-        return _put_back({(records[record.place], path): losses for (record, path), losses in by_file.items()}, options)
+        by_file = {(records[record.place], path): losses for (record, path), losses in by_file.items()}
+        if (written := _put_back(by_file, options)) is None:
+            return 1
+    with CallLocks(owner, owner, Options(options.agent, options.root, options.table)) as locks:
+        locks.note_writes(owner, written)
+    return 0
 
 
 def _undone(opened: dict[Record, list[str]]) -> _ByFile:
@@ -98,10 +106,8 @@ def _print(by_file: _ByFile) -> int:
     return 0
 
 
-def _lock(names: list[str], options: Namespace, stack: ExitStack) -> bool:
+def _lock(owner: str, names: list[str], options: Namespace, stack: ExitStack) -> bool:
     """Hold the files until the stack is closed, or say who is in the way."""
-    agent = acting_agent(options.agent, options.table)
-    owner = agent or f"restore-{os.getpid()}"
     for project, inside in by_project(map(lockable, names), options.root, options.table):
         guard = stack.enter_context(project.guard())
         denied = leases.wait_until_free(guard, owner, inside, time.monotonic() + _LONGEST_WAIT, only_for_calls=True)
@@ -116,7 +122,8 @@ def _lock(names: list[str], options: Namespace, stack: ExitStack) -> bool:
     return True
 
 
-def _put_back(by_file: _ByFile, options: Namespace) -> int:
+def _put_back(by_file: _ByFile, options: Namespace) -> list[str] | None:
+    """Return the files that it has written, or `None` if there was a conflict."""
     files: list[Restored] = []
     lines, conflicts = [], []
     for (record, path), losses in by_file.items():
@@ -132,7 +139,7 @@ def _put_back(by_file: _ByFile, options: Namespace) -> int:
         )
     if conflicts:
         say(*conflicts, "Nothing was changed. --print shows the saved file, and --saved puts it back whole.")
-        return 1
+        return None
     replaced = {(record, path): record.files[path] for record, path in by_file if path in record.files}
     put_back(files)
     for record in {record for record, _ in by_file}:
@@ -141,7 +148,7 @@ def _put_back(by_file: _ByFile, options: Namespace) -> int:
             note_replaced(record, path, replaced[record, path], by_file[record, path][0])
         record.save()
     say(*lines)
-    return 0
+    return [file.name for file in files]
 
 
 def disown(options: Namespace) -> int:

@@ -1,6 +1,7 @@
 """The calls that only look: at the table as it is, and at its history."""
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -41,14 +42,14 @@ def snapshot(manager: LockManager, now: float, style_name: str, only: Filter) ->
         owners = state.owners_of(only.agent, only.children)
         claims = (claim for owner in owners for holder in (owner, (owner,)) for claim in state.claims.locks_of(holder))
         waits = state.queue.owned_by(*owners)
-    ordered = in_token_order(claims)
+    ordered = in_token_order(claims) if only else sorted(claims, key=attrgetter("token"))
     waiters = {wait: as_waiter(state.claims, wait.claim, wait.since) for wait in waits}
     return Snapshot(
         VERSION,
         now,
         state.seq,
         style_name,
-        locks=tuple(claim.to_lock() for claim in ordered if not claim.pinned),
+        locks=tuple([claim.to_lock() for claim in ordered if not claim.pinned]),
         pins=tuple(claim.to_lock() for claim in ordered if claim.pinned),
         waiters=tuple(waiters.values()),
         members=_members_with(state, ordered, waiters) if state.members else (),

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from .._values.paths import ROOTS, ancestors
 from .._values.structs import MOST_LISTED, HistoryEntry, HistoryKind
-from .claim import Claim, OwnerKey, split_owner
+from .claim import Claim, OwnerKey
 
 _LONGEST_LIST = 8 * MOST_LISTED
 
@@ -43,13 +43,18 @@ class Record(Struct, array_like=True, gc=False):
 
     @property
     def agent(self) -> str:
-        return split_owner(self.owner)[0]
+        return self.owner if isinstance(self.owner, str) else self.owner[0]
+
+    @property
+    def ended_at(self) -> float:
+        """A lease ends at its deadline, though that is recorded only at the next call."""
+        return self.expires_at if self.kind == "expired" and self.expires_at is not None else self.at
 
     def to_entry(self) -> HistoryEntry:
         claim = Claim(self.owner, self.paths, self.reads, self.note, self.ttl, self.key, self.scoped, links=self.links)
         claim.token, claim.acquired_at, claim.expires_at = self.token, self.acquired_at, self.expires_at
         claim.leads_to, claim.within = self.leads_to, self.within
-        return HistoryEntry(self.stamp, self.kind, self.at, claim.to_lock())
+        return HistoryEntry(self.stamp, self.kind, self.ended_at, claim.to_lock())
 
 
 class RecordIndex:

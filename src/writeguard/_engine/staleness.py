@@ -62,6 +62,6 @@ def _deed(records: list[Record], wanted: Claim, stale: list[str], now: float) ->
     elif agent == wanted.agent:
         who = owner_name(agent, connection)
     where = next(path for path in told.paths if any(overlap(path, asked) for asked in stale))
-    ago = f"{duration(now - told.at)} ago"
+    ago = f"{duration(now - told.ended_at)} ago"
     deed = f"wrote {printable(where)} {ago}" if told.kind == "written" else f"held {printable(where)} until {ago}"
     return f"{who} {deed}" + (f" ({quoted(newest.note)})" if newest.note else "")

@@ -119,7 +119,10 @@ class Filter:
         return self.agent is None or agent == self.agent or (self.children and is_child(agent, self.agent))
 
     def picks(self, item: _Item) -> bool:
-        return self.names(item.agent) and any(map(self.is_near, item.paths + item.reads + item.links))
+        # A history may have 100,000 entries, and one comparison rules most of them out.
+        if self.agent is not None and not (item.agent.startswith(self.agent) and self.names(item.agent)):
+            return False
+        return not self.paths or any(map(self.is_near, item.paths + item.reads + item.links))
 
     def narrow(self, snapshot: Snapshot) -> Snapshot:
         return narrowed(snapshot, self.picks) if self else snapshot

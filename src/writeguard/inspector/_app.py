@@ -3,6 +3,8 @@
 import ipaddress
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
@@ -13,8 +15,8 @@ from anyio.lowlevel import RunVar
 
 from .. import GuardClosed, StateError, WriteGuard
 from .._values import arguments
-from ._page import content_policy, live_page
-from ._sources import GuardSource, Source
+from ._page import content_policy, live_page, page_without_a_table
+from ._source import Source, table_of
 from ._tables import bad_filter, tables
 from ._view import Query, view_of
 
@@ -50,7 +52,7 @@ class Inspector:
     def __init__(self, guard: WriteGuard, *, allow_remote: bool = False) -> None:
         if not isinstance(guard, WriteGuard):
             raise arguments.wrong_type("guard", "a WriteGuard", guard)
-        self._source: Source = GuardSource(guard)
+        self._source = Source(partial(table_of, guard))
         self._allow_remote = arguments.flag(allow_remote, "allow_remote")
 
     @classmethod
@@ -79,27 +81,32 @@ class Inspector:
             return _Reply(404, "The inspector has / and /snapshot.json.")
         if scope["method"] not in ("GET", "HEAD"):
             return _Reply(405, "The inspector is read-only.")
+        return self._json(scope) if route == "/snapshot.json" else self._page(scope)
+
+    def _json(self, scope: Message) -> _Reply:
         try:
-            self._source.require_the_table()
-            if route != "/snapshot.json":
-                return self._page(scope)
-            path, agent, _ = _query(scope)
-            return _Reply(200, self._source.part(path, agent)[0].to_json(), "application/json")
-        except ValueError as error:
-            return _Reply(400, str(error))
+            guard, query = self._source.table().guard, _query(scope)
+            only = query.filter(guard.style)
+            snapshot = guard.snapshot(query.path, agent=only.agent, children=only.children)
         except (GuardClosed, StateError) as error:
             return _Reply(503, str(error))
+        except ValueError as error:
+            return _Reply(400, str(error))
+        return _Reply(200, snapshot.to_json(), "application/json")
 
     def _page(self, scope: Message) -> _Reply:
-        source, query = self._source, Query()
+        query = Query()
         try:
-            view = view_of(source, query := _query(scope))
-        except ValueError as error:
-            status, counters, contents = 400, source.counters(), bad_filter(str(error))
-        else:
-            status, counters = 200, source.counters()
-            contents = tables(view, counters, has_links=True, options=source.options())
-        return _Reply(status, live_page(source.style().name, counters, contents, query), _HTML)
+            with suppress(ValueError):  # The page says below what is wrong with it.
+                query = _query(scope)
+            table = self._source.table()
+            try:
+                status, contents = 200, tables(view_of(self._source, table, _query(scope)), table, has_links=True)
+            except ValueError as error:
+                status, contents = 400, bad_filter(str(error))
+        except (GuardClosed, StateError) as error:
+            return _Reply(503, page_without_a_table(str(error), query), _HTML)
+        return _Reply(status, live_page(table, contents, query), _HTML)
 
 
 def _query(scope: Message) -> Query:

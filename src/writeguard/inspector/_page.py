@@ -8,18 +8,32 @@ from functools import cache
 from importlib.resources import files
 
 from .. import Snapshot
-from .._engine.obstacles import ObstacleFinder
+from .._internal import ObstacleFinder, TableCopy
 from .._values.snapshot import Filter, totals
-from .._values.style_names import subject_of
+from .._values.style_names import style_or_stand_in, subject_of
 from .._values.text import duration
-from ._markup import text
+from ._markup import is_unix_time, text
+from ._source import Table
 from ._tables import description, tables
-from ._view import Query, View
+from ._view import Query, View, blocks_around
 
-_FIELDS = (("Path", "path", "anywhere"), ("Agent", "agent", "anyone"), ("Find", "find", "a token or a note"))
+_FIELDS = (("Path", "path", "anywhere"), ("Agent", "agent", "anyone"), ("Find", "find", "token or note"))
 
 
-def live_page(style: str, counters: dict[str, float], contents: str, query: Query) -> str:
+def live_page(table: Table, contents: str, query: Query) -> str:
+    guarded = subject_of(table.guard.style.name)
+    subject = ", ".join(filter(None, (guarded, table.location and f"table {table.location}")))
+    status = '<span id="status" class="live">live</span><p id="problem" role="alert" hidden></p>'
+    return _page(subject, status, _live_body(table.counters, contents, query))
+
+
+def page_without_a_table(problem: str, query: Query) -> str:
+    """Its script goes on asking, so the page shows the table once that is back."""
+    status = f'<span id="status" class="stale">no data</span><p id="problem" role="alert">{text(problem)}</p>'
+    return _page("", status, _live_body({}, "<main></main>", query))
+
+
+def _live_body(counters: dict[str, float], contents: str, query: Query) -> str:
     shown = (("waited", duration(n)) if name == "wait_seconds" else (name, f"{n:,}") for name, n in counters.items())
     cells = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in shown)
     fields = "\n".join(
@@ -27,26 +41,27 @@ def live_page(style: str, counters: dict[str, float], contents: str, query: Quer
         'spellcheck="false" autocapitalize="off"></label>'
         for (label, name, hint), typed in zip(_FIELDS, query, strict=True)
     )
-    body = f"""<dl id="counters">{cells}</dl>
+    return f"""<dl id="counters">{cells}</dl>
 <form id="filters">
 {fields}
 <button type="button" id="clear">Clear</button> <a id="json" href="snapshot.json">JSON</a>
 </form>
 {contents}
 <script>{_asset("page.js")}</script>"""
-    return _page(style, '<span id="status" class="live">live</span><p id="problem" role="alert" hidden></p>', body)
 
 
 def saved_page(snapshot: Snapshot, only: Filter) -> str:
-    view = View(only.narrow(snapshot), only, "", ObstacleFinder(snapshot))
+    picked = only.narrow(snapshot)
+    view = View(picked, only, "", ObstacleFinder(snapshot), blocks_around(picked, snapshot))
     status = f'<span id="status">{totals(view.picked)}, taken {_moment(snapshot.now)}</span>'
     notice = f'<p class="notice">Filtered to {description(view)}, out of {totals(snapshot)}.</p>' if only else ""
     counters: dict[str, float] = {"locks": len(snapshot.locks), "waiters": len(snapshot.waiters)}
-    return _page(snapshot.style, status, notice + tables(view, counters, has_links=False))
+    table = Table(TableCopy(snapshot, None, style_or_stand_in(snapshot.style)), counters)
+    return _page(subject_of(snapshot.style), status, notice + tables(view, table, has_links=False))
 
 
 def _moment(now: float) -> str:
-    if not 1e9 < now < 1e10:  # no Unix time of these centuries, so the guard has a clock of its own
+    if not is_unix_time(now):
         return f"at {now:,.0f} s on the guard's clock"
     return f"{datetime.fromtimestamp(now, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
@@ -66,7 +81,7 @@ def _asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _page(style: str, status: str, body: str) -> str:
+def _page(subject: str, status: str, body: str) -> str:
     page = f"""<!doctype html>
 <html lang="en">
 <head>
@@ -78,7 +93,7 @@ def _page(style: str, status: str, body: str) -> str:
 <style>{_asset("page.css")}</style>
 </head>
 <body>
-<header><h1>writeguard</h1> <span id="subject" class="dim">{text(subject_of(style))}</span> {status}</header>
+<header><h1>writeguard</h1> <span id="subject" class="dim">{text(subject)}</span> {status}</header>
 {body}
 </body>
 </html>"""

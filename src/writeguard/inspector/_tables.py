@@ -1,16 +1,19 @@
-"""A view as HTML tables, cut to what a browser shows smoothly."""
+"""The tables of who holds and wants what, cut to what a browser shows smoothly."""
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
 
 from msgspec.structs import replace
 
-from .. import HistoryEntry, Lock, Snapshot, Waiter
-from .._engine.obstacles import ObstacleFinder
+from .. import Lock, Snapshot, Waiter
 from .._platform.processes import command_line
 from .._values.snapshot import Doings, Filter, Place, doings, places, totals, waits_for_itself, without_idle_members
-from .._values.text import counted, duration
-from ._markup import Cells, Row, a_few, dim, table, text
+from .._values.text import counted
+from ._markup import Cells, Row, a_few, command, dim, table, text
+from ._past import history, uncommitted_files, undone_work
+from ._source import Table
 from ._view import View
 
 _MOST_OF_EACH = 300
@@ -19,18 +22,19 @@ _MOST_ROWS_IN_A_PLACE = 20
 _DEEPEST_INDENT = 8
 
 
-def tables(view: View, counters: dict[str, float], *, has_links: bool, options: list[str] | None = None) -> str:
-    """`options` are those by which a command finds the table, if it can."""
-    picked, cells = view.picked, Cells(view.picked.now, has_links)
-    if not view.is_empty:
-        contents = _how_to_end(view, options) + _locks_and_waits(view, cells)
+def tables(view: View, shown: Table, *, has_links: bool) -> str:
+    picked, cells = view.picked, Cells(view.picked.now, has_links, view.age)
+    if view.has_locks_or_waiters:
+        live = _locks_and_waits(view, cells)
+    elif view.is_filtered and view.is_empty:
+        locks, waiters = (counted(int(shown.counters[f"{noun}s"]), noun) for noun in ("lock", "waiter"))
+        live = f'<p class="empty">Nothing matches {description(view)}, of {locks} and {waiters}.</p>'
     elif view.is_filtered:
-        locks, waiters = counted(int(counters["locks"]), "lock"), counted(int(counters["waiters"]), "waiter")
-        contents = f'<p class="empty">Nothing matches {description(view)}, of {locks} and {waiters}.</p>'
+        live = f'<p class="empty">No lock or waiter has {description(view)} now.</p>'
     else:
-        contents = '<p class="empty">Nothing is held here, and nobody waits.</p>'
-    past = (_ended_row(entry, view.only, cells) for entry in reversed(view.ended))
-    contents += table("ended", "Ended lately", ("Path", "Agent", "How", "When", "Lasted", "Note", "Token"), past)
+        live = '<p class="empty">Nothing is held here, and nobody waits.</p>'
+    contents = _how_to_end(view, shown) + undone_work(view, shown, cells) + live
+    contents += uncommitted_files(view, cells) + history(view, cells)
     members = (
         _member_row(each, cells) for each in doings(without_idle_members(picked) if view.is_filtered else picked)
     )
@@ -50,15 +54,15 @@ def description(view: View) -> str:
     return " and ".join(parts + [f"<q>{text(view.find)}</q>"] * bool(view.find))
 
 
-def _how_to_end(view: View, options: list[str] | None) -> str:
+def _how_to_end(view: View, shown: Table) -> str:
     if not view.find or len(found := view.picked.locks + view.picked.pins) != 1:
         return ""
-    if options is None:
-        how, command = "have the host call", f"guard.revoke({found[0].token})"
+    if shown.location is None:
+        how, line = "have the host call", f"guard.revoke({found[0].token})"
     else:
-        words = ["writeguard", "revoke", str(found[0].token), *options]
-        how, command = "run", command_line(words)
-    return f'<p id="ending">To end this lock, whatever its owner is doing, {how} <code>{text(command)}</code></p>'
+        options = ["--root", shown.root] if shown.is_found_by_root and shown.root else ["--table", shown.location]
+        how, line = "run", command_line(["writeguard", "revoke", str(found[0].token), *options])
+    return f'<p id="ending">To end this lock, whatever its owner is doing, {how} {command(line)}</p>'
 
 
 def _locks_and_waits(view: View, cells: Cells) -> str:
@@ -71,9 +75,12 @@ def _locks_and_waits(view: View, cells: Cells) -> str:
         notices.append(f"Showing the first {_MOST_PLACES:,} of their {len(near):,} paths.")
     notice = f'<p class="notice">{" ".join(notices)} Filter to see the rest.</p>' if notices else ""
     everyone: tuple[Lock | Waiter, ...] = picked.locks + picked.pins + picked.waiters
-    counts = Counter(path for user in everyone for path in user.paths + user.links + user.reads)
-    waits = (_wait_row(waiter, view.finder, cells) for waiter in shown.waiters)
-    tree = (line for place in near[:_MOST_PLACES] for line in _place_rows(place, counts[place.path], cells))
+    # There may be a million, so this loop is left to the built-in functions.
+    fields = (filter(None, map(attrgetter(field), everyone)) for field in ("paths", "links", "reads"))
+    paths = chain.from_iterable(chain(*fields))
+    counts = Counter(filter({place.path for place in near}.__contains__, paths))
+    waits = (_wait_row(waiter, view, cells) for waiter in shown.waiters)
+    tree = (line for place in near[:_MOST_PLACES] for line in _place_rows(place, counts[place.path], view, cells))
     return (
         notice
         + table("waiting", "Who waits for whom", ("Agent", "Wants", "Behind", "For", "Note"), waits)
@@ -86,13 +93,14 @@ def _most_telling(snapshot: Snapshot) -> Snapshot:
     blocking = {token for waiter in waiters for token in waiter.blocked_by}
 
     def choose(locks: tuple[Lock, ...]) -> tuple[Lock, ...]:
-        chosen = sorted(locks, key=lambda lock: lock.token not in blocking)[:_MOST_OF_EACH]
+        chosen = (sorted(locks, key=lambda lock: lock.token not in blocking) if blocking else locks)[:_MOST_OF_EACH]
         return tuple(sorted(chosen, key=lambda lock: lock.token))  # so that rows don't swap as waiters come and go
 
     return replace(snapshot, locks=choose(snapshot.locks), pins=choose(snapshot.pins), waiters=waiters)
 
 
-def _wait_row(waiter: Waiter, finder: ObstacleFinder, cells: Cells) -> Row:
+def _wait_row(waiter: Waiter, view: View, cells: Cells) -> Row:
+    finder = view.finder
     wanted, obstacles = Filter(waiter.paths + waiter.links + waiter.reads, None), finder.obstacles_of(waiter)
 
     def holder(lock: Lock, words: str = "") -> str:
@@ -100,7 +108,10 @@ def _wait_row(waiter: Waiter, finder: ObstacleFinder, cells: Cells) -> Row:
         held = f"{cells.agent(lock)} {'reads' if paths[0] in lock.reads else 'holds'} {cells.paths(paths)}"
         facts = f"{cells.note(lock)} {cells.lease(lock)} {cells.token(lock)}"
         if not words and waits_for_itself(waiter, lock):
-            facts += "<br>That is another block of its own, which it hasn't named with <code>within=</code>"
+            facts += (
+                f'<br><span class="notice">{cells.agent(waiter)} waits for itself.</span> That is another block '
+                "of its own. If that one is waiting for this code, pass its lock as <code>within=</code>."
+            )
         if also := finder.wanted_in_turn(lock):
             facts += f"<br>{cells.agent(lock)} in turn waits for {cells.paths(also)}"
         return f'<div data-key="{lock.token}">{words}{held} {facts}</div>'
@@ -112,11 +123,12 @@ def _wait_row(waiter: Waiter, finder: ObstacleFinder, cells: Cells) -> Row:
         names = ", ".join(map(cells.agent, obstacles.waiters)) + " and others" * obstacles.has_more_waiters
         lines.append(f"<div>{names}, who {'will go' if waiter.background else 'asked'} first</div>")
     lines += (holder(head, "At the head of the chain, ") for head in obstacles.heads)
-    wants = cells.paths(wanted.paths) + dim(" in the background") * waiter.background
+    wants = cells.paths(wanted.paths) + (dim(" in the background") if waiter.background else "")
+    wants += _inside(waiter, view, cells)
     return _key(waiter), cells.agent(waiter), wants, "".join(lines), cells.age(waiter.since), cells.note(waiter)
 
 
-def _place_rows(place: Place, count: int, cells: Cells) -> Iterator[Row]:
+def _place_rows(place: Place, count: int, view: View, cells: Cells) -> Iterator[Row]:
     """`count` includes those whom the page has left out."""
     path = '<span class="indent"></span>' * min(place.depth, _DEEPEST_INDENT) + cells.path(place.path)
     again = f'<span class="again">{cells.path(place.path)}</span>'
@@ -135,22 +147,16 @@ def _place_rows(place: Place, count: int, cells: Cells) -> Iterator[Row]:
             cells.note(user),
             cells.token(user) if isinstance(user, Lock) else "",
         )
+        if inside := _inside(user, view, cells):
+            yield (place.path, _key(user), "inside"), "", inside
     if left_out := count - len(users):
         yield place.path, again, dim(f"and {counted(left_out, 'other')}"), "", "", "", "", ""
 
 
-def _ended_row(entry: HistoryEntry, only: Filter, cells: Cells) -> Row:
-    lock = entry.lock
-    return (
-        entry.stamp,
-        cells.paths(sorted(lock.paths + lock.links, key=only.is_near, reverse=True)),  # only a few are shown
-        cells.agent(lock),
-        f'<span class="badge {entry.kind}">{"adopted" if entry.kind == "updated" else entry.kind}</span>',
-        f"{cells.age(entry.at)} ago",
-        duration(entry.at - lock.acquired_at),
-        cells.note(lock),
-        cells.token(lock, is_live=False),
-    )
+def _inside(user: Lock | Waiter, view: View, cells: Cells) -> str:
+    """Name the innermost block around it that is still running."""
+    outer = next((view.blocks[token] for token in reversed(user.within) if token in view.blocks), None)
+    return "" if outer is None else f'<div class="inside">{dim("inside")} {cells.block(outer)}</div>'
 
 
 def _member_row(each: Doings, cells: Cells) -> Row:

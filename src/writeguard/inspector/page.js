@@ -5,6 +5,7 @@ const form = document.getElementById("filters");
 const problem = document.getElementById("problem");
 const status = document.getElementById("status");
 const main = document.querySelector("main");
+const copied = new Set(); // These buttons say "Copied" for a moment.
 
 const LIVE_FOR = 3; // seconds. Older data says its age, and its times stand still
 
@@ -15,6 +16,7 @@ let lastWait = 0; // milliseconds that the last answer took
 let request; // the one under way
 let timer;
 let isTyping = false;
+let wantsTheCommand = false; // The reader has followed a lock's "end" link.
 
 // Redrawing. A node that stays in its place keeps the reader's selection, focus and scroll.
 
@@ -36,7 +38,7 @@ function mend(old, fresh) {
   }
   for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  if (old.nodeName === "TIME") return; // `tick` writes these
+  if (old.nodeName === "TIME" || copied.has(old)) return; // `tick` and `copy` write these
   const [have, wanted] = [keyed(old), keyed(fresh)];
   for (const [key, node] of have) if (!wanted.has(key)) node.remove();
   let next = old.firstChild;
@@ -71,6 +73,8 @@ function show(page) {
   });
   if (nextScroll !== undefined) scroll(0, nextScroll);
   nextScroll = undefined;
+  if (wantsTheCommand) main.querySelector("#ending button")?.focus();
+  wantsTheCommand = false;
   if (link && !main.contains(document.activeElement)) {
     // Its row has gone, and another may lead to the same place.
     [...main.querySelectorAll("a")].find((other) => other.getAttribute("href") === link)?.focus({ preventScroll: true });
@@ -91,7 +95,8 @@ function tick() {
   const passed = (performance.now() - fetchedAt) / 1000;
   const age = Number(main.dataset.age ?? 0) + passed;
   const state = !problem.hidden ? "stale" : age > LIVE_FOR ? "old" : "live";
-  const words = state === "live" ? "live" : `${state === "stale" ? "stale, " : ""}as of ${duration(age)} ago`;
+  const asOf = `${state === "stale" ? "stale, " : ""}as of ${duration(age)} ago`;
+  const words = state === "live" ? "live" : main.hasChildNodes() ? asOf : "no data";
   if (status.textContent !== words) [status.textContent, status.className] = [words, state];
   const now = Number(main.dataset.now) + Math.min(passed, LIVE_FOR); // a countdown would pass for news
   for (const time of main.querySelectorAll("time")) {
@@ -121,8 +126,10 @@ async function refresh() {
     const body = await response.text();
     const page = new DOMParser().parseFromString(body, "text/html");
     const isText = response.headers.get("content-type")?.startsWith("text/plain");
-    if (!isText && page.getElementById("counters")) show(page);
-    else if (response.status >= 502 && response.status <= 504 && !(isText && response.status === 503)) {
+    const isOurs = !isText && page.getElementById("counters");
+    if (isOurs && response.status === 503) report(page.getElementById("problem").textContent);
+    else if (isOurs) show(page);
+    else if (response.status >= 502 && response.status <= 504) {
       report(`A proxy can't reach the host (${response.status}). Trying again.`);
     } else report(isText ? body : `The server answered with another page (${response.status}).`);
   } catch {
@@ -168,15 +175,26 @@ function followAddress(typed) {
   refreshIn(typed ? 300 : 0);
 }
 
+// `navigator.clipboard` is missing on a remote page without HTTPS, so this copies the selection.
+function copy(button) {
+  getSelection().selectAllChildren(button.previousElementSibling);
+  if (!document.execCommand("copy")) return;
+  copied.add(button);
+  button.textContent = "Copied";
+  setTimeout(() => copied.delete(button), 2000);
+}
+
 form.addEventListener("input", () => filterBy(new FormData(form), { typed: true }));
 form.addEventListener("change", () => (isTyping = false));
 form.addEventListener("submit", (event) => event.preventDefault());
 document.getElementById("clear").addEventListener("click", () => filterBy([]));
 main.addEventListener("click", (event) => {
+  if (event.target.matches(".copy")) return copy(event.target);
   const link = event.target.closest("a");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   pressed = undefined;
+  wantsTheCommand = link.matches(".end");
   filterBy(new URLSearchParams(link.search));
 });
 main.addEventListener("mousedown", ({ target }) => {
@@ -189,6 +207,11 @@ addEventListener("popstate", () => {
 });
 addEventListener("pagehide", rememberScroll);
 document.addEventListener("visibilitychange", () => refreshIn(0));
+
+// The browser scrolls what has the focus into view, and mustn't count the strip under the header as that.
+new ResizeObserver(([{ target }]) => {
+  document.documentElement.style.scrollPaddingTop = `${target.offsetHeight + 8}px`;
+}).observe(document.querySelector("header"));
 
 history.scrollRestoration = "manual"; // the browser would do it before the rows are there
 if (nextScroll !== undefined) scroll(0, nextScroll);

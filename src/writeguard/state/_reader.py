@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from .._engine import questions
@@ -16,8 +17,11 @@ from .._engine.manager import LockManager
 from .._engine.nesting import index_of, with_outer_owners
 from .._platform import clocks
 from .._values.errors import StateError
+from .._values.file_paths import FilePaths
 from .._values.snapshot import VERSION, Filter, Snapshot
-from .._values.structs import Limits
+from .._values.structs import HistoryEntry, Limits
+from .._values.style_names import style_or_stand_in
+from .._values.styles import PathStyle
 from ._file.format import read_contents
 from ._identity import SHARED_TABLE
 from ._location import resolve_state_path
@@ -44,10 +48,42 @@ def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
         WriteGuard(state=StateFile("state.db")).close()
         print(read_state("state.db"))
     """
-    return read_with_history(path)[0]
+    return _read(path)[0]
 
 
-def read_with_history(path: str | os.PathLike[str] | None) -> _Contents:
+class TableCopy:
+    """A table as it was when it was read. It answers `snapshot` and `history` as a guard does."""
+
+    def __init__(self, snapshot: Snapshot, history: History | None, style: PathStyle) -> None:
+        self._snapshot, self._history, self.style = snapshot, history, style
+        if history is not None:
+            history.read_all()  # From now on nothing changes it, so several threads may ask.
+
+    @classmethod
+    def read(cls, location: str, root: Path | None = None) -> "TableCopy":
+        """With a `root`, names of files start there, and not where the table's first member had its copy."""
+        snapshot, history = _read(location)
+        style = style_or_stand_in(snapshot.style)
+        return cls(snapshot, history, style._at(root) if isinstance(style, FilePaths) and root else style)
+
+    @classmethod
+    def of_nothing(cls, style: PathStyle) -> "TableCopy":
+        return cls(Snapshot(VERSION, clocks.wall_time(), 0, style.name, (), (), ()), None, style)
+
+    def snapshot(self, path: str | None = None, *, agent: str | None = None, children: bool = False) -> Snapshot:
+        return self._filter(path, agent, children).narrow(self._snapshot)
+
+    def history(self, path: str | None, *, agent: str | None, children: bool, limit: int) -> tuple[HistoryEntry, ...]:
+        """`at` is NaN for what a member held whose death nobody has noticed yet."""
+        if self._history is None:
+            raise ValueError("It keeps no history.")
+        return self._history.entries(self._filter(path, agent, children).picks, None, limit)
+
+    def _filter(self, path: str | None, agent: str | None, children: bool) -> Filter:
+        return Filter(() if path is None else [self.style.normalize(path)], agent, children)
+
+
+def _read(path: str | os.PathLike[str] | None) -> _Contents:
     if (url := as_url(path)) is not None:
         return _read_postgres(url)
     file = Path(os.path.realpath(resolve_state_path(path).path))
@@ -113,8 +149,12 @@ def _loaded(saved: Saved, place: str) -> tuple[LockManager, Replica]:
 
 def _snapshot(manager: LockManager, replica: Replica, dead: Iterable[int], real: float) -> _Contents:
     now, seq = replica.time.now + max(0.0, real - replica.time.real), manager.state.seq
+    manager.expire(now)
+    history = manager.state.history
+    last_known = 0 if history is None else history.last_stamp
     for member in dead:
         manager.remove_member(now, member)
-    manager.expire(now)
+    for record in takewhile(lambda record: record.stamp > last_known, reversed(history.records if history else ())):
+        record.at = math.nan
     manager.state.seq = seq  # nothing of that has happened in the table yet
-    return questions.snapshot(manager, now, replica.style_name, Filter()), manager.state.history
+    return questions.snapshot(manager, now, replica.style_name, Filter()), history

@@ -142,6 +142,10 @@ class Record:
         self.said += new
         return new
 
+    def mark_as_inner(self, top: str) -> None:
+        """Say that the repository at this folder belongs to this record."""
+        make_mark(self.place.mark_of_inner(top))
+
     def save(self) -> None:
         # Losses go first. After a kill in between, the next look finds the same ones again.
         if "undone.json" in self._stored:

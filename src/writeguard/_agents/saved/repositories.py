@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import cache
 
 from ..._checkout import common_folder, folders_up, git, git_and_status, git_or_none, own_folder
-from .places import make_mark
 from .record import Content, Record, Status
 
 # Git isn't left to look into submodules by itself, since it would then run the filters that their settings name.
@@ -93,7 +92,7 @@ class Repositories:
         if (output := git_or_none(top, *_STATUS)) is None:
             self.failures.append(f"git fails in {prefix}, so the files there aren't saved.")
             return
-        make_mark(self._place.mark_of_inner(top))
+        self._record.mark_as_inner(top)
         yield from self._statuses(prefix, output)
 
     def ignored(self, paths: Iterable[str]) -> set[str]:

@@ -28,16 +28,16 @@ class Restored(NamedTuple):
 
 
 def last_losses(record: Record, path: str) -> list[Loss]:
-    """What was last undone at or under a path. For a folder, that is all which one call undid there.
-
-    An author's taking back its own change doesn't hide another's loss that is still waiting to be restored.
-    """
+    """What was last undone at or under a path. For a folder, that is all which one call undid there."""
     fold = str.casefold if ignores_case(Path(record.place.root)) else str  # The disk can't spell a name that is gone.
     losses = [loss for loss in record.losses if covers(fold(path), fold(loss.path))]
     # The shell leaves a pattern as it is if the files that it stood for are gone.
     losses = losses or [loss for loss in record.losses if fnmatchcase(loss.path, path.replace("[", "[[]"))]
-    if not losses:
-        return []
+    return last_of(losses) if losses else []
+
+
+def last_of(losses: list[Loss]) -> list[Loss]:
+    """An author's taking back its own change doesn't hide another's loss that is still waiting to be restored."""
     notable = [loss for loss in losses if loss.is_notable]
     if notable and any(loss.event == notable[-1].event and not loss.back_at for loss in notable):
         event = notable[-1].event
