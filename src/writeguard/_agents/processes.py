@@ -38,5 +38,7 @@ def ancestors() -> Iterator[Process]:
 
 
 def starter() -> Process | None:
-    """Return the nearest ancestor that is no shell."""
-    return next((ancestor for ancestor in ancestors() if program(ancestor.pid) not in _LAUNCHERS), None)
+    """Return the nearest ancestor that is no shell, or `None` if that can't be seen."""
+    with suppress(PermissionError):
+        return next((ancestor for ancestor in ancestors() if program(ancestor.pid) not in _LAUNCHERS), None)
+    return None

@@ -78,15 +78,14 @@ else:
         import psutil
 
         try:
-            process = psutil.Process(pid)
             if sys.platform != "win32":
-                return process.name()
-            # The Python of a virtual environment only starts the real one, as `env` would.
-            if os.path.normcase(process.exe()) == os.path.normcase(sys.executable) and sys.prefix != sys.base_prefix:
-                return "env"
-            return process.name().lower().removesuffix(".exe")
-        except (psutil.Error, OSError):
-            return ""
+                return psutil.Process(pid).name()
+            file = os.path.normcase(psutil.Process(pid).cmdline()[0])  # Under Wine, `name` and `exe` fail.
+        except (psutil.Error, IndexError) as error:
+            raise PermissionError(f"Process {pid} is hidden from this one.") from error
+        # The Python of a virtual environment only starts the real one, as `env` would.
+        is_a_stub = file == os.path.normcase(sys.executable) and sys.prefix != sys.base_prefix
+        return "env" if is_a_stub else os.path.basename(file).removesuffix(".exe")
 
     def has_variable(pid: int, name: str) -> bool:
         import psutil
