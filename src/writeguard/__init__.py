@@ -2,11 +2,12 @@
 
 __version__ = "0.2.0"
 
-TYPE_CHECKING = False  # not `typing`'s, which takes a while to load
+TYPE_CHECKING = False  # Importing it from `typing` would load that module, which takes a while.
 if TYPE_CHECKING:
     from ._api import *  # noqa: F403
 else:
-    # The names load at the first use of one. A coding agent's hook runs at each tool call, and mostly needs none.
+    # The names are loaded when one is first used. A coding agent's hook starts at each tool call, and mostly needs none
+    # of them.
     def __getattr__(name: str) -> object:
         if name == "__all__" or name[:1].isupper():
             from . import _api

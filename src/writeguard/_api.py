@@ -69,7 +69,7 @@ __all__ = [
     "WriteGuardError",
 ]
 
-# Tracebacks and pickles name a class by its module, and should name the one that will stay. That hides its source
-# from `inspect`, so it isn't done to those that are never raised or pickled.
+# Tracebacks and pickles name a class by its module, which should be the public one. Setting that hides the class's
+# source from `inspect`, so classes that are never raised or pickled keep their own.
 for _name in {*__all__} - {"Connection", "EventKind", "EventStream", "Hold", "Owner", "PathStyle", "WriteGuard"}:
     globals()[_name].__module__ = __package__

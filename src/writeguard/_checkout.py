@@ -21,7 +21,7 @@ def folders_up(folder: str) -> Iterator[str]:
 
 
 def work_tree_around(folder: str) -> str | None:
-    """The top of the work tree that `folder` lies in, or for a submodule, of its outermost superproject."""
+    """Return the top of the work tree that `folder` lies in, or for a submodule, of its outermost superproject."""
     tops = [top for top in folders_up(folder) if own_folder(top) is not None or is_cut_off(top)]
     if not tops:
         return _stated_work_tree_around(folder)
@@ -44,20 +44,20 @@ def _stated_work_tree_around(folder: str) -> str | None:
 
 
 def folder_of_the_commit() -> str:
-    """Where a hook of git's should ask git. With `GIT_DIR` set, git takes any folder for the top of the work tree."""
+    """Return where one of git's hooks should run git. With `GIT_DIR` set, git takes any folder for the top."""
     here, stated = os.getcwd(), os.environ.get("GIT_DIR")
     return next((top for top in folders_up(here) if stated and _is_the_top_for(top, stated)), here)
 
 
 def _is_the_top_for(top: str, git_folder: str) -> bool:
-    """A work tree with no `.git` is known by the folder of its table."""
+    """Return whether this is the top of a work tree with no `.git`, which shows in the folder of its table."""
     if (own := own_folder(top)) is None:
         return os.path.isdir(os.path.join(top, ".writeguard"))
     return own == os.path.realpath(os.path.join(top, git_folder))
 
 
 def own_folder(top: str) -> str | None:
-    """Git's folder for one work tree, if `top` is the top of one."""
+    """Return git's folder for one work tree, or `None` if `top` isn't the top of one."""
     folder = os.path.join(top, ".git")
     if os.path.isfile(folder):
         folder = os.path.join(top, _first_line(folder).removeprefix("gitdir: "))
@@ -65,20 +65,20 @@ def own_folder(top: str) -> str | None:
 
 
 def common_folder(top: str) -> str | None:
-    """The folder that all work trees of a repository share, if `top` is the top of one."""
+    """Return the folder that all work trees of a repository share, or `None` if `top` isn't the top of one."""
     if (folder := own_folder(top)) is not None and os.path.isfile(pointer := os.path.join(folder, "commondir")):
         return os.path.realpath(os.path.join(folder, _first_line(pointer)))
     return folder
 
 
 def data_folder(top: str) -> str:
-    """Where writeguard keeps what belongs to the whole repository. Nothing in git's own folder gets committed."""
+    """Return where writeguard keeps what belongs to the whole repository. Nothing in git's folder gets committed."""
     common = common_folder(top)
     return os.path.join(top, ".writeguard") if common is None else os.path.join(common, "writeguard")
 
 
 def init_notes(top: str) -> set[str]:
-    """What `init` has noted for this repository. Each note is an empty file."""
+    """Return what `init` has noted for this repository. Each note is an empty file."""
     try:
         return set(os.listdir(os.path.join(data_folder(top), "init")))
     except (FileNotFoundError, NotADirectoryError):
@@ -99,7 +99,7 @@ def work_trees(top: str) -> list[str]:
 
 
 def is_cut_off(top: str) -> bool:
-    """Whether it is the top of a work tree whose git folder can't be read, as in a container that lacks that."""
+    """Return whether this is the top of a work tree whose git folder can't be read, as in a container that lacks it."""
     entry = os.path.join(top, ".git")
     if os.path.isfile(entry):
         return _first_line(entry).startswith("gitdir: ") and common_folder(top) is None
@@ -152,7 +152,7 @@ def _command(folder: str, arguments: tuple[str, ...], as_a_hook: bool) -> tuple[
 
 
 def _is_another_repository(folder: str) -> bool:
-    """Whether its git folder lies outside that of the project in which the agent, or this command, was started."""
+    """Return whether its git folder lies outside that of the project in which the agent or this command started."""
 
     def common_around(folder: str) -> str | None:
         return next(filter(None, map(common_folder, folders_up(os.path.realpath(folder)))), None)

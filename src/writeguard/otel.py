@@ -17,7 +17,7 @@ except ImportError as error:
 
 __all__ = ["instrument"]
 
-# By the field of `Stats`: the unit, and the description.
+# For each field of `Stats`, this has the unit and the description.
 _GAUGES = {"locks": ("{lock}", "Locks that are held"), "waiters": ("{request}", "Requests that are waiting")}
 _COUNTERS = {
     "granted": ("{lock}", "Locks granted"),
@@ -62,11 +62,11 @@ def instrument(guard: WriteGuard, meter_provider: MeterProvider | None = None) -
 
 
 class _Reporter:
-    """One for each provider. An instrument can't be removed, and a second of its name is ignored."""
+    """Reports for all the guards of one provider, since an instrument can't be removed or made a second time."""
 
     def __init__(self, provider: MeterProvider) -> None:
         self.guards: dict[object, WriteGuard] = {}
-        self._latest: list[Stats] = []  # of the guards that answered
+        self._latest: list[Stats] = []  # Only the guards that answered are here.
         # A counter mustn't go down when a guard closes or doesn't answer, so it adds up their increases.
         self._totals = dict.fromkeys(_COUNTERS, 0)
         self._counted: WeakKeyDictionary[WriteGuard, Stats] = WeakKeyDictionary()
@@ -77,7 +77,8 @@ class _Reporter:
                 create(f"writeguard.{field}", [partial(self._observe, field)], unit, description)
 
     def _observe(self, field: str, _: CallbackOptions) -> list[Observation]:
-        # A field that is asked for again starts a new collection. On a shared table, each `stats` is a round trip.
+        # A field that is asked for again starts a new collection. So each collection calls `stats` once, which on a
+        # shared table is a round trip.
         if field not in self._unreported:
             self._latest, self._unreported = [], {*_GAUGES, *_COUNTERS}
             for guard in set(self.guards.copy().values()):
@@ -93,7 +94,7 @@ class _Reporter:
         before, self._counted[guard] = self._counted.get(guard), stats
         for field in _COUNTERS:
             new, old = getattr(stats, field), getattr(before, field, 0)
-            self._totals[field] += new - old if new >= old else new  # in a forked child, it has begun again
+            self._totals[field] += new - old if new >= old else new  # In a forked child, a guard's counts begin again.
 
 
 _reporters: WeakKeyDictionary[MeterProvider, _Reporter] = WeakKeyDictionary()

@@ -18,7 +18,7 @@ __all__ = ["Footprint", "footprint"]
 _POINTERS = JsonPointers()
 _MEMBER_NEEDED = {"add": "value", "replace": "value", "test": "value", "move": "from", "copy": "from"}
 _OPERATIONS = ("add", "remove", "replace", "move", "copy", "test")
-# Wider than the RFC, since lenient libraries take whatever `int` does, such as "01", "-1" and "0_1".
+# This is wider than the RFC, since lenient libraries take whatever `int` does, such as "01", "-1" and "0_1".
 _could_be_index = re.compile(r"-|\s*[+-]?\d+(?:_\d+)*\s*").fullmatch
 
 
@@ -45,7 +45,7 @@ class Footprint(Struct, frozen=True, eq=False):
 class _Operation(NamedTuple):
     kind: str
     path: Tokens
-    source: Tokens  # of a move or a copy
+    source: Tokens  # Only a move or a copy has a source.
     given: Mapping[str, object]
 
 
@@ -150,7 +150,7 @@ def _by_index(operation: _Operation, document: object) -> _Touched:
 
 
 def _place(tokens: Tokens, document: object, *, shifts: bool) -> Tokens:
-    """The pointer itself, or the array whose items it may move."""
+    """Return what an operation on this pointer touches: the pointer itself, or the array whose items it may shift."""
     value = document
     for depth, token in enumerate(tokens):
         shifting = shifts and depth == len(tokens) - 1
@@ -197,7 +197,7 @@ def _moved(operation: _Operation, draft: Draft) -> _Touched:
     target = pointer_of(spot.plain)
     plain: list[Mapping[str, object]] = [{**operation.given, "from": source, "path": target}]
     if _lies_beneath(spot.plain, origin.plain):
-        # It goes into the item that has taken its index, which the RFC would take for a move into itself.
+        # The target lies in the item that has taken the source's index, which the RFC would read as a move into itself.
         plain = [{"op": "remove", "path": source}, {"op": "add", "path": target, "value": detached(value, whole=True)}]
     return _Touched(writes + draft.add(spot, value), [], plain)
 

@@ -1,4 +1,7 @@
-"""Authors, and what each has read and is doing. This is kept beside the sessions, and losing it is safe."""
+"""The *authors* of changes, and what each has read and is doing.
+
+This is kept beside the sessions. Losing it is safe, since a file then counts as never read.
+"""
 
 import time
 from collections.abc import Iterator
@@ -10,7 +13,8 @@ from .sessions import SessionFolder, digest
 
 IDLE_AFTER = 600.0  # An agent that has made no call for this many seconds is no longer working.
 
-Note = tuple[str | None, float]  # This has the id of a file's content as an author saw all of it, and when.
+# This has the id of a file's content as an author last saw all of it, and when that was.
+Note = tuple[str | None, float]
 
 
 class Author(NamedTuple):
@@ -28,7 +32,7 @@ class Author(NamedTuple):
         return self[:2] == author[:2]
 
     def is_other_to(self, author: "Author") -> bool:
-        """An agent and its subagents aren't others to each other, but two subagents are."""
+        """Return whether they are two authors. An agent and its subagents count as one, but two subagents don't."""
         return self.session != author.session or (self.subagent != author.subagent and "" not in (self[1], author[1]))
 
 
@@ -36,28 +40,28 @@ USER = Author("user", "", "the user")  # This stands among the authors who may h
 
 
 class OpenCall(TypedDict):
-    places: list[tuple[str, str]]  # The call has been entered in the records at these places.
-    reads: dict[str, str | None]  # These become notes if the call succeeds.
+    places: list[tuple[str, str]]  # The call has been entered in the records of these checkouts.
+    reads: dict[str, str | None]  # These files count as seen if the call succeeds.
 
 
 class Work(TypedDict):
-    """One author's. Files go by their real names."""
+    """What is known of one author. Files are listed by their real names."""
 
     last_call: float  # This is 0 once its answer has ended.
     notes: dict[str, Note]
     calls: dict[str, OpenCall]
     news: list[str]  # It will hear these at its next event that can tell it something.
-    remarks: list[str]  # So will its user.
+    remarks: list[str]  # Its user will hear these then.
     warned: list[str]  # It has been told in this answer that another is working in these files.
     refusal: tuple[str, bool, list[str]] | None  # This has its last refused call, which hook refused it, and why.
 
 
 class Activity(TypedDict):
-    """One session's."""
+    """What is known of one session, with its subagents."""
 
     process: Process | None
-    places: list[tuple[str, str]]  # It has been in the checkouts at these places.
-    work: dict[str, Work]  # The key is a subagent, or is empty.
+    places: list[tuple[str, str]]  # It has been in these checkouts.
+    work: dict[str, Work]  # The key is a subagent's id, or is empty for the agent itself.
 
 
 def work_of(activity: Activity, author: Author) -> Work:
@@ -71,14 +75,14 @@ def activity_of(author: Author) -> Activity:
 
 @contextmanager
 def changing(author: Author) -> Iterator[Activity]:
-    """Nothing slow may happen in the block, since all hooks of the session wait for it."""
+    """Yield the session's activity, and save it afterwards. Be quick, since all hooks of the session wait."""
     with (folder := _folder(author)).locked():
         yield (activity := activity_of(author))
         folder.write("activity", activity)
 
 
 def is_working(author: Author, asker: Author | None) -> bool:
-    """To another session, a subagent's work is in progress for as long as its parent's is."""
+    """Return whether the author is working. To another session, a subagent is for as long as its parent is."""
     activity = activity_of(author)
     if activity["process"] is not None and Process(*activity["process"]).has_ended():
         return False

@@ -22,12 +22,13 @@ from .work_trees import explained
 EDIT_ADVICE = "Work on other files meanwhile, and don't write this one in another way."
 _COMMAND_ADVICE = "Leave that out of the command, naming only your own files, or work on something else meanwhile."
 
-_LEASE = 600.0  # seconds
-_LONGEST_WAIT = 5.0  # seconds, for another's call. A lock that was taken on purpose isn't waited for.
+_LEASE = 600.0  # This is in seconds.
+# Another's tool call is waited for this many seconds. A lock that was taken on purpose isn't waited for.
+_LONGEST_WAIT = 5.0
 
 
 class CallLocks(ExitStack):
-    """A call has one lock in each project, under the call's id as its key. Leaving the block closes the guards."""
+    """The locks of one tool call: one in each project, with the call's id as its key. It closes its guards on exit."""
 
     def __init__(self, owner: str, parent: str, options: Options) -> None:
         super().__init__()
@@ -40,11 +41,14 @@ class CallLocks(ExitStack):
         self._deadline = time.monotonic() + _LONGEST_WAIT
 
     def want(self, written: Iterable[str], touched_by_git: list[str], git_folders: set[str], is_an_edit: bool) -> None:
-        """Git's files are only checked, since they may be all the files of a large repository."""
+        """Say what the call will write.
+
+        Files that only git touches are checked but not locked, as they may be very many.
+        """
         self._advice = EDIT_ADVICE if is_an_edit else _COMMAND_ADVICE
         self._written = self._by_project(written)
         for project, names in self._written:
-            places(project.style, tuple(names))  # A bad name makes no table.
+            places(project.style, tuple(names))  # This refuses a bad name before any table is made.
         self._checked = list(self._written)
         for project, _ in self._by_project(git_folders):
             if table_exists(project.table):
@@ -53,7 +57,7 @@ class CallLocks(ExitStack):
                     self._checked.append((project, list(_perhaps_within(project, touched_by_git, held))))
 
     def wait(self) -> None:
-        """Return once nobody is in the way. Raises `ValueError` with the reason, if the call is to be blocked."""
+        """Return once nobody is in the way, or raise `ValueError` with the reason why the call is blocked."""
         for project, names in self._checked:
             guard = self._guard(project)
             denied = leases.wait_until_free(guard, self._owner, names, self._deadline, self._own, only_for_calls=True)
@@ -79,14 +83,14 @@ class CallLocks(ExitStack):
 
     def release(self, owner: str, call: str, roots: list[str]) -> None:
         for project in (Project.at(Path(root), self._options.table) for root in roots if os.path.isdir(root)):
-            if table_exists(project.table):  # Joining would make it again, in a checkout that has been deleted.
+            if table_exists(project.table):  # Joining would make the table again, in a checkout that has been deleted.
                 guard = self._guard(project)
                 for lock in guard.snapshot(agent=owner).locks:
                     if lock.key == call and is_of_a_call(lock):
                         guard.release(owner, lock)
 
     def note_writes(self, owner: str, names: list[str]) -> None:
-        """Put these writes into the history. The table takes none to a file that another holds."""
+        """Put these writes into the history, except those to a file that another holds, which the table refuses."""
         for project, inside in self._by_project(name for name in names if lockable(name) == name):
             guard = self._guard(project)
             for start in range(0, len(inside), MAX_PATHS):
@@ -117,7 +121,7 @@ def _note_write(guard: WriteGuard, owner: str, names: list[LiteralName]) -> bool
 
 
 def _perhaps_within(project: Project, files: Iterable[str], held: set[str]) -> Iterator[LiteralName]:
-    """Go by their text, since looking each of a large repository's files up on the disk takes seconds."""
+    """Yield the files that may lie under a held path, judging by text. Resolving all of them would take seconds."""
     top = os.path.join(project.root, "")
     for file in map(lockable, files):
         path = file.removeprefix(top).casefold()

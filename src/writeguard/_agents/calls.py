@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .call_locks import CallLocks
     from .shell.git_commands import Touched
 
-_LONGEST_QUOTES = 200_000  # characters. A longer edit is taken at its word.
+_LONGEST_QUOTES = 200_000  # An edit that quotes more characters than this isn't checked against the file.
 
 
 class _Named(NamedTuple):
@@ -36,7 +36,7 @@ class _Named(NamedTuple):
 
 
 class Calls:
-    """For one event. `folder` is the agent's working folder."""
+    """Begins and ends tool calls, during one event of the hook. `folder` is the agent's working folder."""
 
     def __init__(self, session: Session, author: Author, folder: str, options: Options) -> None:
         self._session, self._author, self._folder, self._options = session, author, folder, options
@@ -47,7 +47,7 @@ class Calls:
         self.warnings: dict[str, str] = {}  # By file, these say that another agent is working there.
 
     def place_of(self, folder: str) -> Place | None:
-        """Return `None` where there is nothing to watch, as in a checkout that this user can only read."""
+        """Return the checkout around a folder, or `None` if there is nothing to watch, as in one that is read-only."""
         if folder not in self._places:
             place = Place.around(folder, self._stated_root)
             is_meant = place is not None and (not self._options.user or init_notes(place.root))
@@ -57,7 +57,7 @@ class Calls:
     # The beginning
 
     def begin(self, id: str, effects: Effects) -> list[Place]:
-        """Lock, save and judge. Returns where the call was entered, or raises `ValueError` if it is to be blocked."""
+        """Lock, save and judge. Return the checkouts that it has entered, or raise `ValueError` to block the call."""
         named, touched = self._named_by(effects), self._touched_by(effects)
         if not (effects.writes or touched):
             with self._records(sorted(named)) as records:
@@ -109,7 +109,7 @@ class Calls:
         touched: list["Touched"],
         locks: "CallLocks | None",
     ) -> bool:
-        """Returns `False` if someone has come between the look and the lock, so that it has to start again."""
+        """Enter the call in the records. Return `False` if someone has come between the look and the lock."""
         discarded: dict[str, list[str]] = defaultdict(list)
         for action, names in touched:
             discarded[action] += map(os.path.normpath, names)
@@ -142,7 +142,8 @@ class Calls:
         from .saved.refusals import Judge
 
         work = work_of(activity.activity_of(self._author), self._author)
-        # Some agents run both the user's hook and the project's. The diff that one has shown hasn't been seen yet.
+        # Some agents run both the user's hook and the project's. If the first has refused the call, the second must
+        # too, since the model hasn't seen the first one's diff yet.
         if work["refusal"] is not None and [*work["refusal"][:2]] == [id, not self._options.user]:
             raise Refusal(work["refusal"][2])
         reasons: list[str] = []
@@ -169,7 +170,10 @@ class Calls:
             raise Refusal(reasons)
 
     def _busy_under_the_parents_lock(self, record: Record, writes: dict[str, Write]) -> Iterator[str]:
-        """A subagent can take no lock inside its parent's, so only the record can keep their calls apart."""
+        """Yield a refusal if another subagent is writing one of these files.
+
+        Under their parent's lock, neither has one.
+        """
         for call in record.calls:
             is_a_rival = call.agent == self._session.key and call.author.name != self._author.name
             if is_a_rival and call.began > time.time() - IDLE_AFTER and (paths := call.writes.keys() & writes):
@@ -178,7 +182,7 @@ class Calls:
     # The end
 
     def end(self, places: list[Place], id: str, has_succeeded: bool) -> None:
-        """At the call's own event."""
+        """End a call at its own event."""
         with self._records(places) as records:
             is_locked = any(call.locked_in and self._is_this(call, id) for record in records for call in record.calls)
             with _loading_the_guard() if is_locked else nullcontext():
@@ -214,7 +218,7 @@ class Calls:
         return ended
 
     def _note_own_changes(self, ended: list[tuple[Place, Call]]) -> None:
-        """An author knows a file that it has written whole, or has changed since it knew all of it."""
+        """Count a file as seen by its author if that wrote it whole, or had seen all of it before changing it."""
         with activity.changing(self._author) as changed:
             notes = work_of(changed, self._author)["notes"]
             for place, call in ended:
@@ -233,7 +237,7 @@ class Calls:
             for owner, id, roots in {(call.author.name, call.id, (*call.locked_in,)) for _, call in ended}:
                 locks.release(owner, id, list(roots))
 
-    # Telling
+    # Telling agents and their users
 
     def take_news(self, place: Place) -> list[str]:
         from .saved.notices import take_news
@@ -249,7 +253,7 @@ class Calls:
                 self.remarks += record.not_yet_said([remark])
                 record.save()
 
-    # For all of these
+    # Shared steps
 
     def _is_this(self, call: Call, id: str) -> bool:
         return call.id == id and call.author.is_same_as(self._author)
@@ -261,7 +265,7 @@ class Calls:
         ending: str | None = None,
         locks: "CallLocks | None" = None,
     ) -> None:
-        """It also ends the calls of agents that have died."""
+        """Bring a record up to date, and end the calls of agents that have died."""
         dead = [call for call in record.calls if call.process is not None and call.process.has_ended()]
         record.calls = [_abandoned(call) if call in dead else call for call in record.calls]
         self.remarks += look(record, named or (), ending)
@@ -288,7 +292,7 @@ class Calls:
 
 @contextmanager
 def _loading_the_guard() -> Iterator[None]:
-    """In a large checkout, waiting for git takes as long as loading a guard does, so the two are done at once."""
+    """Import the guard on a thread during the block. In a large checkout, waiting for git takes as long."""
     from importlib import import_module
     from threading import Thread
 
@@ -306,13 +310,13 @@ def _planned(write: Write) -> NamedWrite:
 
 
 def _abandoned(call: Call) -> Call:
-    """Keep only the writes that can be checked against what the files now hold."""
+    """Return the call with only those writes that can be checked against what the files now hold."""
     writes = {path: write for path, write in call.writes.items() if write.content is not None or write.quotes}
     return call._replace(writes=writes, mentions=[*call.mentions, *call.writes], is_abandoned=True)
 
 
 def _is_current(record: Record, named: _Named) -> bool:
-    """Whether the files that a call overwrites are still as they were judged."""
+    """Return whether the files that a call overwrites are still as they were judged."""
     for path, write in named.writes.items():
         if write.action == "overwrite" and (file := record.files.get(path)) is not None:
             with suppress(OSError):

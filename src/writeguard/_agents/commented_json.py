@@ -14,7 +14,7 @@ def parse(text: str) -> Any:
 
 
 def rewritten(text: str, old: dict[str, Any], new: dict[str, Any]) -> str:
-    """`text` means `old`. Return it with members taken out and added, so that it means `new`."""
+    """Given a `text` that means `old`, return it with members taken out and added so that it means `new`."""
     document, indent = _model(text), re.search(r"(?m)^[ \t]+", text)
     _update(document.value, old, new, indent[0] if indent else "  ", "\n")
     dumper: Any = ModelDumper()
@@ -26,7 +26,7 @@ def _model(text: str) -> Any:
 
 
 def _update(node: Any, old: Any, new: Any, indent: str, line: str) -> None:
-    """`line` is what starts a line at the depth of this object or array."""
+    """Change one object or array. `line` is the text that starts a line at its depth."""
     is_an_object = isinstance(old, dict)
     if len(node.values) != len(old):
         raise ValueError("it has a key twice")
@@ -57,7 +57,7 @@ def _append(node: Any, key: str | None, value: str, indent: str, line: str) -> N
 
 
 def _remove(node: Any, number: int) -> None:
-    """A comment before a member may well be about the line above, so it stays."""
+    """Take a member out. A comment before it may well be about the line above, so that stays."""
     comments = _comments_in(_starts(node)[number].wsc_before)
     after = node.values.pop(number).wsc_after
     if hasattr(node, "keys"):
@@ -70,17 +70,17 @@ def _remove(node: Any, number: int) -> None:
 
 
 def _starts(node: Any) -> Any:
-    """The first node of each member."""
+    """Return the first node of each member."""
     return node.keys if hasattr(node, "keys") else node.values
 
 
 def _before_the_end(node: Any) -> Any:
-    """The list of white space and comments that comes just before the closing bracket."""
+    """Return the list of white space and comments that comes just before the closing bracket."""
     if node.trailing_comma:
         return node.trailing_comma.wsc_after
     return node.values[-1].wsc_after if node.values else node.leading_wsc
 
 
 def _comments_in(gap: list[Any]) -> list[Any]:
-    """Leave out the white space after the last comment."""
+    """Return the gap without the white space after its last comment."""
     return gap[:-1] if gap and isinstance(gap[-1], str) else list(gap)

@@ -43,7 +43,7 @@ class Effects:
         return effects
 
     def add(self, name: str, write: Write) -> None:
-        """Of several writes to one file, the first that discards its content counts."""
+        """Add a write. Of several to one file, the first that discards its content counts."""
         self.may_write = True
         if name not in self.writes or (self.writes[name].action == "change" and write.action != "change"):
             self.writes[name] = write

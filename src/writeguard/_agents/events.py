@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .calls import Calls
 
 _MOST_SHOWN = 30_000  # An agent may cut a command's output short beyond this many bytes.
-_MOST_READ = 50_000  # And a reading tool's, beyond this many.
+_MOST_READ = 50_000  # It may cut a reading tool's output short beyond this many.
 
 
 class Event:
@@ -40,7 +40,7 @@ class Event:
         self._lacks_a_parser = False
 
     def handle(self) -> str:
-        """Returns what to print.
+        """Act on the event, and return what to print.
 
         Raises:
             ValueError: The tool call is blocked, for the reason that the model should be given.
@@ -59,7 +59,7 @@ class Event:
         return self._answer()
 
     def telling(self, lines: list[str], for_the_user: list[str]) -> str:
-        """The output that tells the model something, at an event where it listens."""
+        """Return the output that tells the model and the user something, if they listen at this event."""
         if self._name not in self._kind.listens_at or not (lines or for_the_user):
             return ""
         text = "\n".join(f"writeguard: {printable(line)}" for line in lines + for_the_user)
@@ -70,14 +70,14 @@ class Event:
             output["systemMessage"] = "\n".join(f"writeguard: {printable(line)}" for line in for_the_user)
         return json.dumps(output)
 
-    # Who it is
+    # Who has sent it
 
     def _identify(self) -> None:
         agent_process, fields = starter(), self._fields
         self._session = self._recorded_session(agent_process)
         subagent = field(fields, "agent_id", str) or ""
         owner = "/".join(filter(None, (self._session.name, subagent)))
-        # One process of opencode has several conversations, which are owners under the first but authors of their own.
+        # One process of opencode has several conversations. Each is an author of its own, and an owner under the first.
         conversation = field(fields, "root_session_id", str) or self._session.id or self._session.key
         self._author = Author.of(self._kind.name, conversation, "" if subagent == conversation else subagent, owner)
 
@@ -98,7 +98,7 @@ class Event:
                 folder.write("session", session)
         return session
 
-    # What it does
+    # What it means
 
     def _effects(self) -> Effects:
         if (name := field(self._fields, "tool_name", str)) is None:
@@ -122,7 +122,7 @@ class Event:
             changed["places"] = list({*map(Place._make, changed["places"]), *places})
             work["calls"][self._call_id()] = OpenCall(places=list(places), reads=reads)
             for name, content in reads.items():
-                if content is None:  # The read will fail, and so tell the agent just that.
+                if content is None:  # The read will fail, which shows the agent that there is no such file.
                     work["notes"][name] = None, time.time()
             for name, warning in self._calls.warnings.items() if self._calls else ():
                 if name not in work["warned"]:
@@ -143,7 +143,10 @@ class Event:
             self._get_calls().end(places, self._call_id(), has_succeeded)
 
     def _end_of_answer(self) -> None:
-        """Subagents may go on after their parent's answer, but not after an interrupt, which a prompt may reveal."""
+        """End the agent's calls.
+
+        Its subagents may go on, unless it was interrupted, which only the next prompt may show.
+        """
         here = self._places_here()
         with activity.changing(self._author) as changed:
             was_working = bool(work_of(changed, self._author)["last_call"])

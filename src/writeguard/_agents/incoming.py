@@ -16,7 +16,7 @@ class Options(NamedTuple):
     agent: str | None = None
     root: str | None = None
     table: str | None = None
-    user: bool = False  # it guards only the checkouts where `init` was run
+    user: bool = False  # With `--user`, it guards only the checkouts where `init` was run.
 
 
 class Refusal(ValueError):
@@ -28,7 +28,7 @@ class Refusal(ValueError):
 
 
 def read_input() -> bytes:
-    """Of what is too large, just enough to tell."""
+    """Read the standard input, but only one byte more than the limit, which is enough to refuse it."""
     if sys.stdin is None or sys.stdin.isatty():
         return b""
     return sys.stdin.buffer.read(_MAX_BYTES + 1)
@@ -38,7 +38,7 @@ def decode(data: bytes) -> dict[str, Any]:
     if len(data) > _MAX_BYTES:
         raise ValueError(f"The input is over {_MAX_BYTES >> 20} MB.")
     try:
-        # Not msgspec's parser. JavaScript writes half a surrogate pair as it is, and the file's text may have one.
+        # msgspec's parser won't do. JavaScript writes half a surrogate pair as it is, and a file's text may have one.
         fields = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"Standard input isn't a tool call as one JSON object: {error}.") from error

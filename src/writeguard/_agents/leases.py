@@ -1,6 +1,6 @@
-"""An agent's locks on a project, as the shell, the hook and a model take and end them.
+"""An agent's locks on a project, as the commands, the hook and the MCP server take and end them.
 
-Each path gets a lock of its own, so that it can be renewed or given back without the others.
+Each path gets a lock of its own, so that it can be renewed or released without the others.
 """
 
 import hashlib
@@ -23,18 +23,20 @@ from .names import own_names
 from .sessions import sessions
 from .work_trees import mark_of
 
-CALL_NOTE = "a tool call is writing it"  # The note of each lock that `hook --for` takes begins so.
-_LOOK_EVERY = 0.5  # No event tells of an agent's death, or of a lease that is due while nobody calls.
-_TIME_TO_SPLIT = 60.0  # the least lease of the lock that holds all the paths until each has its own
+CALL_NOTE = "a tool call is writing it"  # The note of each lock that `hook --for` takes begins with this.
+# A waiter also checks this often, in seconds, since no event tells of an agent's death or of a lease that is due.
+_LOOK_EVERY = 0.5
+_TIME_TO_SPLIT = 60.0  # The lock that holds all the paths until each has its own lasts at least this many seconds.
 
 
 class Unlocked(NamedTuple):
     released: list[Lock]
-    remaining: list[Lock]  # the agent's locks that still cover one of the paths
+    remaining: list[Lock]  # These locks of the agent still cover one of the paths.
 
 
 class Leases:
-    """`taker` tells these locks from those that the agent took in another way, which they never renew or replace."""
+    """The locks that an agent takes in one way, which `origin` names. It never renews or replaces the agent's others.
+    """
 
     def __init__(self, guard: WriteGuard, style: FilePaths, agent: str, taker: str = "shell") -> None:
         self._guard = guard
@@ -54,9 +56,10 @@ class Leases:
         wait: float = 0,
         is_ttl_stated: bool = False,
     ) -> list[Lock]:
-        """All of them, or `LockConflict` and none. One that the agent has already is renewed, and never shortened.
+        """Lock all of the paths, or raise `LockConflict` and lock none. One that the agent has already is renewed.
 
-        Without a `ttl`, the locks last as long as this process. One that is only a default never replaces a longer one.
+        Without a `ttl`, the locks last as long as this process. A lease is never shortened, and a `ttl` that is only a
+        default never replaces a longer one.
         """
         guard, agent = self._guard, self._agent
         wanted = {places(self._style, (name,)): name for name in paths}
@@ -74,7 +77,7 @@ class Leases:
     def lock_what_is_not_held_by(
         self, own: set[str], names: Sequence[LiteralName], ttl: float, note: str | None, undo: ExitStack
     ) -> list[Lock]:
-        """`undo` ends the locks that are new."""
+        """Lock the files that the `own` owners don't hold already. Closing `undo` ends the locks that are new."""
         wanted = not_held_by(self._guard, self._agent, own, names)
         had = {lock.token for lock in self.taken()}
         locks = self.lock(wanted, (), ttl, note) if wanted else []
@@ -84,12 +87,13 @@ class Leases:
         return locks
 
     def unlock(self, names: Sequence[LiteralName]) -> Unlocked:
-        """The agent's locks at or under these names, or all of them."""
+        """Release the agent's locks at or under these names, or without names, all of them."""
         asked = places(self._style, tuple(names))
         uppers = {*asked.paths, *asked.links}
 
         def is_meant(lock: Lock) -> bool:
-            links = (link for link in lock.links if lies_within(link, uppers))  # a folder names the links in it
+            # Naming a folder names the links in it too.
+            links = (link for link in lock.links if lies_within(link, uppers))
             return not names or Claim.from_lock(lock).lies_within(uppers.union(links))
 
         released = [lock for lock in self._all() if is_meant(lock) and self._guard.release(self._agent, lock)]
@@ -102,7 +106,11 @@ class Leases:
             self._guard.release(self._agent, lock)
 
     def _take_over_from_calls(self, paths: Sequence[LiteralName], reads: Sequence[LiteralName]) -> None:
-        """A subagent's commands look like its parent's, and the lock of their own call mustn't be in their way."""
+        """End the locks of the agent's own tool calls, such as the one that runs this command, if only those are in the
+        way.
+
+        That includes its subagents' calls, since their commands look like their parent's.
+        """
         locks = without_the_dead(self._guard, (c.lock for c in self._guard.conflicts(self._agent, *paths, read=reads)))
         if all(is_of_a_call_of(self._agent, lock) for lock in locks):
             for lock in locks:
@@ -146,7 +154,7 @@ class Leases:
         if old is not None and note in (None, old.note):
             with suppress(LockLost):
                 return guard.renew(agent, old, ttl)
-        # A lock's note can't change, so that takes a new lock. The key makes two commands at once share one.
+        # A lock's note can't be changed, so a new note takes a new lock. The key makes two commands at once share one.
         key = self._key_prefix + hashlib.blake2b(repr((place, note or "")).encode(), digest_size=12).hexdigest()
         key += mark_of(self._style._root)
         paths, reads = ((name,), ()) if place.paths else ((), (name,))
@@ -157,7 +165,8 @@ class Leases:
 
 
 def not_held_by(guard: WriteGuard, agent: str, own: set[str], names: Sequence[LiteralName]) -> Sequence[LiteralName]:
-    """What its parent or the runs around it hold on purpose can't be locked again, and needn't be."""
+    """Return the files that the `own` owners don't hold on purpose. The others can't be locked again, and needn't be.
+    """
 
     def is_held(name: LiteralName) -> bool:
         holders = [conflict.lock for conflict in guard.conflicts(agent, name)]
@@ -171,7 +180,7 @@ def is_of_a_call(lock: Lock) -> bool:
 
 
 def is_of_a_call_of(agent: str, lock: Lock) -> bool:
-    """Whether a tool call of this agent, or of a subagent of it, has the lock."""
+    """Return whether a tool call of this agent, or of one of its subagents, has the lock."""
     is_theirs = lock.agent == agent or (is_child(lock.agent, agent) and "/" not in lock.agent[len(agent) + 1 :])
     return is_theirs and is_of_a_call(lock)
 
@@ -193,10 +202,10 @@ def without_the_dead(guard: WriteGuard, locks: Iterable[Lock]) -> list[Lock]:
 def in_the_way(
     guard: WriteGuard, agent: str | None, names: Sequence[LiteralName], own: set[str] | None = None
 ) -> Denied | None:
-    """Who holds or pins something in the way of writing these. Without an agent, every lock counts.
+    """Return who holds or pins something in the way of writing these files. Without an agent, every lock counts.
 
     A hook passes `own`, the owners whose purposeful locks let its call in. A command can't tell whether an agent or a
-    subagent has started it, so it also passes the calls of both.
+    subagent has started it, so it is let in by the tool calls of both.
     """
     asker, passed = agent or f"whoever asks {os.urandom(8).hex()}", own_names(agent) if own is None else own
 
@@ -220,7 +229,7 @@ def wait_until_free(
     own: set[str] | None = None,
     only_for_calls: bool = False,
 ) -> Denied | None:
-    """Return who is still in the way at the deadline, which is by `time.monotonic`. It takes no lock."""
+    """Wait until nobody is in the way, and take no lock. At the monotonic `deadline`, return who still is."""
     changed = threading.Event()
     with ExitStack() as stack:
         is_listening = False
@@ -237,7 +246,7 @@ def wait_until_free(
     return None
 
 
-# Sentences
+# Messages
 
 
 def held(lock: Lock, now: float) -> str:

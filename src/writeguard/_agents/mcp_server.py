@@ -32,7 +32,7 @@ _session: ContextVar[str | None] = ContextVar("session", default=None)
 
 
 def serve(project: Project, agent_of: Callable[[str | None], str | None]) -> None:
-    """`agent_of` gives the name of the agent that is asking, for the session that Codex sends with each call."""
+    """Serve until the input ends. `agent_of` names the asking agent, given the session that Codex sends with a call."""
     try:
         from mcp.server import MCPServer
         from mcp.server.mcpserver.exceptions import ToolError
@@ -46,13 +46,13 @@ def serve(project: Project, agent_of: Callable[[str | None], str | None]) -> Non
             try:
                 return tool(*args, **named)
             except (WriteGuardError, ValueError, OSError) as error:
-                raise ToolError(printable(str(error))) from error  # the SDK hides the text of any other
+                raise ToolError(printable(str(error))) from error  # The SDK hides the text of any other kind of error.
 
         return call
 
     class Server(MCPServer):
         async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
-            # The SDK would drop it, and `unlock` with no paths ends every lock.
+            # The SDK would drop an unknown argument, and `unlock` with no paths ends every lock.
             if name in offered and (unknown := arguments.keys() - inspect.signature(offered[name]).parameters):
                 raise ToolError(f"{name} has no argument {excerpt(min(unknown))}. Pass the files as a list in 'paths'.")
             meta = context.request_context.meta or {}
@@ -62,7 +62,7 @@ def serve(project: Project, agent_of: Callable[[str | None], str | None]) -> Non
             try:
                 result = await super().call_tool(name, arguments, context)
                 await anyio.lowlevel.checkpoint()
-            except anyio.get_cancelled_exc_class():  # the model won't hear that it has these
+            except anyio.get_cancelled_exc_class():  # The model won't hear that it has these locks.
                 with anyio.CancelScope(shield=True):
                     await anyio.to_thread.run_sync(tools.give_back, new)
                 raise
@@ -71,7 +71,7 @@ def serve(project: Project, agent_of: Callable[[str | None], str | None]) -> Non
     unnamed = f"mcp-{os.getpid()}-{os.urandom(2).hex()}"
     instructions = _INSTRUCTIONS_WITH_HOOKS if init_notes(str(project.root)) else _INSTRUCTIONS
     with project.guard() as guard:
-        # At each call, since a coding agent may start its servers before its first hook.
+        # The agent is looked up at each call, since it may start its servers before its first hook.
         tools = Tools(guard, project, lambda: agent_of(_session.get()) or unnamed)
         offered: dict[str, Any] = {t.__name__: t for t in (tools.lock, tools.unlock, tools.check, tools.list_locks)}
         server = Server("writeguard", instructions=instructions, log_level="WARNING")
@@ -90,12 +90,14 @@ async def _serve(answer_calls: Callable[[], Awaitable[None]], tools: Tools) -> N
         try:
             tools.release_all()
         finally:
-            os._exit(128 + number)  # the SDK's thread that reads the input would keep the process from ending
+            # Otherwise the SDK's thread that reads the input would keep the process from ending.
+            os._exit(128 + number)
 
     for number in (signal.SIGINT, signal.SIGTERM):
-        if sys.platform == "win32":  # where the loop wakes for any handler
+        if sys.platform == "win32":  # There the event loop wakes for any handler.
             signal.signal(number, on_signal)
-        else:  # an idle loop would sleep through a signal that came just before its wait, or to another thread
+        # An idle loop would sleep through a signal that came just before its wait, or that went to another thread.
+        else:
             asyncio.get_running_loop().add_signal_handler(number, on_signal, number, None)
     try:
         await answer_calls()

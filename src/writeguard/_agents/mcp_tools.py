@@ -20,10 +20,11 @@ from .leases import Leases
 from .typed_paths import Typed
 from .work_trees import explained
 
-_LONGEST_WAIT = 50  # seconds. A client may give up on a tool after a minute.
-_MOST_LINES, _LONGEST_LINE, _MOST_CHARACTERS = 200, 2000, 16_000  # of an answer, which has to fit in a model's context
+_LONGEST_WAIT = 50  # This is in seconds. A client may give up on a tool after a minute.
+_MOST_LINES, _LONGEST_LINE, _MOST_CHARACTERS = 200, 2000, 16_000  # An answer has to fit in a model's context.
 
-newly_locked: ContextVar[list[Lock]] = ContextVar("newly_locked")  # by the call that is being answered
+# The call that is being answered has taken these locks.
+newly_locked: ContextVar[list[Lock]] = ContextVar("newly_locked")
 
 
 class Tools:
@@ -32,9 +33,10 @@ class Tools:
         self._project = project
         self._caller = caller
         self._taker = f"mcp-{os.urandom(4).hex()}"
-        # Both by agent, since Codex may ask one server for several.
+        # These two are kept by agent, since Codex may use one server for several.
         self._held: dict[str, dict[int, Lock]] = {}
-        self._lost: dict[str, list[str]] = defaultdict(list)  # paths that the model hasn't been told of yet
+        # The model hasn't been told yet that it has lost these paths.
+        self._lost: dict[str, list[str]] = defaultdict(list)
         self._busy = threading.RLock()
 
     def lock(self, paths: list[str], note: str | None = None, wait: float = 0) -> str:
@@ -52,7 +54,7 @@ class Tools:
             with suppress(LockConflict):  # The refusal below says who is still in the way.
                 if (
                     wait
-                ):  # It waits while the other tools can answer, and this lock keeps its turn until it has its own.
+                ):  # The other tools can answer during this wait. This lock keeps the paths until each has its own.
                     stack.callback(self._guard.release, agent, self._guard.acquire(agent, *names, timeout=wait))
             stack.enter_context(self._busy)
             self._note_losses(agent)
@@ -141,7 +143,7 @@ class Tools:
 
 
 def _bounded(lines: list[str]) -> str:
-    """A long line keeps both ends, which is where a sentence with a list in it has its meaning."""
+    """Cut an answer to size. A long line keeps both ends, where a sentence with a list in it has its meaning."""
     half = _LONGEST_LINE // 2
     kept = [line if len(line) <= _LONGEST_LINE else f"{line[:half]} ... {line[-half:]}" for line in lines[:_MOST_LINES]]
     while sum(map(len, kept)) > _MOST_CHARACTERS:

@@ -1,4 +1,4 @@
-"""Whom a command acts for."""
+"""Which owner a command acts as."""
 
 import json
 import os
@@ -10,14 +10,15 @@ from .processes import ancestors
 from .sessions import Session, SessionFolder, key_of, sandbox_of, sessions
 
 AGENT_VARIABLE = "WRITEGUARD_AGENT"
-# For `run` to tell its command: the agent and the runs around it, outermost first, as a JSON array.
+# `run` sets this for its command. It has the agent and the runs around it, outermost first, as a JSON array.
 WITHIN_VARIABLE = "WRITEGUARD_WITHIN"
 
 _UNEXPANDED = r"\$\{.*}|\$[A-Za-z_]\w*|%\w+%|\{env:.*}"
 
 
 def stated_agent(option: str | None) -> str | None:
-    """White space around a name is dropped, such as the carriage return that a settings file may leave."""
+    """Return the name that `--agent` or the environment gives, without the white space that a settings file may leave.
+    """
     if option is not None and not re.fullmatch(_UNEXPANDED, option.strip()):
         return _checked(option.strip(), "--agent")
     name = os.environ.get(AGENT_VARIABLE, "").strip()
@@ -25,7 +26,10 @@ def stated_agent(option: str | None) -> str | None:
 
 
 def acting_agent(option: str | None, table: str | None, codex_session: str | None = None) -> str | None:
-    """The stated name, unless the coding agent that started this process only inherited that. Else that agent's."""
+    """Return the name that was given, or else that of the coding agent which started this process.
+
+    A name doesn't count as given if that agent has only inherited it from another agent.
+    """
     stated = stated_agent(option)
     if option is not None and stated == option.strip():
         return stated
@@ -47,7 +51,7 @@ def required_agent(option: str | None, table: str | None) -> str:
 
 
 def name_for(key: str, stated: str | None) -> str:
-    """For a coding agent that is being recorded. One that another started has that one's environment."""
+    """Choose a new session's name. An agent that another has started inherits that one's, and mustn't use it."""
     lineage = list(ancestors()) if stated else []
     is_inherited = any(s.key != key and s.stated == stated and s.process in lineage for s in sessions() if stated)
     return key if stated is None or is_inherited else stated
@@ -60,7 +64,7 @@ def session_around() -> Session | None:
     if (nearest := next(filter(None, map(recorded.get, ancestors() if recorded else ())), None)) is not None:
         is_shared = coding_agent(nearest.kind).is_known_by_session
         return _session_with_id(nearest.kind, ids[nearest.kind] or "") if is_shared else nearest
-    # A sandbox hides its ancestors, and a daemon has left them.
+    # The ancestors tell nothing in a sandbox, which hides them, or in a daemon, which has left them.
     for kind in ids:
         if (sandbox := sandbox_of(kind)) and (session := SessionFolder(key_of(kind, sandbox)).session()) is not None:
             return session
@@ -72,7 +76,7 @@ def _session_with_id(kind: str, id: str) -> Session:
         key = key_of(kind, id)
         return SessionFolder(key).session() or Session(key, kind, key, None, id, None)
     same = (session for session in sessions() if (session.kind, session.id) == (kind, id))
-    return next(same, Session("", kind, id, None, id, None))  # as a plain `hook` names it
+    return next(same, Session("", kind, id, None, id, None))  # A plain `hook` names an agent by its session's id.
 
 
 def _checked(name: str, source: str) -> str:
@@ -82,7 +86,7 @@ def _checked(name: str, source: str) -> str:
 
 
 def around() -> list[str]:
-    """The agent and the runs that this command was started within. Waiting for one of them would never end."""
+    """Return the agent and the runs that this command was started within. Waiting for one of them would never end."""
     try:
         names = json.loads(os.environ.get(WITHIN_VARIABLE) or "[]")
     except (ValueError, RecursionError):
@@ -93,6 +97,6 @@ def around() -> list[str]:
 
 
 def own_names(agent: str | None) -> set[str]:
-    """Whose locks don't stop this agent's writes. A run's command has what the runs around it have."""
+    """Return the owners whose locks don't stop this agent's writes. Under `run`, those include the runs around it."""
     names = around()
     return set() if agent is None else {*names} if names[-1:] == [agent] else {agent}

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from .._platform.processes import namespace, program, status
 
-# What may stand between a coding agent and the command of its hook.
+# These programs may stand between a coding agent and the command of its hook.
 _LAUNCHERS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "busybox", "env", "timeout", "uv", "uvx"}
-_LAUNCHERS |= {"cmd", "powershell", "pwsh", "writeguard", "writeguard-hook"}  # on Windows
+_LAUNCHERS |= {"cmd", "powershell", "pwsh", "writeguard", "writeguard-hook"}  # These do so on Windows.
 
 
 class Process(NamedTuple):
     pid: int
-    start: str  # tells it from a later process with the same pid
-    namespace: str  # in which the pid means this process
+    start: str  # This tells it from a later process with the same pid.
+    namespace: str  # The pid means this process only in this namespace.
 
     def has_ended(self) -> bool:
         """Return `False` where that can't be seen, as from inside a sandbox."""
@@ -29,7 +29,7 @@ def process(pid: int) -> Process | None:
 
 
 def ancestors() -> Iterator[Process]:
-    """Yield the nearest first, as far up as a sandbox lets them be seen."""
+    """Yield this process's ancestors, nearest first, as far up as a sandbox lets them be seen."""
     pid, here = os.getppid(), namespace()
     with suppress(PermissionError):
         while pid and (found := status(pid)) is not None:

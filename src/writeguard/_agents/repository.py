@@ -7,7 +7,7 @@ from .._checkout import as_folder, folder_of_the_commit, git, git_or_none
 
 
 class Repository(NamedTuple):
-    """Git, asked in one folder of a work tree. The names that it returns are absolute."""
+    """Asks git in one folder of a work tree. The names that it returns are absolute."""
 
     folder: str
     top: str
@@ -39,7 +39,7 @@ class Repository(NamedTuple):
         return self.names("diff", "--name-only", "-z", "--no-renames", "--ignore-submodules=dirty", *between, "--")
 
     def staged(self) -> list[str]:
-        """What a commit would change. A merge doesn't change what it only carries over from the other branch."""
+        """Return the files that a commit would change. For a merge, those that it only carries over don't count."""
         names = self.differences("--cached")
         if (merged := self.commit("MERGE_HEAD")) is not None:
             for other in filter(None, (merged, self.commit("AUTO_MERGE", "tree"))):
@@ -48,5 +48,5 @@ class Repository(NamedTuple):
 
 
 def lockable(name: str) -> str:
-    """A name that isn't UTF-8 can't be locked, but the folders above it can, and those keep their spelling."""
+    """Make a name that isn't UTF-8 fit for the guard. It can't be locked itself, but the folders above it can."""
     return os.fsencode(name).decode(errors="replace")

@@ -1,6 +1,6 @@
-"""The coding agents that one user is running, as their hooks record them: a small folder for each.
+"""The coding agents that one user is running, as their hooks record them. Each *session* has a small folder.
 
-They aren't kept in a checkout, since an agent works in several, and may exit in none.
+They aren't kept in a checkout, since an agent may work in several, and exit outside any.
 """
 
 import hashlib
@@ -18,15 +18,16 @@ from .processes import Process
 
 SANDBOX_VARIABLE = "WRITEGUARD_SANDBOX"
 
-_KILLED_STAY, _AUTHORS_STAY = 3600, 7 * 86_400  # seconds
+# A killed agent's session is kept for the first of these many seconds, and what an author has read for the second.
+_KILLED_STAY, _AUTHORS_STAY = 3600, 7 * 86_400
 
 
 class Session(NamedTuple):
-    key: str  # its folder's name, and its own unless it was given one
+    key: str  # This is its folder's name, and the agent's too unless it was given one.
     kind: str
     name: str
-    stated: str | None  # what its environment named it, rightly or not
-    id: str | None  # the `session_id` of its events
+    stated: str | None  # Its environment gave it this name, which may have been meant for another agent.
+    id: str | None  # This is the `session_id` of its events.
     process: Process | None
     names_a_table: bool = False  # Its hooks were given a table, so its commands mustn't use the default one.
 
@@ -39,7 +40,7 @@ def key_of(kind: str, known_by: Process | str) -> str:
 
 
 def sandbox_of(kind: str) -> str | None:
-    """On macOS, Gemini CLI can run in a sandbox that hides all processes. Each has a temporary folder of its own."""
+    """Return a name for the sandbox that Gemini CLI runs in on macOS, which hides all processes, if it runs in one."""
     name = os.path.basename(os.environ.get("TMPDIR", ""))
     return name if name.startswith(f"{kind}-sandbox-") else None
 
@@ -77,14 +78,15 @@ def sweep() -> None:
 
 
 class SessionFolder:
-    """Anyone may read it. Writing takes `locked`, since an agent runs several hooks at once."""
+    """One session's folder. Anyone may read it, but writing needs `locked`, since an agent runs several hooks at once.
+    """
 
     def __init__(self, key: str) -> None:
         self.path = os.path.join(_top(), key)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The folder is there during the block, and afterwards if it has anything in it."""
+        """Lock the folder, and make it if need be. It is removed afterwards if it is empty."""
         with suppress(FileExistsError):
             os.makedirs(_top(), 0o700)
         _checked(_top())
@@ -104,7 +106,8 @@ class SessionFolder:
     def read(self, name: str) -> Any:
         try:
             with open(os.path.join(self.path, name), "rb") as file:
-                return json.loads(file.read() or b"null")  # it is empty if the machine crashed as it was written
+                # The file is empty if the machine crashed while it was written.
+                return json.loads(file.read() or b"null")
         except (FileNotFoundError, NotADirectoryError):
             return None
 

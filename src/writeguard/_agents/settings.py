@@ -42,7 +42,7 @@ def value_at(document: Any, keys: tuple[str, ...]) -> Any:
 
 
 def is_there(setting: Setting) -> bool:
-    """A value under our own key counts, whatever the user has made of it, unless an earlier release put it there."""
+    """Return whether the setting is in its file. Any value under our own key counts, unless it is an outdated one."""
     if not setting.keys:
         return bool(_text_of(Path(setting.file)).replace("\r\n", "\n") == setting.value)
     found = value_at(load(setting.file), setting.keys)
@@ -51,7 +51,7 @@ def is_there(setting: Setting) -> bool:
 
 
 def earlier_forms(setting: Setting) -> list[Setting]:
-    """What an earlier release has put in this setting's place, which `init` replaces."""
+    """Return the outdated values that `init` has once put in this setting's place, and now replaces."""
     if not setting.keys:
         text = _text_of(Path(setting.file)).replace("\r\n", "\n")
         return [setting._replace(value=text)] if _MADE_BY_INIT in text and text != setting.value else []
@@ -68,7 +68,7 @@ def _earlier_forms(document: Any, setting: Setting) -> list[Setting]:
 
 
 def edited(file: Path, settings: list[Setting], remove: bool) -> str:
-    """The file's new text. It is empty if nothing is left."""
+    """Return the file's new text, which is empty if nothing is left."""
     edit = partial(_edited_toml, _toml()) if file.suffix == ".toml" else _edited_json
     try:
         text = _text_of(file)
@@ -89,7 +89,7 @@ def lines_for(file: Path, settings: list[Setting]) -> str:
 
 
 def save(file: Path, text: str) -> None:
-    """All at once, since a running agent may read it. A link stays a link."""
+    """Replace a file in one step, since a running agent may read it. A link stays a link."""
     real = Path(os.path.realpath(file))
     if not text and not file.is_symlink():
         real.unlink()
@@ -126,7 +126,7 @@ def _edited_json(text: str, settings: list[Setting], remove: bool) -> str:
 
 
 def _edited_toml(tomlkit: Any, text: str, settings: list[Setting], remove: bool) -> str:
-    """tomlkit may put a new table's header above keys that aren't its own. An inline table has no header."""
+    """Edit TOML, and check the result. If a new table's header would capture other keys, an inline table is used."""
 
     def inline(setting: Setting) -> Setting:
         if not isinstance(setting.value, dict):

@@ -17,7 +17,7 @@ _GIT_BASH_VARIABLE = "CLAUDE_CODE_GIT_BASH_PATH"
 
 
 class Setup:
-    """Its settings have absolute names of files."""
+    """The settings for one coding agent in one checkout, each with the absolute name of its file."""
 
     def __init__(self, kind: CodingAgent, root: Path) -> None:
         self.kind, self.root = kind, root
@@ -32,7 +32,11 @@ class Setup:
         return _within(self.root, [self.kind.server])
 
     def writable(self, tables: list[str]) -> list[Setting]:
-        """The folders of these tables and of the saved work, for the agent's sandbox. They replace the user's list."""
+        """Return the folders that the agent's sandbox must be able to write: those of these tables and of the saved
+        work.
+
+        The project's list replaces the user's, so it starts with a copy of that.
+        """
         if self.kind.writable_folders is None:
             return []
         folders = self.folders_for(tables)
@@ -63,7 +67,7 @@ class Setup:
         return bool(git_or_none(str(self.root), "ls-files", "--", f":(literal){file}"))
 
     def ignore_file(self) -> Path | None:
-        """This clone's own, which isn't committed."""
+        """Return this clone's own list of ignored files, which isn't committed."""
         return None if (common := common_folder(str(self.root))) is None else Path(common, "info/exclude")
 
 
@@ -74,7 +78,7 @@ def agents_set_up(root: Path) -> set[str]:
 def save_notes(root: Path, agents: set[str], shares_work_trees: bool) -> None:
     notes = agents | ({SHARES_WORK_TREES} if agents and shares_work_trees else set())
     folder, before = Path(data_folder(str(root)), "init"), init_notes(str(root))
-    # The order is such that work trees which share their locks don't stop doing so for a moment.
+    # In this order, work trees that share their locks don't stop doing so for a moment.
     for note in sorted(notes - before, key=lambda note: note != SHARES_WORK_TREES):
         Access.make_folder(folder)
         (folder / note).touch()
@@ -92,7 +96,7 @@ def git_bash() -> str | None:
 
 
 def installed_program() -> str | None:
-    """The hook's program that was installed with this copy of writeguard."""
+    """Return the hook's program that was installed with this copy of writeguard."""
     beside = os.path.dirname(os.path.abspath(sys.argv[0]))
     found = which(PROGRAM, path=os.pathsep.join([sysconfig.get_path("scripts"), beside])) or which(PROGRAM)
     return found and os.path.abspath(found).replace(os.sep, "/")
@@ -108,7 +112,7 @@ def can_note_a_program(root: Path) -> bool:
 
 
 def note_program(root: Path, program: str | None) -> None:
-    """It goes into git's settings, since a sandbox that could change it could run anything outside itself."""
+    """Put the program's path in git's settings, which no sandbox may write, since it is run outside the sandbox."""
     git(str(root), "config", "--local", *(("--unset-all", PROGRAM_KEY) if program is None else (PROGRAM_KEY, program)))
 
 

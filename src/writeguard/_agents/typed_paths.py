@@ -16,7 +16,7 @@ from .._values.text import counted, excerpt
 
 
 class Typed:
-    """Names as a shell would take them in `folder`. `remark` is told what each pattern stood for."""
+    """Reads names as a shell would in `folder`. `remark` is told what each pattern stood for."""
 
     def __init__(self, remark: Callable[[str], object], folder: str = os.curdir) -> None:
         self._remark = remark
@@ -47,14 +47,14 @@ class Typed:
         matches = sorted(islice(glob.iglob(pattern, root_dir=folder, recursive=True), MAX_PATHS + 1))
         if not matches:
             raise InvalidPath(text, "is a pattern, and no file matches it. Name the file, or its folder.")
-        if len(matches) <= MAX_PATHS:  # or it hasn't counted them all, and the call is refused
+        if len(matches) <= MAX_PATHS:  # With more, it hasn't counted them all, and the call is refused anyway.
             count = counted(len(matches), "path")
             self._remark(f"{excerpt(text)} is a pattern. It stands for what it matches now: {count}.")
         return [os.path.join(folder, match) for match in matches]
 
 
 def _refuse_a_slip(text: str, folder: str, name: str) -> None:
-    """Taken for the name of a new file, each of these would be free, whatever is held."""
+    """Refuse what looks like a typing mistake. Taken for the name of a new file, it would be free whatever is held."""
 
     def exists(name: str) -> bool:
         return os.path.lexists(os.path.join(folder, name))

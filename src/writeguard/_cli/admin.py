@@ -41,7 +41,7 @@ def revoke(options: Namespace) -> int:
 
 
 def log(options: Namespace) -> int:
-    """It doesn't join the table, since a member that asks for a history starts one for all."""
+    """Print the history. This doesn't join the table, since a member that asks for a history starts one for all."""
     copy = TableCopy.read(table := existing_table(options))
     paths = [] if options.path is None else [options.path]
     if paths and isinstance(copy.style, FilePaths):

@@ -16,7 +16,7 @@ _BLOCK, _GO_ON = 2, 1
 
 def main(argv: list[str]) -> int:
     if isinstance(sys.stderr, io.TextIOWrapper):
-        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # as agents read it, on Windows too
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")  # Agents read it as UTF-8, on Windows too.
     data = b"" if {"-h", "--help"} & {*argv} else read_input()
     try:
         name, options = _arguments(argv)
@@ -27,7 +27,8 @@ def main(argv: list[str]) -> int:
 
 
 def _arguments(argv: list[str]) -> tuple[str, Options]:
-    if argv[1] == "--for" and argv[2:] and argv[3:] in ([], ["--user"]):  # as `init` writes it: no parser has to load
+    # This is the form that `init` writes, and it saves loading the parser.
+    if argv[1] == "--for" and argv[2:] and argv[3:] in ([], ["--user"]):
         return argv[2], Options(user=bool(argv[3:]))
     from .parser import parse
 
@@ -66,7 +67,7 @@ def answer(name: str, fields: dict[str, Any], options: Options) -> int:
 
 
 def _failed(error: Exception, data: bytes) -> int:
-    """Only an event before a tool may exit 2. At the end of an answer, that makes an agent go on, again and again."""
+    """Report an error. Only an event before a tool may exit 2: at the end of an answer, that makes an agent go on."""
     warn(describe(error))
     names = (name for kind in coding_agents() for name, moment in kind.events.items() if moment == "before")
     return _BLOCK if re.search(f'(?i)"(?:{"|".join(map(re.escape, names))})"'.encode(), data) else _GO_ON

@@ -40,7 +40,7 @@ class _Missing(StateError):
 
 
 class _Follower:
-    """It looks for the table each time, since `init` can give a work tree another one."""
+    """Finds the table anew for each page, since `init` can give a work tree another one."""
 
     def __init__(self, options: Namespace) -> None:
         self._stated, self._root = stated_table(options.table), find_root(options.root)

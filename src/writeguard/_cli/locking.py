@@ -19,7 +19,7 @@ from .._values.text import in_ascii
 from .names import project_for, wanted
 from .output import say, warn
 
-_LEASE = 1800.0  # seconds
+_LEASE = 1800.0  # This is in seconds.
 
 
 def lock(options: Namespace) -> int:

@@ -94,13 +94,13 @@ def where(options: Namespace) -> int:
 
 
 def _understand(options: Namespace, source: Source, snapshot: Snapshot) -> tuple[PathStyle, tuple[PathArgument, ...]]:
-    """The style to spell in, and what the typed path stands for."""
+    """Return the style to spell paths in, and what the typed path stands for."""
     style, text = style_named(snapshot.style), options.path
     if not isinstance(style, FilePaths):
         return style, (text,)
     if source.project is not None:
         names = Typed(warn).names([text])
-        project = project_for(options, names)  # it may lie in another work tree of the same repository
+        project = project_for(options, names)  # The path may lie in another work tree of the same repository.
         return style._at((project if project.table == source.project.table else source.project).root), tuple(names)
     here = LiteralName(os.path.join(os.getcwd(), text))
     means_here = text and os.path.lexists(here) and not os.path.lexists(os.path.join(style._root, text))

@@ -1,4 +1,4 @@
-"""Starting a command, and how it ends."""
+"""Starting a command, and turning its errors into an exit status."""
 
 import gc
 import io
@@ -11,7 +11,7 @@ from .output import describe, warn
 
 _ERROR = 2
 _INTERRUPTED = 130
-_PIPE_CLOSED = 141  # as a shell reports SIGPIPE; 0 and 1 are answers of 'why'
+_PIPE_CLOSED = 141  # A shell reports SIGPIPE as this. 0 and 1 are answers of `why`.
 
 
 def main() -> int:
@@ -22,7 +22,7 @@ def main() -> int:
 
 
 def hook() -> int:
-    """The program `writeguard-hook`, by which settings can tell that this release is installed."""
+    """Run as the program `writeguard-hook`. Release 0.1 lacks that, so the hooks' lines never start it by mistake."""
     return _as_a_hook(["hook", *sys.argv[1:]])
 
 
@@ -35,7 +35,7 @@ def _perform(argv: list[str]) -> int:
             raise ValueError(
                 "run needs Linux or macOS. On Windows, put 'lock' before the command and 'unlock' after it."
             )
-        # Only this command's module, since a hook starts before every write.
+        # Only this command's module is loaded, since a hook starts before every write.
         status: int = getattr(import_module(f"{__package__}.{options.module}"), options.name)(options)
         print(end="", flush=True)
     except KeyboardInterrupt:
@@ -43,7 +43,7 @@ def _perform(argv: list[str]) -> int:
     except BrokenPipeError:
         _drop_output()
         return _PIPE_CLOSED
-    except Exception as error:  # whatever it is, since Python's own exit 1 would pass for the answer "held"
+    except Exception as error:  # This catches everything, since Python's own exit 1 would look like the answer "held".
         _drop_output()
         warn(describe(error))
         return _ERROR
@@ -51,18 +51,19 @@ def _perform(argv: list[str]) -> int:
 
 
 def _as_a_hook(argv: list[str]) -> int:
-    """Its caller blocks on exit 2 alone. Any failure has to stop a write, and none may stop an agent from ending."""
+    """Run `hook`, whose caller blocks on exit 2 alone. Any failure must stop a write, and none may stop an agent's end.
+    """
     if not any(argument.partition("=")[0] == "--for" for argument in argv):
         return _perform(argv) and (1 if "--end" in argv else _ERROR)
-    gc.disable()  # it is over in a moment, and collecting would be a tenth of that
+    gc.disable()  # The hook is over in a moment, and collecting garbage would take a tenth of that.
     from .hook_for import main
 
     status = main(argv)
-    gc.freeze()  # or Python collects at exit all the same
+    gc.freeze()  # Otherwise Python would still collect at exit.
     return status
 
 
 def _drop_output() -> None:
-    """Python flushes once more at exit, and would report a failed write a second time."""
+    """Send the rest of the output nowhere. Python flushes once more at exit, and would report a failed write again."""
     if sys.stdout is not None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

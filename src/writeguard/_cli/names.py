@@ -12,7 +12,10 @@ from .output import warn
 
 
 def wanted(options: Namespace) -> tuple[Project, list[LiteralName], list[LiteralName]]:
-    """What a command is to write and to read. A bad path is found here, before any table is made."""
+    """Return a command's project, and what it is to write and to read.
+
+    This refuses a bad path before any table is made.
+    """
     paths, reads = Typed(warn).names(options.paths), Typed(warn).names(options.read)
     if not (paths or reads):
         raise ValueError(f"{options.name} needs at least one PATH. Write '.' for this folder.")
@@ -22,7 +25,7 @@ def wanted(options: Namespace) -> tuple[Project, list[LiteralName], list[Literal
 
 
 def project_for(options: Namespace, names: Sequence[str] = ()) -> Project:
-    """The project that these files lie in, or without any, the working folder's."""
+    """Return the project that these files lie in, or without any, the working folder's."""
     root = stated_root(options.root) if names else required(find_root(options.root))
     if root is None:
         by_folder = {folder_of(name): name for name in names}

@@ -13,7 +13,7 @@ def say(*lines: str) -> None:
 
 def warn(*lines: str) -> None:
     for line in lines if sys.stderr is not None else ():
-        with suppress(OSError):  # there is nowhere else to say so, and the exit status still counts
+        with suppress(OSError):  # There is nowhere else to say so, and the exit status still counts.
             print(f"writeguard: {printable(line)}", file=sys.stderr, flush=True)
 
 

@@ -1,4 +1,8 @@
-"""The arguments of each command."""
+"""The arguments of each command.
+
+Each command has a parser of its own. argparse's subparsers can't take options between paths, as in `lock a --note x b`,
+so they only make the list of commands.
+"""
 
 import argparse
 import re
@@ -31,7 +35,7 @@ def parse(argv: list[str]) -> Namespace:
         description=f"{summary[0].upper()}{summary[1:]}.",
         epilog=f"example:\n  writeguard {name} {example}".rstrip(),
         formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=name != "hook",  # its exit status goes by whether `--end` is there
+        allow_abbrev=name != "hook",  # The exit status of `hook` depends on whether `--end` is there, spelled out.
     )
     add_arguments(parser)
     project = parser.add_argument_group("project")
@@ -42,7 +46,7 @@ def parse(argv: list[str]) -> Namespace:
         after, rest = rest[rest.index("--") + 1 :], rest[: rest.index("--")]
         if name == "run":
             options.command = after
-        else:  # an intermixed parse loses a "--" that no path comes before
+        else:  # An intermixed parse loses a "--" that has no path before it.
             return parser.parse_args([*rest, "--", *after], options)
     return parser.parse_intermixed_args(rest, options)
 
@@ -62,7 +66,7 @@ def _list_the_commands(argv: list[str]) -> NoReturn:
 
 
 def span(text: str) -> float:
-    """Seconds, from `90`, `90s`, `15m` or `1h30m`."""
+    """Return the seconds in `90`, `90s`, `15m` or `1h30m`."""
     spelled = text.strip().lower()
     if len(spelled) <= 32:
         if re.fullmatch(_NUMBER, spelled):
@@ -91,7 +95,7 @@ def _note(text: str) -> str:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-# Commands that take and give back locks
+# Commands that take and release locks
 
 
 def _agent(parser: ArgumentParser) -> None:
@@ -168,7 +172,7 @@ def _init(parser: ArgumentParser) -> None:
     parser.add_argument("--share-worktrees", action="store_true", help="one set of locks for all git work trees")
 
 
-# Commands that look, and the administrator's
+# Commands that inspect a table, and `revoke`
 
 
 def _show(parser: ArgumentParser) -> None:
@@ -206,7 +210,7 @@ def _inspect(parser: ArgumentParser) -> None:
     parser.add_argument("--port", type=int, default=0, metavar="N", help="on 127.0.0.1 (default: a free one)")
 
 
-# By name: its module, what it does, the rest of an example, and what adds its arguments.
+# For each command, this has its module, what it does, the rest of an example, and what adds its arguments.
 _COMMANDS: dict[str, tuple[str, str, str, Callable[[ArgumentParser], None]]] = {
     "init": ("init", "set coding agents up, so that they lose none of each other's edits", "claude codex", _init),
     "doctor": ("doctor", "try each coding agent's set-up; exit 1 if one isn't guarded", "", lambda parser: None),

@@ -29,7 +29,7 @@ from .names import wanted
 from .output import warn
 from .supervisor import TEMPORARY_FAILURE, Supervisor, supervised
 
-_LOOK_EVERY = 0.2  # seconds
+_LOOK_EVERY = 0.2  # This is in seconds.
 
 
 def run(options: Namespace) -> int:
@@ -52,17 +52,17 @@ class _Run:
         self._command = options.command
         if shutil.which(program := options.command[0]) is None:
             raise ValueError(f"Can't run {excerpt(program)}: there is no such command, or it isn't executable.")
-        # Only the program's name, since an argument may be a secret.
+        # The note has only the program's name, since an argument may be a secret.
         self._note = f"running {printable(os.path.basename(program))[:100]}" if options.note is None else options.note
         self._deadline = time.monotonic() + (math.inf if options.wait is None else options.wait)
         agent = acting_agent(options.agent, options.table)
         self._around = list(dict.fromkeys([*around(), *([agent] if agent else [])]))
-        # An owner of its own. It is a plain name, so that the commands within can ask as it.
+        # Each run is an owner of its own. That is a plain name, so that the commands within can act as it.
         prefix = f"{self._around[0][:200]}/" if self._around else ""
         self._owner = f"{prefix}run-{pid}-{os.urandom(4).hex()}"
         if has_other_work_trees(str(self._project.root)):
             self._owner += mark_of(self._project.root)
-        self._outer_runs: list[Lock] = []  # the blocks that its own is inside
+        self._outer_runs: list[Lock] = []  # Its own block is inside the blocks of these runs.
 
     def perform(self, supervisor: Supervisor) -> int:
         guard = self._project.guard()
@@ -84,7 +84,8 @@ class _Run:
         except LockLost as loss:
             warn(f"Lost the lock #{loss.token} while the command ran, so others may have written there too.")
         finally:
-            # The commands within may have locked more under its name. With the table out of reach, that runs out.
+            # The commands within may have locked more under its name. If the table is out of reach, those leases run
+            # out.
             with suppress(StateError), guard:
                 guard.release_agent(self._owner)
         return TEMPORARY_FAILURE
@@ -99,7 +100,7 @@ class _Run:
         return bool(own) or len(living) < len({lock.token for lock in locks})
 
     def _liveness(self, guard: WriteGuard, lock: Lock) -> int | None:
-        """In a file, this member counts as alive for as long as the descriptor that this returns is open."""
+        """Return a descriptor that keeps this member alive while it is open. A table on PostgreSQL has none."""
         if as_url(self._project.table) is not None:
             return None
         for member in guard.snapshot(agent=self._owner).members:
@@ -148,11 +149,11 @@ class _Run:
         return hold, hold.__enter__()
 
     def _is_behind_an_agent(self, guard: WriteGuard) -> bool:
-        """Then it waits in the background. Whoever came later would wait too, and perhaps for the whole lease."""
+        """Return whether a plain lock is in the way. The run then waits in the background, so as to hold nobody up."""
         return not all(lock.scoped for lock in self._in_the_way(guard))
 
     def _in_the_way(self, guard: WriteGuard) -> list[Lock]:
-        """`conflicts` answers for a plain lock, so it also lists the runs around this one and their plain locks."""
+        """Return the locks in this run's way, leaving out the runs around it and their plain locks."""
         tokens, owners = {run.token for run in self._outer_runs}, {run.agent for run in self._outer_runs}
 
         def is_passed(lock: Lock) -> bool:
@@ -163,12 +164,12 @@ class _Run:
 
     @contextmanager
     def _watching(self, guard: WriteGuard, supervisor: Supervisor, background: bool) -> Iterator[None]:
-        """Ends the wait in the queue when there is something to look into."""
+        """During the block, end the wait in the queue as soon as something needs attention."""
         done = threading.Event()
 
         def watch() -> None:
             while not done.wait(_LOOK_EVERY):
-                with suppress(StateError):  # the wait goes on, which grants nothing
+                with suppress(StateError):  # The wait goes on then, which is safe, since it grants nothing.
                     has_changed = self._take_over(guard) or self._is_behind_an_agent(guard) != background
                     if supervisor.has_news() or has_changed or self._own_in_the_way(guard):
                         guard.release_agent(self._owner)
@@ -182,7 +183,8 @@ class _Run:
             watcher.join()
 
     def _own_in_the_way(self, guard: WriteGuard) -> str | None:
-        """Return its agent, if that is in its way or holds up a waiter that is. The runs around it let it in."""
+        """Return the run's own agent if that is in its way, or holds up a waiter that is. The runs around it let it in.
+        """
         runs = {run.agent for run in self._outer_runs}
         holders = [name for name in self._around if name not in runs and guard.snapshot(agent=name).locks]
         if not holders:

@@ -29,7 +29,7 @@ from .._values.styles import path_text
 from .._values.text import duration, excerpt, listing
 from .output import say, warn
 
-_LONGEST_WAIT = 5.0  # seconds, for a tool call that is writing one of the files
+_LONGEST_WAIT = 5.0  # A tool call that is writing one of the files is waited for this many seconds.
 
 _ByFile = dict[tuple[Record, str], list[Loss]]
 
@@ -170,7 +170,7 @@ def disown(options: Namespace) -> int:
 
 
 def _uncommitted(record: Record, paths: list[str]) -> Iterator[str]:
-    """With what git ignores, in the form in which `git clean` would remove it."""
+    """Yield the uncommitted files under these paths, and the ignored ones as `git clean` would name them."""
     yield from (known for known in record.files if any(covers(path, known) for path in paths))
     with suppress(StateError):  # A project needs no git.
         listed = "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory", "--"
@@ -179,7 +179,10 @@ def _uncommitted(record: Record, paths: list[str]) -> Iterator[str]:
 
 
 def _in_progress(record: Record, paths: list[str]) -> Iterator[str]:
-    """The user may disown anything. A subagent's command looks like its parent's, so the calls tell who asks."""
+    """Yield the files that the asking agent may not disown, since their authors are working. The user may disown any.
+
+    A subagent's command looks like its parent's, so the running calls tell who is asking.
+    """
     if (session := session_around()) is None:
         return
     askers = {call.author for call in record.calls if call.agent == session.key and not call.is_an_edit}
@@ -214,7 +217,7 @@ def _opened(paths: dict[Place, list[str]], stack: ExitStack) -> dict[Record, lis
 
 
 def _place_of(name: str, options: Namespace) -> Place | None:
-    """A work tree that has been removed is found through the working folder's repository."""
+    """Return a file's checkout. A work tree that has been removed is found through the working folder's repository."""
     root = None if (stated := stated_root(options.root)) is None else str(stated.resolve())
     place = Place.around(name if os.path.isdir(name) and not os.path.islink(name) else os.path.dirname(name), root)
     here = Place.around(real_name(os.curdir), root)

@@ -16,18 +16,18 @@ from ..state._sqlite.files import MAGIC as SQLITE_MAGIC
 from ..state._url import as_url
 from .output import warn
 
-_MAX_GIB = 1  # a million locks take about a quarter of that
+_MAX_GIB = 1  # A million locks take about a quarter of this.
 _MAX_BYTES = _MAX_GIB << 30
 _CHUNK = 1 << 20
 
 
 class Source(NamedTuple):
     location: str
-    project: Project | None = None  # if this is its table
+    project: Project | None = None  # This is set if the location is that project's table.
 
 
 def choose(options: Namespace) -> Source:
-    """The order is public API."""
+    """Choose what to read. The order of these rules is public API."""
     if options.source is not None:
         if options.table is not None:
             raise ValueError("SOURCE and --table both say what to read. Pass one.")
@@ -42,7 +42,7 @@ def choose(options: Namespace) -> Source:
             warn(f"This is the state file {state.path}, not the project's table. For that, pass --root {project.root}")
         return Source(str(state.path))
     if project is None and not stated_table(None):
-        return Source(str(resolve_state_path().path))  # reading it says that it is missing
+        return Source(str(resolve_state_path().path))  # Reading it will say that it is missing.
     return _table(options)
 
 
@@ -70,13 +70,13 @@ def _table(options: Namespace) -> Source:
 
 
 def _state_file() -> StateLocation | None:
-    with suppress(StateError):  # without the extra 'state', there is no default one
+    with suppress(StateError):  # Without the extra `state`, there is no default state file.
         return resolve_state_path()
     return None
 
 
 def _project_if_any(options: Namespace) -> Project | None:
-    """A project that is only near by mustn't get in the way of reading something else."""
+    """Return the working folder's project. An error in that mustn't get in the way of reading something else."""
     try:
         return None if (root := find_root(options.root)) is None else Project.at(root, None)
     except (StateError, ValueError, OSError):
@@ -113,7 +113,7 @@ def _read_all(file: BinaryIO, name: str) -> bytes:
     chunks = []
     while chunk := file.read(_CHUNK):
         chunks.append(chunk)
-        _check_size((len(chunks) - 1) * _CHUNK + len(chunk), name)  # a pipe has no size to ask for
+        _check_size((len(chunks) - 1) * _CHUNK + len(chunk), name)  # A pipe has no size to ask for.
     return b"".join(chunks)
 
 

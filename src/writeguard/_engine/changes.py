@@ -29,7 +29,7 @@ class Updated(_Change):
     at: float
     locks: tuple[Lock, ...]
     before: tuple[Lock, ...]
-    members: tuple[int, ...] = ()  # one for each lock, unless all would be 0
+    members: tuple[int, ...] = ()  # This has the member of each lock, or is empty if all would be 0.
 
 
 class Ended(_Change):
@@ -39,11 +39,14 @@ class Ended(_Change):
     lock: Lock
     member: int
     is_unused: bool = False  # Only format 1 sets this, for a hold that was refused as stale and made no entry.
-    by: str | None = None  # the agent that stole it
+    by: str | None = None  # If it was stolen, this agent took it.
 
 
 class Wanted(_Change):
-    """This agent waits behind these locks. It only tells listeners so, after the event `seq` and the wait `arrival`."""
+    """An agent has begun to wait behind these locks. This changes nothing, and only tells listeners.
+
+    It comes after the event `seq` and the wait `arrival`.
+    """
 
     seq: int
     arrival: int
@@ -53,7 +56,7 @@ class Wanted(_Change):
 
 
 class Kept(_Change):
-    """These locks were renewed or adopted, which left them as they were. It only tells other members so."""
+    """These locks were renewed or adopted, which left them as they were. This only tells the other members so."""
 
     tokens: tuple[int, ...]
 
@@ -80,9 +83,9 @@ class Unpinned(_Change):
 class Queued(_Change):
     arrival: int
     since: float
-    request: Lock  # with no token yet
+    request: Lock  # It has no token yet.
     member: int
-    # These are the claim's own, and any member may have to decide by them.
+    # These come from the claim. Any member may have to serve the wait, and needs them for that.
     background: bool = False
     outer_owners: tuple[OwnerKey, ...] = ()
     named: int | None = None
@@ -106,7 +109,7 @@ class Queued(_Change):
 
 class Dequeued(_Change):
     arrival: int
-    # What the waiter is told: one of these, or neither if it withdrew.
+    # The waiter gets the lock or the error, or neither if it withdrew.
     lock: Lock | None
     error: WriteGuardError | None
     member: int
@@ -117,7 +120,7 @@ class Dequeued(_Change):
 
 
 class Confirmed(_Change):
-    """The member has the outcome of this wait of its own, and will pass it on."""
+    """The member has collected the outcome of this wait of its own, and will pass it to the caller."""
 
     arrival: int
     member: int
@@ -125,7 +128,7 @@ class Confirmed(_Change):
 
 class Connected(_Change):
     owner: ConnectionKey
-    grace: float | None  # `None` is without end
+    grace: float | None  # `None` means for ever.
     member: int
 
 
@@ -148,9 +151,9 @@ class Joined(_Change):
     listens: bool
     program: str = ""
     hears_of_waits: bool = False
-    # Any member may decide how this one's waits end, and goes by these:
+    # Any member may decide how this one's waits end, and uses these two settings for that.
     limits: Limits | None = None
-    deadlock_after: float | None = 0.0  # `None` is never
+    deadlock_after: float | None = 0.0  # `None` means never.
 
 
 class Left(_Change):

@@ -1,4 +1,4 @@
-"""The private, changeable record behind a request and the lock that it becomes."""
+"""A *claim*: the private, mutable record behind a request and the lock that it becomes."""
 
 import math
 
@@ -8,7 +8,7 @@ from .._values.paths import lies_within
 from .._values.structs import Lock, Waiter
 from .._values.styles import Places
 
-# An agent's plain name, or the name and the id of one of its connections.
+# An owner is an agent's plain name, or that name with the id of one of its connections.
 ConnectionKey = tuple[str, int]
 OwnerKey = str | ConnectionKey
 
@@ -33,37 +33,40 @@ def split_owner(owner: OwnerKey) -> tuple[str, int | None]:
 # A claim refers to nothing that could refer back, so the garbage collector needn't walk a million of them.
 class Claim(Struct, eq=False, gc=False):
     owner: OwnerKey
-    paths: tuple[str, ...]  # all that it writes: its `targets`, and then its `links`, which conflict just the same
+    # These are all that it writes: its `targets`, and then its `links`, which conflict in the same way.
+    paths: tuple[str, ...]
     reads: tuple[str, ...] = ()
     note: str = ""
     ttl: float | None = None
     key: str | None = None
     scoped: bool = False
     pinned: bool = False
-    token: int = 0  # until it is granted
+    token: int = 0  # This is 0 until it is granted.
     acquired_at: float = 0.0
     expires_at: float | None = None
-    member: int = 0  # of a shared table: the one whose wait or block this is, or with whose end it ends
+    member: int = 0  # On a shared table, this is the member that it belongs to, and with which it ends.
     links: tuple[str, ...] = ()
     leads_to: tuple[str, ...] = ()
-    # The blocks that it is inside, and their owners other than its own. A plain call has these only until it is
-    # granted. Its caller starts `within` off with the blocks that it is running, and `nesting.py` completes both.
+    # These are the blocks that it is inside, and their owners other than its own. A plain call has them only until it
+    # is granted. The runtime fills `within` with the blocks that the caller is running, and `nesting.py` completes
+    # both.
     within: tuple[int, ...] = ()
     outer_owners: tuple[OwnerKey, ...] = ()
-    holder: Holder = ""  # Once it is in an index: `owner` for a plain lock, and `(owner,)` for a block.
-    receivers: int = 1  # the calls that were given this lock, by its key
+    holder: Holder = ""  # An index sets this: `owner` for a plain lock, and `(owner,)` for a block.
+    receivers: int = 1  # This many calls were given this lock, by repeating its key.
     # These matter only until it is granted:
-    arrival: int = 0  # while it is queued
-    background: bool = False  # as a wait, it holds nobody up
-    ends_with_member: bool = False  # It is for a plain name on a shared table, and no ttl was stated.
-    named: int | None = None  # the block that its `within=` named
-    awaited_by: tuple[int, ...] = ()  # blocks that it isn't inside, but that are taken to be waiting for it
-    since: int | None = None  # the stamp of the read that it goes by
-    stamped_in: tuple[int, ...] = ()  # the write blocks in which that stamp was taken
+    arrival: int = 0  # While it is queued, this is its number in the order of arrival.
+    background: bool = False  # A background wait holds nobody up.
+    ends_with_member: bool = False  # It is a plain name's on a shared table, and the caller gave no ttl.
+    named: int | None = None  # This is the block that its `within=` named.
+    awaited_by: tuple[int, ...] = ()  # It isn't inside these blocks, but they are assumed to be waiting for it.
+    since: int | None = None  # The caller passed this as `since`.
+    stamped_in: tuple[int, ...] = ()  # That stamp was taken inside these write blocks.
     # These are for the call that made the request, and are no part of the state:
-    run: int | None = None  # the block of the `writeguard run` that this process is under
-    context: tuple[int, ...] = ()  # the running blocks whose `contextvars` context its caller has or has inherited
-    given_back: bool = False  # it has stopped being one of the receivers
+    run: int | None = None  # This is the block of the `writeguard run` that this process is under.
+    # The caller has, or has inherited, the `contextvars` context of these running blocks.
+    context: tuple[int, ...] = ()
+    given_back: bool = False  # This call no longer counts among the `receivers`.
     revoked: bool = False
 
     @property
@@ -72,7 +75,7 @@ class Claim(Struct, eq=False, gc=False):
 
     @property
     def targets(self) -> tuple[str, ...]:
-        """What a `Lock` calls its paths."""
+        """The paths that it writes, without its links. A `Lock` calls these its `paths`."""
         return self.paths[: -len(self.links)] if self.links else self.paths
 
     @property
@@ -84,13 +87,13 @@ class Claim(Struct, eq=False, gc=False):
         return math.inf if self.expires_at is None else self.expires_at
 
     def places(self) -> list[tuple[str, bool]]:
-        """Each of its paths, and whether it writes there."""
+        """Return each of its paths, with whether it writes there."""
         if not self.reads and len(self.paths) == 1:
             return [(self.paths[0], True)]
         return [(path, True) for path in self.paths] + [(path, False) for path in self.reads]
 
     def exempt_holders(self) -> tuple[Holder, ...]:
-        """Return holders among whose waits are all those that may overlap this claim and yet not conflict with it."""
+        """Return the holders whose waits may overlap this claim without conflicting with it. No other's can."""
         if not self.scoped:
             return (self.owner,)
         if not self.outer_owners:
@@ -100,7 +103,7 @@ class Claim(Struct, eq=False, gc=False):
     def lies_within(self, uppers: set[str]) -> bool:
         """Return whether it is wholly at or under these paths."""
         # A link that has been replaced by a file leads nowhere now, so its name stands for its old target. A lock that
-        # was stored without `leads_to` shows which that is only if it has just one.
+        # was stored without `leads_to` shows that target only if it has just one.
         leads_to = self.leads_to or (self.targets * len(self.links) if len(self.targets) == 1 else ())
         named = {target for link, target in zip(self.links, leads_to, strict=False) if link in uppers}
         targets = (path for path in self.targets if path not in named)
@@ -145,7 +148,7 @@ class Claim(Struct, eq=False, gc=False):
         )
 
     def to_lock(self) -> Lock:
-        """A new `Lock`. It shares only immutable values with the claim, so it is safe to hand out."""
+        """Return a new `Lock`. It shares only immutable values with the claim, so it is safe to hand out."""
         owner = self.owner
         agent, connection = (owner, None) if isinstance(owner, str) else owner
         return Lock(

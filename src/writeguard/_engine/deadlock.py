@@ -1,9 +1,10 @@
 """Finding cycles of waiters, and telling which of them have lasted.
 
 A wait waits for the waiters ahead of it, and for the locks in its way. A block in turn waits for the waits inside it,
-and a plain lock for all that it lets pass: the queue has each wait under the holders that are taken to wait for it.
+and a plain lock for all the waits that it lets pass. The queue lists each wait under the holders that are assumed to
+wait for it.
 
-An earlier waiter counts by itself, and not with its owner's other waits, so two owners that take turns in one line are
+An earlier waiter counts by itself, and not with its owner's other waits. So two owners that take turns in one line are
 no cycle. A search is due a quarter of `deadlock_after` after who waits for whom has changed.
 """
 
@@ -23,22 +24,22 @@ Cycle = list[Wait]
 
 class _Sighting(NamedTuple):
     cycle: Cycle
-    due_at: float  # when it becomes a deadlock
-    next_token: int  # the locks that closed the cycle have lower tokens
+    due_at: float  # At this time it counts as a deadlock.
+    next_token: int  # The locks that closed the cycle have tokens below this one.
 
 
 class DeadlockDetector:
-    """An owner with several threads is often in a cycle for a moment, and gets out by itself. So a cycle is a
-    deadlock only if it is still there `after` seconds after it was first seen.
+    """Reports a cycle as a deadlock if it is still there `after` seconds after it was first seen.
 
-    Its times are real ones, whatever the guard's clock says. It changes nothing in the state.
+    An owner with several threads is often in a cycle for a moment, and gets out by itself. The times here are real
+    ones, whatever the guard's clock says. The detector changes nothing in the state.
     """
 
     def __init__(self, state: LockState, after: float) -> None:
         self._state = state
         self._after = after
         self._sightings: list[_Sighting] = []
-        self.search_at = math.inf  # when someone has to ask again, even if nothing changes
+        self.search_at = math.inf  # Someone has to call `deadlocks` again at this time, even if nothing changes.
 
     def reset(self) -> None:
         self._sightings, self.search_at = [], math.inf
@@ -46,7 +47,7 @@ class DeadlockDetector:
     def is_due(self, real_time: float) -> bool:
         """Return whether it is time for a search."""
         scheduler = self._state.scheduler
-        # Queue order only points back in time, so a cycle needs a holder that has both locks and waits.
+        # A wait stands only behind earlier waits, so a cycle needs a holder that has both locks and waits.
         if not scheduler.waiting_holders:
             self.reset()
             return False
@@ -68,7 +69,8 @@ class DeadlockDetector:
         return [_victim_first(self._state, s.cycle) for s in sightings if real_time >= s.due_at]
 
     def _time_allowed(self, cycle: Cycle) -> float:
-        """On a shared table, no wait is failed sooner than its own member would do that."""
+        """Return the longest `deadlock_after` of the cycle's members, so that no wait fails sooner than its own allows.
+        """
         members = self._state.members
         spans = (members[wait.claim.member].deadlock_after for wait in cycle if wait.claim.member)
         return max([self._after, *(math.inf if span is None else span for span in spans)])
@@ -88,7 +90,7 @@ class DeadlockDetector:
 
 
 def find_cycles(state: LockState, left_out: Iterable[Wait] = ()) -> list[Cycle]:
-    """Enough cycles that taking out the first wait of each, and `left_out`, breaks all that there are now."""
+    """Return enough cycles that taking out the first wait of each, and `left_out`, breaks all that there are now."""
     search = _Search(state, left_out)
     return [
         cycle for holder in search.suspects for wait in search.waits_of(holder) for cycle in search.cycles_from(wait)
@@ -96,7 +98,10 @@ def find_cycles(state: LockState, left_out: Iterable[Wait] = ()) -> list[Cycle]:
 
 
 def _victim_first(state: LockState, cycle: Cycle) -> Cycle:
-    """The oldest wait that only queue order holds back, if there is one, and otherwise the newest."""
+    """Rotate the cycle so that its victim is first.
+
+    That is the oldest wait which only queue order holds back, since it can be let through. Otherwise it is the newest.
+    """
     only_queued = [wait.arrival for wait in cycle if state.claims.first_rival(wait.claim) is None]
     arrivals = [wait.arrival for wait in cycle]
     start = arrivals.index(min(only_queued, default=max(arrivals)))
@@ -104,7 +109,7 @@ def _victim_first(state: LockState, cycle: Cycle) -> Cycle:
 
 
 class _Search:
-    """Depth first. A wait is *cleared* once all that it waits for is, or when it is taken out of a cycle."""
+    """A depth-first search. A wait is *cleared* once all that it waits for is, or when it is taken out of a cycle."""
 
     def __init__(self, state: LockState, left_out: Iterable[Wait]) -> None:
         self._state = state
@@ -113,18 +118,19 @@ class _Search:
         self._waits_by_holder: dict[Holder, deque[Wait]] = {}
         self._holders_by_place: dict[tuple[str, bool], deque[Holder]] = {}
         self._cleared_in_line: dict[Line, int] = {}
-        # The holders that a cycle could go through, by their oldest wait, so that every replica finds the same cycles.
+        # A cycle could go through these holders. They are sorted by their oldest wait, so that every replica finds the
+        # same cycles.
         holders = filter(self._may_block_a_waiter, state.scheduler.waiting_holders)
         in_order = sorted(holders, key=lambda holder: (next(iter(state.queue.by_holder[holder])), str(holder)))
         self.suspects = {holder: rank for rank, holder in enumerate(in_order)}
 
     def waits_of(self, holder: Holder) -> Iterator[Wait]:
-        """Its oldest wait that isn't cleared, again and again until there is none."""
+        """Yield the holder's oldest wait that isn't cleared, again and again until there is none."""
         while (wait := self._first_wait_of(holder)) is not None:
             yield wait
 
     def cycles_from(self, start: Wait) -> Iterator[Cycle]:
-        trail = {start: self._awaited_by(start)}  # a stack
+        trail = {start: self._awaited_by(start)}  # This dict is used as a stack.
         while trail:
             last = next(reversed(trail))
             awaited = next(trail[last], None)
@@ -146,7 +152,7 @@ class _Search:
 
     def _awaited_by(self, wait: Wait) -> Iterator[Wait]:
         queue = self._state.queue
-        # Locks first, so that a cycle doesn't take in those who merely queue beside it.
+        # Follow the locks first, so that a cycle doesn't include those who merely queue beside it.
         for place in wait.claim.places():
             yield from self._awaited_through_locks(wait, *place)
         for place in wait.claim.places():
@@ -161,7 +167,7 @@ class _Search:
 
     def _awaited_through_locks(self, wait: Wait, path: str, writes: bool) -> Iterator[Wait]:
         claims, holders = self._state.claims, self._holders_at(path, writes)
-        harmless: set[Holder] = set()  # Their locks here let this wait pass.
+        harmless: set[Holder] = set()  # The locks of these holders let this wait pass.
         # Other waits delete from `holders` while this one is suspended, so each round starts from the front.
         while (holder := next((holder for holder in holders if holder not in harmless), None)) is not None:
             entries = filter(None, claims.search_for(holder, path, writes))
@@ -181,7 +187,8 @@ class _Search:
         return waits[0] if waits else None
 
     def _holders_at(self, path: str, writes: bool) -> deque[Holder]:
-        """The suspects whose locks are in the way here. There may be a million locks, so ask the other way if so."""
+        """Return the suspects whose locks are in the way here. If there are more locks than suspects, ask each suspect.
+        """
         if (path, writes) not in self._holders_by_place:
             claims, anyone = self._state.claims, Claim(NOBODY, *(((path,), ()) if writes else ((), (path,))))
             locks = [claim for _, _, claim in islice(claims.rivals(anyone), len(self.suspects) + 1)]
@@ -196,5 +203,5 @@ class _Search:
     def _may_block_a_waiter(self, holder: Holder) -> bool:
         locks, queue = self._state.claims.locks_of(holder), self._state.queue
         if queue.in_background or len(locks) > len(queue.by_arrival):
-            return True  # finding out would cost more than searching from it
+            return True  # Finding out would cost more than searching from this holder.
         return any(queue.lines_against(*place) for lock in locks for place in lock.places())

@@ -1,4 +1,4 @@
-"""From the table's answers to the values that explain them."""
+"""Building the `Denied` that explains why a request can't be granted."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -23,13 +23,13 @@ def conflicts(claims: ClaimIndex, wanted: Claim, now: float | None) -> Iterator[
 
 
 def deny(claims: ClaimIndex, wanted: Claim, now: float | None, ahead: Iterable[Wait] = ()) -> Denied:
-    """Why `wanted` can't be granted. With nothing in its way, the denial lists nothing."""
+    """Explain why `wanted` can't be granted. If nothing is in its way, the denial lists nothing."""
     waiters = (as_waiter(claims, wait.claim, wait.since) for wait in ahead)
     return denied_by(conflicts(claims, wanted, now), waiters, wanted, now)
 
 
 def denied_by(found: Iterable[Conflict], ahead: Iterable[Waiter], wanted: Claim, now: float | None) -> Denied:
-    """It lists each lock once, so that one with many paths doesn't crowd the others out."""
+    """Make a denial that lists each lock once, so that one with many paths doesn't crowd out the others."""
     by_token: dict[int, Conflict] = {}
     for conflict in found:
         by_token.setdefault(conflict.lock.token, conflict)
@@ -73,7 +73,7 @@ def as_waiter(claims: ClaimIndex, wanted: Claim, since: float) -> Waiter:
 
 
 def queue_of(snapshot: Snapshot, claims: ClaimIndex, check: Callable[[Claim], Claim] = lambda same: same) -> WaitQueue:
-    """A snapshot's waiters as a queue again, with arrivals from 1."""
+    """Rebuild the queue of a snapshot's waiters, numbering their arrivals from 1."""
     wanted = (with_outer_owners(claims, check(Claim.from_waiter(waiter))) for waiter in snapshot.waiters)
     pairs = enumerate(zip(wanted, snapshot.waiters, strict=True), 1)
     return WaitQueue(claims, (Wait(claim, arrival, waiter.since) for arrival, (claim, waiter) in pairs))
@@ -83,7 +83,7 @@ def denial_in(snapshot: Snapshot, style: PathStyle, wanted: Claim) -> Denied | N
     """Answer a request as the guard would have. If the owner is waiting for this already, it has that place in line."""
 
     def checked(lock: Lock) -> Claim:
-        check_lock(lock := respelled(lock, style), style)  # a misspelled path would pass for a free one
+        check_lock(lock := respelled(lock, style), style)  # A misspelled path would look like a free one.
         return Claim.from_lock(lock)
 
     held = map(checked, snapshot.locks + snapshot.pins)

@@ -10,21 +10,21 @@ from .queue import Wait
 
 
 class Driver(ABC):
-    """A subclass says where the changes go, and what the real time is. The rest is the same for everyone."""
+    """Runs calls on a `LockManager`. A subclass says where the changes go, and what the real time is."""
 
-    has_store = False  # whether `_store` wants to see each decision before the next is made
+    has_store = False  # If this is true, `_store` sees each decision before the next is made.
 
     def __init__(self, manager: LockManager) -> None:
         self.manager = manager
         self._state = manager.state
 
     def run(self, now: float, perform: Callable[..., Any], args: tuple[Any, ...], is_refusable: bool = False) -> Any:
-        """The result of `perform(manager, now, *args)`, or the store's refusal of what it did."""
+        """Return the result of `perform(manager, now, *args)`, or the store's refusal of what that did."""
         state = self._state
         if now >= state.next_deadline:
             self.manager.expire(now)
             self._serve(now)
-        # A call with a star takes a twentieth of a request's time, so the commonest go without.
+        # Unpacking `*args` takes a twentieth of a request's time, so the commonest lengths are spelled out.
         if len(args) == 1:
             result = perform(self.manager, now, args[0])
         elif len(args) == 2:
@@ -40,7 +40,7 @@ class Driver(ABC):
         return result
 
     def settle(self, now: float) -> None:
-        """All that follows from a change."""
+        """Do all that follows from a change: serve the waiters, break deadlocks and hand the changes over."""
         manager, scheduler = self.manager, self._state.scheduler
         if scheduler.has_work():
             self._serve(now)
@@ -65,20 +65,20 @@ class Driver(ABC):
 
     @abstractmethod
     def _real_time(self) -> float:
-        """For deadlocks, which don't go by the guard's clock."""
+        """Return the time by which deadlocks are measured, which a guard's own `clock` doesn't affect."""
 
     @abstractmethod
     def _hand_over(self, now: float) -> None:
-        """Take the state's changes, and leave it none."""
+        """Take the state's changes out of it, and pass them on."""
 
     def _store(self, now: float, is_refusable: bool) -> Refusal | None:
-        """Keep the changes of the last decision. If that fails and it is refusable, undo it and say why."""
+        """Store the changes of the last decision. If that fails and it is refusable, undo it and return why."""
         return None
 
     def _is_gone(self, wait: Wait) -> bool:
-        """Whether its caller could never take a lock."""
+        """Return whether the wait's caller has gone, so that it could never take a lock."""
         return False
 
     def _drop_the_gone(self, now: float) -> bool:
-        """End waits whose callers have gone, before their turn comes. Returns whether there were any."""
+        """End the waits whose callers have gone, before their turn comes. Return whether there were any."""
         return False

@@ -13,7 +13,8 @@ from .._values.structs import HistoryEntry, HistoryKind
 from .claim import Claim
 from .records import Record, RecordIndex
 
-# Reading this many bytes of records when they are first needed holds nobody up, and most commands never need them.
+# A history of at most this many bytes is decoded only when it is first needed, which for most commands is never.
+# Decoding a larger one that late would hold others up.
 _MOST_LEFT_UNREAD = 512 << 10
 
 
@@ -22,7 +23,7 @@ class SavedHistory(Struct):
     floor: int
     last_stamp: int
     count: int
-    records: Raw  # JSON
+    records: Raw  # These stay JSON until they are needed.
     complete_since: int = 0
 
     def read(self) -> list[Record]:
@@ -30,7 +31,7 @@ class SavedHistory(Struct):
 
 
 class History:
-    """It knows what came after `floor`, and after the stamp of each of its records. Any other stamp is unknown.
+    """The newest `size` records. It can tell what was written after `floor`, and after each record's stamp.
 
     Stamps count up by one, unless `least_stamp` makes them jump. `records` is the truth, and `index` follows from it.
     """
@@ -39,10 +40,12 @@ class History:
         self.size = size
         self.floor = floor
         self.least_stamp = 0
-        self.complete_since = 0  # Its table may have lost writes just before this stamp, which has no record.
+        # The table may have lost writes just before this stamp, so no earlier stamp counts as fresh.
+        self.complete_since = 0
         self.records: deque[Record] = deque()
         self.index = RecordIndex(())
-        self._unread: SavedHistory | None = None  # what came up to `floor`. Until it is read, nothing is indexed
+        # These are the records up to `floor`, still encoded. Until they are decoded, nothing is indexed.
+        self._unread: SavedHistory | None = None
 
     @property
     def last_stamp(self) -> int:
@@ -56,7 +59,7 @@ class History:
     def count(self) -> int:
         return min(self.size, len(self.records) + (0 if self._unread is None else self._unread.count))
 
-    # Adding. The state appends the records itself, in the same step as its own change.
+    # Adding records. The state appends them itself, in the same step as its own change.
 
     def new_record(self, now: float, c: Claim, kind: HistoryKind) -> Record:
         stamp = self.records[-1].stamp + 1 if self.records else self.floor + 1
@@ -85,7 +88,7 @@ class History:
             index.remove(oldest)
 
     def take_back(self, count: int) -> None:
-        """Drop the newest records. Those that they pushed out stay forgotten."""
+        """Drop the newest records. The old ones that they pushed out don't come back."""
         for _ in range(min(count, len(self.records))):
             self.records.pop()
         self.repair()
@@ -97,17 +100,17 @@ class History:
     # Asking
 
     def knows(self, stamp: int) -> bool:
-        """Ask this before using `index`."""
+        """Return whether it can tell what was written after this stamp. Call this before using `index`."""
         self.read_all()
         if stamp == self.complete_since > self.floor:
             return True
-        if self.last_stamp - self.floor == len(self.records):  # no stamp has jumped
+        if self.last_stamp - self.floor == len(self.records):  # No stamp has jumped, so each number in between is one.
             return self.floor <= stamp <= self.last_stamp
         count = self._count_until(stamp)
         return stamp == (self.records[count - 1].stamp if count else self.floor)
 
     def entries(self, picks: Callable[[Record], bool], since: int | None, limit: int) -> tuple[HistoryEntry, ...]:
-        """Oldest first: the first after a stamp that it knows, or else the newest."""
+        """Return entries oldest first: the first `limit` after the stamp `since`, or without one, the last `limit`."""
         self.read_all()
         records = reversed(self.records) if since is None else islice(self.records, self._count_until(since), None)
         entries = tuple(record.to_entry() for record in islice(filter(picks, records), min(limit, self.size)))
@@ -116,7 +119,7 @@ class History:
     def _count_until(self, stamp: int) -> int:
         return bisect_right(self.records, stamp, key=attrgetter("stamp"))
 
-    # In a shared table's checkpoint
+    # Saving it in a shared table's checkpoint
 
     def saved(self) -> SavedHistory:
         self.read_all()
@@ -141,8 +144,8 @@ class History:
 def continued(history: History | None, size: int, is_new: bool, has_gap: bool, real_time: float) -> History | None:
     """Return a shared table's history for its next turn. All replicas get the same stamps, since they go by the log.
 
-    It `is_new` if the table is known to have lost writes. It `has_gap` if the table only may have: its records then
-    stay, and no earlier stamp passes for fresh.
+    With `is_new`, the table is known to have lost writes, and the history starts again. With `has_gap`, it only may
+    have: the records stay, but no earlier stamp counts as fresh.
     """
     stamp = int(real_time * 1e6)
     if history is None:
@@ -152,7 +155,7 @@ def continued(history: History | None, size: int, is_new: bool, has_gap: bool, r
     elif has_gap:
         history.complete_since = max(stamp, history.current_stamp + 1)
     if size > history.size:
-        history.read_all()  # while it still forgets what the others have
+        history.read_all()  # This comes first, so that it drops the same old records as the other replicas have.
         history.size = size
     history.least_stamp = max(stamp, history.complete_since + 1)
     return history

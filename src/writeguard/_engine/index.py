@@ -10,24 +10,30 @@ from .claim import NOBODY, Claim, Holder, OwnerKey
 from .memory import discard, discard_from
 from .tree import Entry, Order, PathTree
 
-# The path asked for, the held path that it overlaps, and whose that is.
+# This has the path that was asked for, the held path that overlaps it, and the claim that holds that.
 Rival = tuple[str, str, Claim]
 
 
 class ClaimIndex:
-    """`by_token` is the truth, and the rest are indexes of it, which `reindex` can make again."""
+    """The conflict rule, over an indexed set of claims. A `LockTable` has one, and so does a guard.
+
+    `by_token` is the primary data. The rest are indexes of it, which `reindex` can rebuild.
+    """
 
     def __init__(self, claims: Iterable[Claim] = ()) -> None:
         self.by_token = {claim.token: claim for claim in claims}
         self.reindex()
 
     def reindex(self) -> None:
-        self.by_token = dict(self.by_token)  # a copy gives back the room of deleted keys
-        self.by_holder: dict[Holder, dict[int, Claim]] = {}  # each claim is under its own `holder` alone
-        self.inside_others: dict[OwnerKey, dict[int, Claim]] = {}  # by owner, its blocks inside other owners' blocks
+        self.by_token = dict(self.by_token)  # A copy frees the memory of deleted keys.
+        self.by_holder: dict[Holder, dict[int, Claim]] = {}  # Each claim is listed only under its own `holder`.
+        # For each owner, this has its blocks that are inside other owners' blocks.
+        self.inside_others: dict[OwnerKey, dict[int, Claim]] = {}
         self._written = PathTree()
-        self._read = PathTree()  # apart, so that a reader never walks past other readers
-        self._pinned = PathTree()  # apart, so that a pin doesn't split the entry of the lock above it
+        # Readers have their own tree, so that a reader's search never walks past other readers.
+        self._read = PathTree()
+        # Pins have their own tree, so that a pin doesn't split the entry of the lock above it.
+        self._pinned = PathTree()
         for claim in self.by_token.values():
             self.index(claim)
 
@@ -86,7 +92,10 @@ class ClaimIndex:
         return not (other.scoped and wanted.owner in other.outer_owners)
 
     def blocks_around(self, claim: Claim) -> Iterator[Claim]:
-        """Yield the running blocks that it is inside. Its `within` has them all, unless the nesting is very deep."""
+        """Yield the running blocks that a claim is inside.
+
+        Its `within` lists them all, unless the nesting is very deep.
+        """
         seen: set[int] = set()
         unread = [claim]
         while unread:
@@ -104,8 +113,8 @@ class ClaimIndex:
     # Who is in the way
 
     def in_the_way(self, wanted: Claim, path: str, writes: bool, order: Order = iter) -> Iterator[Entry]:
-        """Yield the claims that conflict with one path of `wanted`. It is lazy, since there may be a million."""
-        # The trees skip what `excludes` would let pass in bulk, without reading it.
+        """Yield the entries that conflict with one path of `wanted`, lazily, since there may be a million."""
+        # The trees skip these holders' entries without reading them. `excludes` would let them all pass.
         but = (wanted.owner, *wanted.outer_owners) if wanted.scoped else (wanted.owner, (wanted.owner,))
         for tree in (self._written, self._pinned, self._read) if writes else (self._written, self._pinned):
             if tree.root.labels:
@@ -133,13 +142,16 @@ class ClaimIndex:
         return None
 
     def overlapping(self, path: str) -> Iterator[Claim]:
-        """Everyone's claims that overlap `path`, once for each of their paths that does."""
+        """Yield everyone's claims that overlap `path`, once for each of their paths that does."""
         return (claim for tree in (self._written, self._pinned, self._read) for _, claim in tree.overlapping(path))
 
     # What a holder has
 
     def holders_of(self, claim: Claim) -> Iterator[Holder]:
-        """Yield the holders whose locks work for this call: it passes the waiters that they hold up."""
+        """Yield the holders of a call, which are those whose locks work for it.
+
+        It passes the waiters that they hold up.
+        """
         yield claim.owner
         if not claim.scoped:
             yield (claim.owner,)
@@ -168,7 +180,7 @@ class ClaimIndex:
         yield None
 
     def rivals_among(self, holder: Holder, wanted: Claim) -> Iterator[Claim]:
-        """Yield those of `rivals` that are this holder's, perhaps twice."""
+        """Yield this holder's claims that conflict with `wanted`, perhaps twice."""
         # The holder's claims and the tree are read in turns, so that the smaller of them sets the cost.
         asked = ClaimIndex([Claim(NOBODY, wanted.paths, wanted.reads)])
         entries = (entry for place in wanted.places() for entry in self.search_for(holder, *place))
@@ -181,9 +193,9 @@ class ClaimIndex:
     def uncovered(
         self, holder: Holder, paths: tuple[str, ...], token: int | None = None, now: float | None = None
     ) -> tuple[str, ...]:
-        """Those of `paths` that lie under no write lock of the holder, or not under the one with `token`.
+        """Return those of `paths` that lie under no write lock of the holder, or with a `token`, not under that one.
 
-        A pin isn't a write lock.
+        A pin doesn't count as a write lock.
         """
         found = []
         for path in paths:
@@ -192,9 +204,10 @@ class ClaimIndex:
         return tuple(found)
 
     def is_alone(self, write: Claim, token: int | None) -> bool:
-        """Return whether a write is sure to be covered and to have no rival, which saves most writes the search.
+        """Return `True` if a write is sure to be covered and to have no conflict, which saves most writes the search.
 
-        Under a write lock of its own, the only rivals could be blocks of its owner, or blocks inside one of those.
+        Under a write lock of its own, it could conflict only with blocks of its owner, or with blocks inside one of
+        those.
         """
         if len(write.paths) != 1 or write.reads or self.inside_others:
             return False
@@ -220,14 +233,14 @@ class ClaimIndex:
         return in_token_order(claim for owner in owners for claim in self.locks_of(owner))
 
     def plain_locks_within(self, owner: OwnerKey, paths: Collection[str]) -> list[Claim]:
-        """The owner's plain locks that lie wholly at or under `paths`."""
+        """Return the owner's plain locks that lie wholly at or under `paths`."""
         uppers = set(paths)
         return in_token_order(claim for claim in self._plain_locks_near(owner, paths) if claim.lies_within(uppers))
 
     def adoptable(self, claims: Iterable[Claim], adopter: OwnerKey) -> list[Claim]:
-        """Those of `claims` that can change owner without conflicting with anything that stays behind."""
+        """Return those of `claims` that can change owner without conflicting with anything that stays behind."""
         moving = ClaimIndex(replace(claim, owner=adopter) for claim in claims if not claim.scoped)
-        # Only a lock's own owner can have something that conflicts with it, or else a block inside one of that owner's.
+        # What conflicts with a lock can only be its own owner's, or a block inside one of that owner's blocks.
         paths_by_owner: dict[OwnerKey, dict[str, None]] = {}
         for token, claim in moving.by_token.items():
             paths_by_owner.setdefault(self.by_token[token].owner, {}).update(dict.fromkeys(claim.paths + claim.reads))
@@ -242,7 +255,7 @@ class ClaimIndex:
         return [self.by_token[token] for token in sorted(moving.by_token)]
 
     def _plain_locks_near(self, owner: OwnerKey, paths: Iterable[str]) -> Iterable[Claim]:
-        """At least those of the owner's plain locks that overlap `paths`."""
+        """Return the owner's plain locks that overlap `paths`, perhaps with others of its own."""
         # Search whichever is smaller: what the owner has, or what anyone has there.
         owned = self.locks_of(owner)
         nearby = list(islice(chain.from_iterable(map(self.overlapping, paths)), len(owned)))
@@ -250,6 +263,6 @@ class ClaimIndex:
 
 
 def in_token_order(claims: Iterable[Claim]) -> list[Claim]:
-    """Sorted, and without repeats."""
+    """Return the claims sorted by token, and without repeats."""
     by_token = {claim.token: claim for claim in claims}
     return [by_token[token] for token in sorted(by_token)]

@@ -31,16 +31,16 @@ from .queue import Wait
 from .staleness import staleness
 from .state import LockState
 
-# An error that is returned and not raised. Nothing was changed, and the runtime raises it to its caller.
+# A refusal is an error that is returned and not raised. Nothing was changed, and the runtime raises it to its caller.
 Refusal = WriteGuardError
 
 Locks = tuple[Lock, ...]
 
-GRACE_AFTER_A_MEMBER = 30.0  # seconds for which a lock outlasts the member that it belongs to
+GRACE_AFTER_A_MEMBER = 30.0  # A lock outlasts the member that it belongs to by this many seconds.
 
 
 class Totals:
-    """Of one manager's decisions. Those of a replica are counted there."""
+    """Counts of one manager's decisions. On a shared table, each member counts only those that it has made."""
 
     def __init__(self) -> None:
         self.granted = self.denied = self.released = self.expired = self.swept = self.revoked = 0
@@ -49,7 +49,7 @@ class Totals:
 
 
 class LockManager:
-    """A `Driver` calls it, and sees to what has to come before and after each call."""
+    """Decides each call, and has its `state` make the change. A `Driver` runs the steps before and after a call."""
 
     def __init__(self, limits: Limits, deadlock_after: float, locks: Iterable[Lock] = (), next_token: int = 1) -> None:
         self.state = LockState(locks, next_token, counts_agents=limits.held_paths_per_agent is not None)
@@ -57,17 +57,18 @@ class LockManager:
         self._claims = self.state.claims
         self._queue = self.state.queue
         self._limits = limits
-        # With no more paths than this held, no request without links can pass a limit.
+        # While no more paths than this are held, a request without links can't exceed a limit, so none is checked.
         self._surely_within_limits = (
             -1 if limits.held_paths_per_agent is not None else _or_infinity(limits.held_paths) - MAX_PATHS
         )
         self.totals = Totals()
-        self.member = 0  # of a shared table: the one that it decides as
+        self.member = 0  # On a shared table, this is the member on whose behalf it decides.
 
     # Taking and ending locks
 
     def request(self, now: float, wanted: Claim, explain: bool = True) -> Lock | Denied | Refusal | None:
-        """Without `explain`, a denial is `None` and isn't counted: the caller means to wait."""
+        """Grant a lock, or deny it. A caller that means to wait passes `explain=False`, and gets `None` for a denial.
+        """
         state, owner = self.state, wanted.owner
         if type(owner) is not str and owner not in state.connections:
             return _disconnected(owner)
@@ -88,7 +89,8 @@ class LockManager:
         return lock
 
     def steal(self, now: float, wanted: Claim) -> Lock | Denied | Refusal:
-        """Revoke the locks in the way and grant, ahead of any waiter. A running block can't be made to stop."""
+        """Revoke the locks in the way and grant, ahead of any waiter. A running block can't be stopped, so it denies.
+        """
         if self.state.is_closed(wanted.owner):
             return _disconnected(wanted.owner)
         if wanted.key is not None and (wanted.owner, wanted.key) in self.state.by_key:
@@ -111,7 +113,7 @@ class LockManager:
         if claim is None or claim.pinned:
             return False
         if claim.owner != owner:
-            # From a closed connection, it is a late release of a lock that was adopted.
+            # A closed connection may still try to release a lock that another has adopted, which is no error.
             return False if self.state.is_closed(owner) else _not_owner(claim)
         self.totals.released += 1
         self.state.end(now, claim, "released")
@@ -124,14 +126,17 @@ class LockManager:
         if (claim := self._claims.by_token.get(token)) is None:
             return None
         if claim.pinned:
-            self.state.is_recording = True  # for the log
+            self.state.is_recording = True  # A revocation is always logged, even if nobody listens for events.
             self.state.unpin(now, claim, revoked=True)
         else:
             self._end_all(now, [claim], "revoked")
         return claim.to_lock()
 
     def give_back(self, now: float, wanted: Claim) -> None:
-        """Leave nothing of a block that has ended, or of a call that won't return its lock. Safe to repeat."""
+        """Undo a request: dequeue it, or end the lock or pin that it got. It is safe to repeat.
+
+        This is for a block that has ended, and for a call whose caller will never get the lock.
+        """
         if wanted.arrival and (wait := self._queue.by_arrival.get(wanted.arrival)):
             self._dequeue(now, wait, None)
         claim = self._claims.by_token.get(wanted.token)
@@ -139,7 +144,7 @@ class LockManager:
             return
         if claim.pinned:
             self.state.unpin(now, claim, False)
-        elif claim.receivers > 1:  # its key gave it to another call too
+        elif claim.receivers > 1:  # Another call got the same lock by repeating its key, and still needs it.
             wanted.given_back = True
             self.state.share(claim, claim.receivers - 1)
         else:
@@ -160,7 +165,7 @@ class LockManager:
 
     def _limit_passed_by(self, wanted: Claim, leaving: Sequence[Claim] = ()) -> LimitExceeded | None:
         freed_of_its_own = sum(claim.size for claim in leaving if claim.agent == wanted.agent)
-        # A wait keeps the limits of its own member, whichever one serves it.
+        # A wait is judged by the limits of its own member, whichever member serves it.
         limits = (wanted.member and self.state.members[wanted.member].limits) or self._limits
         for limit, held in (
             ("held_paths", self.state.held_paths - sum(claim.size for claim in leaving)),
@@ -173,7 +178,7 @@ class LockManager:
     def _end_all(self, now: float, claims: Sequence[Claim], kind: Ending, by: str | None = None) -> Locks:
         setattr(self.totals, kind, getattr(self.totals, kind) + len(claims))
         if claims and kind in ("expired", "revoked"):
-            self.state.is_recording = True  # for the log, even if nobody else listens
+            self.state.is_recording = True  # These endings are always logged, even if nobody listens for events.
         for claim in claims:
             self.state.end(now, claim, kind, by)
         return tuple(map(Claim.to_lock, claims))
@@ -183,7 +188,7 @@ class LockManager:
         return self._queue.is_anyone_ahead(wanted)
 
     def _place_if_plain(self, wanted: Claim) -> None:
-        """Which blocks a plain call is inside matters only to the queue, so most calls never have to find out."""
+        """Find the blocks that a plain call is inside. Only the queue cares, so most calls never get here."""
         if not wanted.scoped and not wanted.arrival and (wanted.within or wanted.run or self._claims.inside_others):
             place_plain_call(self._claims, wanted)
 
@@ -216,11 +221,14 @@ class LockManager:
         return self._update(now, [self._renewed(claim, ttl, now) for claim in self._claims.plain_locks_of(owner)])
 
     def _renewed(self, claim: Claim, ttl: float | None, now: float) -> Claim:
-        """Return the claim with a lease that starts now: of its own ttl for `None`, and none for infinity."""
+        """Return the claim with a lease that starts now.
+
+        A `ttl` of `None` keeps its own, and infinity removes the lease.
+        """
         if claim.scoped:
             return claim
         if ttl is None and claim.ttl is None and type(claim.owner) is str:
-            # It has no lease. If it is in its grace, this member is claiming it.
+            # It has no lease. If it has a deadline all the same, its member has gone, and this one is taking it over.
             return replace(claim, expires_at=None, member=claim.member if claim.expires_at is None else self.member)
         if ttl is None:
             ttl = claim.ttl
@@ -232,7 +240,7 @@ class LockManager:
         return self._end_all(now, self.state.due(now), "expired")
 
     def just_expired(self, now: float) -> Locks:
-        """Those that the driver has ended on its way to this call."""
+        """Return the locks whose leases the driver ended just before this call."""
         return tuple(c.lock for c in self.state.changes if type(c) is Ended and c.kind == "expired")
 
     def _update(self, now: float, successors: Sequence[Claim]) -> Locks:
@@ -244,7 +252,7 @@ class LockManager:
             self.state.keep(tuple(sorted({lock.token for lock in locks} - {claim.token for claim in changed})))
         return locks
 
-    # The write gate
+    # Authorizing writes
 
     def conflicts(self, now: float, wanted: Claim) -> tuple[Conflict, ...]:
         return tuple(denial.conflicts(self._claims, wanted, now))
@@ -258,7 +266,7 @@ class LockManager:
             misplaced := place_block(claims, wanted)
         ) is not None:
             return misplaced
-        # The commonest write is under its owner's own lock, with no other block about. Nothing can be in its way.
+        # The commonest write is under its owner's own lock, with no other block near. Nothing can be in its way then.
         if (self._queue.by_arrival or not claims.is_alone(wanted, token)) and (
             refusal := self._refusal_to_write(now, wanted, token, allow_unlocked)
         ) is not None:
@@ -304,7 +312,7 @@ class LockManager:
         return ()
 
     def drop_connection(self, now: float, owner: ConnectionKey) -> None:
-        """Its handle is gone without `close`. Its locks stay as they are."""
+        """Note that a `Connection` was garbage-collected without `close`. Its locks stay as they are."""
         if owner in self.state.connections and not self.state.connections[owner].is_dropped:
             self.state.drop(owner)
 
@@ -337,7 +345,8 @@ class LockManager:
     def acquire(
         self, now: float, wanted: Claim, may_wait: bool, objection: Callable[[], Exception | None] | None
     ) -> Lock | Exception | None:
-        """Try, or else join the queue and return `None`. `objection` says why this caller mustn't wait, if so."""
+        """Grant the request, or else queue it and return `None`. `objection` may return why this caller mustn't wait.
+        """
         is_nested = wanted.scoped and (wanted.within or wanted.named is not None or wanted.run is not None)
         if is_nested and (misplaced := place_block(self._claims, wanted)) is not None:
             return misplaced
@@ -359,7 +368,7 @@ class LockManager:
         return None
 
     def next_in_line(self) -> Wait | None:
-        """The oldest wait that can be answered now. The caller has it served, or disconnected."""
+        """Return the oldest wait that can be answered now. The caller must then serve it or disconnect it."""
         scheduler = self.state.scheduler
         while (wait := scheduler.next_ready()) is not None:
             wanted = wait.claim
@@ -389,7 +398,7 @@ class LockManager:
         return wanted.key is not None and (wanted.owner, wanted.key) in self.state.by_key
 
     def _has_lost_its_block(self, wanted: Claim) -> bool:
-        """Others may have written since the block that it named has ended, so it mustn't go on as though inside."""
+        """Return whether the block that its `within=` named has ended. Others may have written since then."""
         return wanted.named is not None and wanted.named not in self._claims.by_token
 
     def _tell_holders(self, now: float, waiting: Claim) -> None:
@@ -398,7 +407,7 @@ class LockManager:
             self.state.tell_wanted(now, tuple(map(Claim.to_lock, locks)), waiting.agent)
 
     def _tell_of_next_waiter(self, now: float, lock: Claim) -> None:
-        """A lock can be wanted from the start, by someone who queued behind its predecessor."""
+        """Send `wanted` for a new lock, if someone who queued behind its predecessor is now behind it."""
         if (wait := self._queue.first_behind(lock)) is not None:
             self.state.tell_wanted(now, (lock.to_lock(),), wait.claim.agent)
 
@@ -409,14 +418,14 @@ class LockManager:
         if wanted.arrival:
             self._dequeue(now, self._queue.by_arrival[wanted.arrival], error)
         else:
-            error.args = (str(error.denied),)  # there was no wait to speak of
+            error.args = (str(error.denied),)  # It never waited, so the message doesn't say that a wait timed out.
         return error
 
     def disconnect(self, now: float, wait: Wait) -> None:
         self._dequeue(now, wait, _disconnected(wait.owner))
 
     def break_deadlocks(self, now: float, real_time: float) -> bool:
-        """Returns whether it broke any. It has to be called after each change, and again by `detector.search_at`."""
+        """Return whether it broke any deadlock. Call it after each change, and again at `detector.search_at`."""
         cycles = self.detector.deadlocks(real_time)
         for victim, *others in cycles:
             if victim.arrival not in self._queue.by_arrival:
@@ -424,7 +433,7 @@ class LockManager:
             if self._claims.first_rival(victim.claim) is None:
                 self.state.scheduler.let_through(victim)
                 continue
-            # One owner is named once for each block of its that is in the cycle.
+            # An owner is named once for each of its blocks that is in the cycle.
             agents = tuple({(wait.owner, wait.claim.within): wait.claim.agent for wait in (victim, *others)}.values())
             self.totals.deadlocks += 1
             self._dequeue(now, victim, Deadlock(self._explain(now, victim.claim), agents))
@@ -438,7 +447,7 @@ class LockManager:
     # Members of a shared table
 
     def cut_off_member(self, now: float, member: int, error: Refusal | None = None) -> None:
-        """End its waits, with `error` as their outcome, and close its connections."""
+        """End the member's waits, with `error` as their outcome, and close its connections."""
         for wait in [wait for wait in self._queue.by_arrival.values() if wait.claim.member == member]:
             self._dequeue(now, wait, error)
         for owner, connection in list(self.state.connections.items()):
@@ -446,9 +455,10 @@ class LockManager:
                 self.close_connection(now, owner, connection.grace)
 
     def remove_member(self, now: float, member: int) -> None:
-        """It has left or died. Plain names' locks stay, but for those that it never got to pass on.
+        """Remove a member that has left or died, with its blocks, its waits and its connections.
 
-        Those that belong to it stay only for a grace, in which a renewal can claim them.
+        A plain name's lock stays, unless it was granted to a wait that the member never got to answer. If it belongs to
+        the member, it stays only for a grace period, in which a renewal can claim it.
         """
         for arrival, outcome in list(self.state.unconfirmed.get(member, {}).items()):
             self.state.confirm(arrival, member)
@@ -469,12 +479,12 @@ class LockManager:
         self.state.leave(member)
 
     def reclaim(self, now: float, former_ids: Container[int], but: Container[int]) -> None:
-        """Give this member the plain locks that belonged to it under other ids, before it was taken for dead."""
+        """Give this member back the plain locks that it had under former ids, before it was wrongly taken for dead."""
         theirs = (claim for claim in self._claims.by_token.values() if claim.member in former_ids)
         kept = in_token_order(claim for claim in theirs if not claim.scoped and claim.token not in but)
         self._update(now, [replace(claim, expires_at=None, member=self.member) for claim in kept])
 
-    # When something has gone wrong, and the end
+    # Recovering from faults, and closing
 
     def undo(self, position: int, error: Refusal) -> None:
         """Take back the grant, steal or update at this position in the state's changes, which couldn't be stored."""
@@ -484,7 +494,7 @@ class LockManager:
         self.state.undo(position, error)
 
     def repair(self, now: float) -> None:
-        """Finish a call that was cut short."""
+        """Bring the state back to order after an interrupt has cut a call short."""
         self.state.repair()
         for wait in list(self._queue.by_arrival.values()):
             if granted := self._claims.by_token.get(wait.claim.token):

@@ -1,4 +1,4 @@
-"""A dict keeps the room of its deleted keys, and memory should follow what is held now."""
+"""Deleting from indexes so that they shrink. A dict keeps the memory of its deleted keys until it is rebuilt."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ LENGTH_MASK, LENGTH_TO_CHECK = 15, 8
 
 
 def discard(index: dict[Any, Any], key: object) -> None:
-    """Delete a key, and now and then give room back. Only for an index: an interrupt could leave it empty."""
+    """Delete a key, and now and then shrink the dict. Use it only on an index, since an interrupt could empty it."""
     del index[key]
     if len(index) & LENGTH_MASK == LENGTH_TO_CHECK:
         shrink(index)
@@ -29,5 +29,5 @@ def shrink(index: dict[Any, Any]) -> None:
 
 
 def is_oversized(index: dict[Any, Any]) -> bool:
-    """Whether it has several times the room that it needs, so that a copy costs little beside the deletions."""
+    """Return whether the dict has several times the memory that it needs, so that copying it is worth the cost."""
     return index.__sizeof__() > 256 * len(index) + 256

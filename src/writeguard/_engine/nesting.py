@@ -19,12 +19,13 @@ from .claim import Claim
 from .index import ClaimIndex
 
 # A caller may keep thousands of blocks open at once, as with an `ExitStack`. If each listed all those before it, memory
-# would grow with the square of their number. So a long `within` keeps this many at each end, which lead to the rest.
+# would grow with the square of their number. So a long `within` keeps only this many at each end, and the rest are
+# found through those.
 _KEPT_AT_EACH_END = 32
 
 
 def place_block(claims: ClaimIndex, block: Claim) -> WriteGuardError | None:
-    """Complete a block's `within`, or return why the block that it names won't do."""
+    """Complete a block's `within`. Return an error if its `within=` names no running block."""
     tokens = block.within
     if len(tokens) == 1 and block.named is None and block.run is None:
         outer = claims.by_token.get(tokens[0])
@@ -53,7 +54,10 @@ def place_write(claims: ClaimIndex, write: Claim, token: int | None, allow_unloc
 
 
 def place_plain_call(claims: ClaimIndex, call: Claim) -> None:
-    """Its owner's own blocks need no listing, since they are one of its holders. The blocks around those do."""
+    """Find the blocks that a plain call counts as inside.
+
+    Its owner's own blocks are one of its holders already, so only the blocks around those are listed.
+    """
     tokens = *call.within, *claims.inside_others.get(call.owner, ())
     put_inside(claims, call, tokens if call.run is None else (call.run, *tokens))
 
@@ -84,7 +88,7 @@ def with_blocks_around(claims: ClaimIndex, tokens: Iterable[int]) -> tuple[int, 
 
 
 def with_outer_owners(claims: ClaimIndex, claim: Claim) -> Claim:
-    """Work out what a `Lock` or a `Waiter` doesn't say, from those of the blocks around it that are in this index."""
+    """Fill in `outer_owners`, which a `Lock` or a `Waiter` doesn't have, from the blocks that are in this index."""
     if claim.within:
         outer = [claims.by_token[token] for token in claim.within if token in claims.by_token]
         owners = {owner: None for block in outer for owner in (*block.outer_owners, block.owner)}
@@ -102,5 +106,5 @@ def index_of(locks: Iterable[Claim]) -> ClaimIndex:
 
 
 def _is_inside_only_a_run(write: Claim) -> bool:
-    """Every block of a command is inside its `run`, so that doesn't count as being inside something else."""
+    """Return whether the write is inside no block but a `writeguard run`, as all of a command's blocks are."""
     return not write.within or write.within[-1] == write.run

@@ -13,15 +13,16 @@ from .index import ClaimIndex, in_token_order
 from .nesting import index_of
 from .queue import Wait
 
-_MOST_FOLLOWED = 1000  # of the waiters ahead of one, and of the holders in its way
+# At most this many of the waiters ahead, and of the holders in the way, are followed for one waiter.
+_MOST_FOLLOWED = 1000
 
 
 class Obstacles(NamedTuple):
-    locks: list[Lock]  # the first few of those in its way
+    locks: list[Lock]  # These are the first few locks in its way.
     lock_count: int
-    waiters: list[Waiter]  # the first few that go before it
+    waiters: list[Waiter]  # These are the first few waiters that go before it.
     has_more_waiters: bool
-    heads: list[Lock]  # further locks at the heads of its chains, which wait for nothing
+    heads: list[Lock]  # These locks hold it up through others, and their owners wait for nothing.
 
 
 class ObstacleFinder:
@@ -40,7 +41,7 @@ class ObstacleFinder:
         return waiter in self._waits
 
     def wanted_in_turn(self, lock: Lock) -> list[str]:
-        """Return the paths of the first few waits that this lock stays for."""
+        """Return the paths that this lock's holder is itself waiting for, from its first few waits."""
         waits = islice(self._awaited_by(self._claims.by_token[lock.token]), MOST_LISTED)
         return [path for wait in waits for path in wait.claim.paths + wait.claim.reads]
 
@@ -48,7 +49,8 @@ class ObstacleFinder:
         wait, excludes = self._waits[waiter], self._claims.excludes
         claims, by_holder = self._claims_on(wait.claim)
         locks = [claim.to_lock() for claim in islice((c for c in claims if excludes(wait.claim, c)), MOST_LISTED)]
-        # There may be very many, so count the few that let it pass. An owner's plain locks all do, or none does.
+        # There may be very many locks, so subtract the few that let it pass. An owner's plain locks all do, or none
+        # does.
         blocks = self._claims.locks_of((wait.owner,)) if not wait.claim.scoped else ()
         others = (block for blocks in self._claims.inside_others.values() for block in blocks.values())
         passed = {*wait.holders, *(block.token for block in (*blocks, *others))} & by_holder.keys()
@@ -61,7 +63,7 @@ class ObstacleFinder:
         return Obstacles(locks, count, ahead[:MOST_LISTED], len(ahead) > MOST_LISTED, [*islice(heads, MOST_LISTED)])
 
     def _claims_on(self, wanted: Claim) -> tuple[list[Claim], dict[Holder, list[Claim]]]:
-        """Return anyone's, so that waiters for the same paths can share the answer. Each block is its own holder."""
+        """Return all claims on these paths, also by holder. Waiters for the same paths share this answer."""
         if (places := (wanted.paths, wanted.reads)) not in self._by_places:
             rivals = self._claims.rivals(Claim(NOBODY, wanted.paths, wanted.reads))
             claims, by_holder = in_token_order(claim for _, _, claim in rivals), dict[Holder, list[Claim]]()
@@ -75,7 +77,10 @@ class ObstacleFinder:
             yield from self._queue.waits_of(holder)
 
     def _heads_of(self, start: Wait) -> Iterator[Claim]:
-        """Breadth first. Waits for the same paths have the same things in their way, so a long line is read once."""
+        """Yield the locks at the ends of this wait's chains, nearest first.
+
+        Waits for the same paths have the same things in their way, so a long line of them is read only once.
+        """
         todo, seen, heads = deque([start]), {start}, set()
         unseen: dict[object, list[Claim]] = {}
         read_until: dict[object, float] = {}

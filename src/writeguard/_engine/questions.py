@@ -1,4 +1,4 @@
-"""The calls that only look: at the table as it is, and at its history."""
+"""The calls that change nothing: they look at the table as it is, or at its history."""
 
 from collections.abc import Iterable
 from operator import attrgetter
@@ -31,7 +31,7 @@ def stats(manager: LockManager, now: float) -> Stats:
 
 
 def snapshot(manager: LockManager, now: float, style_name: str, only: Filter) -> Snapshot:
-    """The filter has at most one path."""
+    """Copy what the filter selects. The filter has at most one path."""
     state = manager.state
     claims: Iterable[Claim] = state.claims.by_token.values()
     waits: Iterable[Wait] = state.queue.by_arrival.values()
@@ -69,7 +69,10 @@ def _members_with(state: LockState, claims: list[Claim], waiters: dict[Wait, Wai
 
 
 def long_wait(manager: LockManager, now: float, arrival: int, context: tuple[int, ...], before: int) -> str | None:
-    """Explain a wait that is behind a block of its own owner or `context` whose token is below `before`, if it is."""
+    """Explain a wait that is behind a block of its own owner or `context`, or return `None` if it isn't.
+
+    Only blocks with tokens below `before` count.
+    """
     claims, wait = manager.state.claims, manager.state.queue.by_arrival.get(arrival)
     if wait is None:
         return None

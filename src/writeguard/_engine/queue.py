@@ -31,7 +31,7 @@ from .index import ClaimIndex
 from .memory import discard, discard_from, is_oversized
 
 _MOST_STEPS_FOR_A_SHORTCUT = 16
-_LOOKS_IN_A_SEARCH = 100  # Seeing whether a wait stands in a line is about this much cheaper than `holds_up`.
+_LOOKS_IN_A_SEARCH = 100  # Testing whether a wait stands in a line is about this many times cheaper than `holds_up`.
 
 
 class Line:
@@ -44,8 +44,8 @@ class Line:
         self.writes = writes
         self.is_exact = is_exact
         self.uppers = _from_the_root(path) if is_exact else []
-        self.arrivals: list[int] = []  # ascending, and never empty
-        # Every wait up to this arrival is this owner's. That stays true, since newcomers join at the back.
+        self.arrivals: list[int] = []  # These are in ascending order, and there is at least one.
+        # Every wait up to the arrival `led_until` is the `leader`'s. That stays true, since newcomers join at the back.
         self.leader: OwnerKey = ""
         self.led_until = 0
 
@@ -59,24 +59,29 @@ class Wait:
         self.claim = claim
         self.owner = claim.owner
         self.arrival = claim.arrival = arrival
-        self.rank = math.inf if claim.background else arrival  # those who arrived before this may go first
+        self.rank = math.inf if claim.background else arrival  # Those who arrived before this may go first.
         self.since = since
-        self.lines: dict[Line, None] = {}  # every line that it stands in
+        self.lines: dict[Line, None] = {}  # It stands in all these lines.
         self.holders: tuple[Holder, ...] = ()
-        # For deadlocks, the holders that are taken to stay until it ends: its own, and the claim's `awaited_by`.
+        # Deadlock detection assumes that these holders keep their locks until this wait ends. They are its own holders,
+        # and the blocks in its claim's `awaited_by`.
         self.awaited_by: tuple[Holder, ...] = ()
-        # For the scheduler: how often it has been parked, and on which of its paths last.
+        # The scheduler counts how often it has parked this wait, and remembers on which of its paths it did so last.
         self.looks = self.resume_at = 0
 
 
-# One path of a claim, whether it writes there, and the lines that conflict with that. `None` is a step that found none.
+# A step of a search has one path of a claim, whether it writes there, and the lines that conflict with that. It is
+# `None` if it found nothing.
 _Step = tuple[Claim, str, bool, list[Line]] | None
 
 _arrival = attrgetter("arrival")
 
 
 class WaitQueue:
-    """`by_arrival` is the truth, and the rest are indexes of it, which `reindex` can make again."""
+    """The waits, in order of arrival.
+
+    `by_arrival` is the primary data. The rest are indexes of it, which `reindex` can rebuild.
+    """
 
     def __init__(self, claims: ClaimIndex, waits: Iterable[Wait] = ()) -> None:
         self._claims = claims
@@ -85,16 +90,16 @@ class WaitQueue:
 
     def reindex(self) -> None:
         self.by_arrival = dict(self.by_arrival)
-        self.by_holder: dict[Holder, dict[int, Wait]] = {}  # each wait is under all of its `awaited_by`
+        self.by_holder: dict[Holder, dict[int, Wait]] = {}  # Each wait is listed under all of its `awaited_by`.
         self.in_background: dict[int, Wait] = {}
-        # The lines by path: first the readers', then the writers'.
+        # Each of these has two dicts of lines by path: first the readers', and then the writers'.
         self._exact: tuple[dict[str, Line], ...] = ({}, {})
         self._beneath: tuple[dict[str, Line], ...] = ({}, {})
         for wait in self.by_arrival.values():
             self.index(wait)
 
     def index(self, wait: Wait) -> None:
-        """For a wait that arrived after all the others."""
+        """Index a wait that arrived after all the others."""
         claim = wait.claim
         wait.holders = wait.awaited_by = tuple(self._claims.holders_of(claim))
         if claim.awaited_by:
@@ -135,7 +140,7 @@ class WaitQueue:
         return sorted(waits, key=_arrival)
 
     def waits_of(self, holder: Holder) -> Collection[Wait]:
-        """The waits that this holder's locks are taken to stay for, oldest first."""
+        """Return the waits for which this holder is assumed to keep its locks, oldest first."""
         return self.by_holder.get(holder, {}).values()
 
     def overlapping(self, path: str) -> list[Wait]:
@@ -146,7 +151,7 @@ class WaitQueue:
         return [self.by_arrival[arrival] for arrival in sorted(arrivals)]
 
     def lines_against(self, path: str, writes: bool) -> list[Line]:
-        """The lines that conflict with writing, or reading, this path. The writers' come first, from the root down."""
+        """Return the lines that conflict with writing or reading this path: the writers' first, from the root down."""
         uppers = own.uppers if (own := self._exact[writes].get(path)) else _from_the_root(path)
         lines = []
         for theirs in (True, False) if writes and self._exact[False] else (True,):
@@ -161,7 +166,7 @@ class WaitQueue:
     # Who goes first
 
     def ahead(self, wanted: Claim, arrival: float = math.inf) -> Iterator[Wait]:
-        """The waiters that must be served before a request with this arrival, oldest first."""
+        """Yield the waiters that must be served before a request with this arrival, oldest first."""
         stops = dict(chain.from_iterable(self.lines_ahead(*place, arrival) for place in wanted.places()))
         each_line = (self.not_passed(wanted, line, 0, stop) for line, stop in stops.items())
         return (wait for wait, _ in groupby(heapq.merge(*each_line, key=_arrival)))
@@ -174,7 +179,7 @@ class WaitQueue:
         return False
 
     def goes_before(self, earlier: Wait, wait: Wait) -> bool:
-        """Whether `earlier` is one of those `ahead` of `wait`."""
+        """Return whether `earlier` must be served before `wait`."""
         lines = (line for place in wait.claim.places() for line in self.lines_against(*place))
         if earlier.arrival >= wait.rank or earlier.lines.keys().isdisjoint(lines):
             return False
@@ -190,7 +195,7 @@ class WaitQueue:
         return min(firsts, key=_arrival, default=None)
 
     def lines_ahead(self, path: str, writes: bool, arrival: float) -> list[tuple[Line, int]]:
-        """The lines against this path that have someone who came before this arrival, and how many such each has."""
+        """Return the lines against this path in which someone came before this arrival, each with how many did."""
         found = []
         for line in self.lines_against(path, writes):
             if line.arrivals[0] < arrival:
@@ -198,7 +203,7 @@ class WaitQueue:
         return found
 
     def not_passed(self, wanted: Claim, line: Line, start: int, stop: int) -> Iterator[Wait]:
-        """The waiters in this part of a line that `wanted` has to let go first."""
+        """Yield the waiters in this part of a line that `wanted` has to let go first."""
         for position in range(start if wanted.scoped else max(start, self._own_at_head(wanted.owner, line)), stop):
             wait = self.by_arrival[line.arrivals[position]]
             if not self._claims.excludes(wanted, wait.claim):
@@ -210,10 +215,13 @@ class WaitQueue:
                 return
 
     def late_blocker(self, wanted: Claim, line: Line, stop: int) -> Wait | None:
-        """One of `not_passed`, and the last if that is cheap to find. A line then waits as a chain."""
+        """Return a waiter of this line that goes before `wanted`: the last one, if that is cheap to find.
+
+        If each wait is parked on the last one before it, a release wakes only the next in line.
+        """
         if (first := next(self.not_passed(wanted, line, 0, stop), None)) is None:
             return None
-        # Those who are passed mostly come last, so bisect. `low` is always one who isn't.
+        # The waiters that it may pass mostly come last, so bisect. `low` is always one that it may not pass.
         low, high, probe = bisect_left(line.arrivals, first.arrival), stop, stop - 1
         while low + 1 < high:
             if self.goes_first(self.by_arrival[line.arrivals[probe]], wanted):
@@ -224,7 +232,7 @@ class WaitQueue:
         return self.by_arrival[line.arrivals[low]]
 
     def goes_first(self, earlier: Wait, wanted: Claim) -> bool:
-        """For a waiter that stands in a line against `wanted`."""
+        """Return whether a waiter that stands in a line against `wanted` must be served before it."""
         return self._claims.excludes(wanted, earlier.claim) and self._holding_up(wanted, earlier) is None
 
     def _holding_up(self, wanted: Claim, wait: Wait) -> Holder | None:
@@ -237,7 +245,7 @@ class WaitQueue:
     # Two shortcuts, each of which spares reading a long line
 
     def _own_at_head(self, owner: OwnerKey, line: Line) -> int:
-        """How many of the owner's waits lead the line."""
+        """Return how many waits at the head of the line are this owner's."""
         count = bisect_right(line.arrivals, line.led_until) if line.leader == owner else 0
         while count < len(line.arrivals) and self.by_arrival[line.arrivals[count]].owner == owner:
             line.leader, line.led_until = owner, line.arrivals[count]
@@ -245,9 +253,9 @@ class WaitQueue:
         return count
 
     def _exceptions(self, wanted: Claim, holder: Holder, line: Line, position: int, stop: int) -> list[Wait] | None:
-        """The holder holds up the waiter at `position`. Return those after it, until `stop`, that it may not hold up.
+        """Return the waiters after `position` and before `stop` that the holder may not hold up.
 
-        Return `None` if the line is quicker to read.
+        It is known to hold up the one at `position`. Return `None` if reading the whole line would be quicker.
         """
         if position + 1 == stop:
             return []
@@ -255,7 +263,7 @@ class WaitQueue:
         if (cause := self._in_the_way_of_all(holder, line, first)) is None:
             return None
         exempt = {*cause.exempt_holders(), *(self._names_of(holder) if cause.arrival else ())}
-        if not wanted.scoped:  # It never conflicts with its owner's waits, of which there may be many.
+        if not wanted.scoped:  # A plain call never conflicts with its owner's waits, of which there may be many.
             exempt.discard((wanted.owner,))
             if not cause.arrival:
                 exempt.discard(wanted.owner)
@@ -265,7 +273,10 @@ class WaitQueue:
         return sorted({wait for wait in early if wait.arrival > first and line in wait.lines}, key=_arrival)
 
     def _in_the_way_of_all(self, holder: Holder, line: Line, held_up: int) -> Claim | None:
-        """Return a lock of the holder, or a waiter that it holds up, that overlaps all in the line after `held_up`."""
+        """Return a claim that overlaps everyone in the line after the arrival `held_up`, if one is quickly found.
+
+        It is a lock of the holder, or a waiter that the holder holds up.
+        """
         for entry in islice(self._claims.search_for(holder, line.path, line.writes), _MOST_STEPS_FOR_A_SHORTCUT):
             if entry is not None and (line.is_exact or covers(entry[0], line.path)):
                 return entry[1]
@@ -287,12 +298,12 @@ class WaitQueue:
         return any(map(or_, self._search_from_locks(holder, wait), self._search_from_wait(holder, wait)))
 
     def held_up_by(self, lock: Claim) -> Iterator[Wait | None]:
-        """The waiters that one lock holds up, oldest first, with a `None` for each step that finds none."""
+        """Yield the waiters that one lock holds up, oldest first, and `None` for each step that finds none."""
         for step in self._spread(self._names_of(lock.holder), [lock], +1):
             yield step and self.by_arrival.get(step[0].arrival)
 
     def _names_of(self, holder: Holder) -> frozenset[Holder]:
-        """Return the holders of which a wait needs one to have this one's locks among its own."""
+        """Return the holders that include this one's locks: itself, and for one block, all the blocks of its owner."""
         if isinstance(holder, int):
             return frozenset((holder, self._claims.by_token[holder].holder))
         return frozenset((holder,))
@@ -315,7 +326,10 @@ class WaitQueue:
                 yield entry is not None and claims.excludes(step[0], entry[1])
 
     def _is_behind(self, wait: Wait, claim: Claim, names: frozenset[Holder]) -> bool:
-        """Return whether a claim that overlaps a wait holds it up. It is a holder's lock, or a waiter held up by it."""
+        """Return whether a claim that overlaps a wait holds it up.
+
+        The claim is a holder's lock, or a waiter behind one.
+        """
         return self._claims.excludes(wait.claim, claim) and (not claim.arrival or names.isdisjoint(wait.holders))
 
     def _spread(self, names: frozenset[Holder], starts: Iterable[Claim], direction: int) -> Iterator[_Step]:
@@ -323,9 +337,10 @@ class WaitQueue:
 
         It goes in order of arrival, so each line is read once: from the first claim that conflicts with it.
         """
-        # By line, the claims that have reached it. Of those that exclude just the same waits, it keeps one.
+        # For each line, this has the claims that have reached it. Of claims that exclude just the same waits, it keeps
+        # one.
         sources: dict[Line, dict[object, Claim]] = {}
-        cursors: list[tuple[int, int, int, Line]] = []  # a heap, of the next waiter in each of those lines
+        cursors: list[tuple[int, int, int, Line]] = []  # This heap has the next waiter in each of those lines.
         seen: set[int] = set()
 
         def read(line: Line, rank: int, position: int) -> None:
@@ -367,5 +382,5 @@ class WaitQueue:
 
 
 def _from_the_root(path: str) -> list[str]:
-    """The paths above this one, and then itself."""
+    """Return the paths above this one, from the root down, and then the path itself."""
     return [*reversed(ancestors(path)), path]

@@ -1,8 +1,10 @@
 """A history's records, and an index that finds the newest of those on a path without reading the rest.
 
-A check for staleness has to look only at what has ended, since a live lock would have been a conflict. It reads the
-newest end of the lists on its path, above it and beneath it. A list keeps only the newest ten records but for
-the asker's own plain locks, whoever the asker may be, so its length doesn't follow the history's.
+A check for staleness has to look only at what has ended, since a live lock would have been a conflict. The index has a
+list of records for each path, and the check reads the newest end of the lists on its path, above it and beneath it.
+
+A refusal names ten records, leaving out the asker's own plain locks. So a list is trimmed to what any asker could be
+shown, and its length doesn't grow with the history.
 """
 
 from collections.abc import Iterable, Iterator
@@ -23,7 +25,7 @@ class Record(Struct, array_like=True, gc=False):
     kind: HistoryKind
     at: float
     owner: OwnerKey
-    paths: tuple[str, ...]  # with its `links`, as a claim has them
+    paths: tuple[str, ...]  # These include its `links`, as a claim's do.
     reads: tuple[str, ...]
     note: str
     ttl: float | None
@@ -38,7 +40,7 @@ class Record(Struct, array_like=True, gc=False):
 
     @property
     def spares(self) -> OwnerKey | None:
-        """The owner whose stamps it doesn't spend: a plain lock's own. A block spends everyone's."""
+        """The owner whose stamps this record doesn't make stale. That is a plain lock's own, and nobody for a block."""
         return None if self.scoped else self.owner
 
     @property
@@ -47,7 +49,7 @@ class Record(Struct, array_like=True, gc=False):
 
     @property
     def ended_at(self) -> float:
-        """A lease ends at its deadline, though that is recorded only at the next call."""
+        """When it ended. A lease ends at its deadline, though that is recorded only at the next call."""
         return self.expires_at if self.kind == "expired" and self.expires_at is not None else self.at
 
     def to_entry(self) -> HistoryEntry:
@@ -58,17 +60,17 @@ class Record(Struct, array_like=True, gc=False):
 
 
 class RecordIndex:
-    """By the paths that they wrote. Each list is oldest first, and keeps little more than a refusal could name."""
+    """Records by the paths that they wrote. Each list is oldest first."""
 
     def __init__(self, records: Iterable[Record]) -> None:
         self._exact: dict[str, list[Record]] = {}
-        # By folder: the list of what lies beneath it, and then the same lists of the folders above it.
+        # For each folder, this has the list of records beneath it, and then the same lists of the folders above it.
         self._beneath: dict[str, tuple[list[Record], ...]] = dict.fromkeys(("", *ROOTS), ([],))
         for record in records:
             self.add(record)
 
     def add(self, record: Record) -> None:
-        """For the newest."""
+        """Add a record that is newer than all the others."""
         for path in record.paths:
             if (records := self._exact.get(path)) is None:
                 self._exact[path] = [record]
@@ -84,7 +86,7 @@ class RecordIndex:
                     _shorten(records)
 
     def remove(self, record: Record) -> None:
-        """For the oldest."""
+        """Remove the oldest record."""
         for path in record.paths:
             if (records := self._exact[path])[-1] is record:
                 del self._exact[path]
@@ -99,7 +101,10 @@ class RecordIndex:
                         folder = folder.rpartition("/")[0]
 
     def overlapping(self, path: str, since: int, asker: OwnerKey) -> Iterator[Record]:
-        """The records that spend this stamp of the asker's, some perhaps twice. Of many, at least the newest ten."""
+        """Yield the records that make this stamp stale for the asker, some perhaps twice.
+
+        If there are many, it yields at least the newest ten.
+        """
         on_or_above = map(self._exact.get, (path, *ancestors(path)))
         for records in filter(None, (*self._beneath.get(path, ())[:1], *on_or_above)):
             for record in reversed(records):
@@ -122,7 +127,7 @@ def _lacking(newest: Record, lists: Iterable[list[Record]]) -> list[list[Record]
 
 
 def _shorten(records: list[Record]) -> None:
-    """Keep the newest `MOST_LISTED` that don't spare the asker, whoever that is. They are at most twice as many."""
+    """Keep what any asker could be shown: the newest `MOST_LISTED` that don't spare it, so at most twice that many."""
     if len({None if record.scoped else record.owner for record in records}) == 1:
         del records[:-MOST_LISTED]
         return

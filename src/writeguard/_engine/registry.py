@@ -86,7 +86,7 @@ class LockTable:
     __copy__ = copy
 
     def __getstate__(self) -> dict[str, Any]:
-        # The locks and not their index, which is several times larger.
+        # A pickle has the locks and not their index, which is several times larger.
         return {**vars(self), "_claims": list(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -96,7 +96,7 @@ class LockTable:
         return len(self._claims.by_token)
 
     def __iter__(self) -> Iterator[Lock]:
-        """The locks there are now, in the order added. The table may be changed meanwhile."""
+        """Iterate over the locks that are there now, in the order added. The table may be changed meanwhile."""
         return map(Claim.to_lock, list(self._claims.by_token.values()))
 
     def __repr__(self) -> str:
@@ -232,7 +232,7 @@ class LockRegistry:
 
 
 def _make_block(claims: ClaimIndex, wanted: Claim, scoped: object, within: object) -> None:
-    """Only a block can be inside another, so `within` implies `scoped`."""
+    """Make the request a block if the caller says so. Only a block can be inside another, so `within` says so too."""
     wanted.scoped = arguments.flag(scoped, "scoped") or within is not None
     if within is not None:
         wanted.named = arguments.block_token(within)

@@ -1,4 +1,4 @@
-"""Making one state equal to another: change by change, or all at once from an image."""
+"""Making one state equal to another: change by change, or all at once from an image of it."""
 
 import math
 from collections.abc import Container
@@ -30,7 +30,7 @@ from .state import LockState
 
 
 class Image(Struct, omit_defaults=True):
-    """A whole state: the fewest changes that lead to it from an empty one, and what they don't set."""
+    """A whole state, as the fewest changes that lead to it from an empty one, and the counters that those don't set."""
 
     changes: list[Change]
     unconfirmed: list[Dequeued]
@@ -41,7 +41,7 @@ class Image(Struct, omit_defaults=True):
 
 
 def apply(state: LockState, change: Change, now: float) -> None:
-    """Make a change that was decided at this time, on a state equal to this one."""
+    """Apply a change that another member decided at the time `now`, on a state that was equal to this one."""
     claims = state.claims.by_token
     match change:
         case Granted():
@@ -85,11 +85,15 @@ def apply(state: LockState, change: Change, now: float) -> None:
 
 
 def passing_locks(changes: list[Change]) -> set[int]:
-    """Return the locks that both begin and end in these changes, and leave no trace on a state that has no history."""
+    """Return the tokens of the locks that both begin and end in these changes.
+
+    In a state with no history they leave no trace, so a member that catches up can skip them.
+    """
     granted, ended = set(), set()
     for change in changes:
         if type(change) is Granted:
-            if change.lock.connection is None:  # a dropped connection is forgotten with its last lock
+            # A connection's lock does leave a trace, since a dropped connection is forgotten with its last lock.
+            if change.lock.connection is None:
                 granted.add(change.lock.token)
         elif type(change) is Ended:
             ended.add(change.lock.token)
@@ -101,7 +105,7 @@ def passing_locks(changes: list[Change]) -> set[int]:
 
 
 def apply_all(state: LockState, changes: list[Change], now: float, passing: Container[int]) -> None:
-    """Of the `passing` locks, it only keeps count."""
+    """Apply the changes. For the `passing` locks, only advance the counters."""
     for change in changes:
         if type(change) is Granted and change.lock.token in passing:
             state.seq, state.next_token = state.seq + 1, change.lock.token + 1

@@ -1,15 +1,14 @@
-"""Which waiters to look at again after a change, so that a change costs what it frees and not the whole queue.
+"""Which waiters to check again after a change, so that a change costs what it frees and not the whole queue.
 
-Each wait is either *ready* to be looked at, or *parked* on one thing that is still in its way: a lock, or a waiter.
-
-No wake-up is lost, because a thing stops being in a waiter's way in only three ways, and each makes that waiter ready:
-the lock ends or changes owner, the earlier waiter leaves the queue, or one of the waiter's holders gains a lock that
-holds the earlier waiter up. Of the waits that may go, the oldest is served first. That is why replicas agree, however
-their waits happen to be parked.
+Each wait is either *ready* to be checked, or *parked* on one thing that is still in its way: a lock, or a waiter. No
+wake-up is lost, because a thing stops being in a waiter's way in only three ways, and each makes that waiter ready: the
+lock ends or changes owner, the earlier waiter leaves the queue, or one of the waiter's holders gains a lock that holds
+the earlier waiter up. Of the waits that may go, the oldest is served first. That is why replicas agree, however their
+waits happen to be parked.
 
 When a lock is handed over, most who waited for it go on waiting for the next. So they are parked as a *group*, and only
-the oldest is looked at. Whatever is in its way there is in the way of the others too, but for a few that are taken out.
-Ordinary waits behind a waiter need no group, since each is parked on the one just before it.
+the oldest is checked. Whatever is in its way there is in the way of the others too, except for a few that are taken out
+of the group. Ordinary waits behind a waiter need no group, since each is parked on the one just before it.
 """
 
 import heapq
@@ -32,8 +31,9 @@ class _Group:
 
     def __init__(self, key: _Key) -> None:
         self.key = key
-        self.blocker: Claim | Wait | None = None  # It is in the way of them all. Without one, the oldest is ready.
-        self.arrivals: list[int] = []  # ascending
+        # This is in the way of all its waits. Without one, the oldest wait is ready.
+        self.blocker: Claim | Wait | None = None
+        self.arrivals: list[int] = []  # These are in ascending order.
         self.by_holder: dict[Holder, dict[Wait, None]] = {}
 
 
@@ -44,18 +44,20 @@ class Scheduler:
         self.reset()
 
     def reset(self) -> None:
-        """Forget where everyone is parked, and look at them all again."""
-        self._ready: list[int] = []  # a heap of arrivals, some of which may have been parked or served since
+        """Forget where everyone is parked, and check them all again."""
+        # This is a heap of arrivals. Some of those waits may have been parked or served since.
+        self._ready: list[int] = []
         self._parked_at: dict[Wait, Wait | _Group] = {}
         self._parked_on: dict[Wait | int, dict[Wait | _Group, None]] = {}  # An int is a lock's token.
         # A key has a second group only for waits that the first one's blocker lets pass, such as those inside it.
         self._groups: dict[_Key, list[_Group]] = {}
-        self._behind_waiters: dict[Holder, dict[Wait, None]] = {}  # the waits that might come to pass their blocker
-        self._gained: list[Claim] = []  # new locks of those holders
+        # These waits are parked on a waiter, which they could pass if the holder gained a lock.
+        self._behind_waiters: dict[Holder, dict[Wait, None]] = {}
+        self._gained: list[Claim] = []  # Those holders have just gained these locks.
         self._by_key: dict[tuple[OwnerKey, str], dict[Wait, None]] = {}
         self._let_through: set[Wait] = set()
-        # For the deadlock detector: the holders that have both locks and waits, and whether who waits for whom has
-        # changed.
+        # The deadlock detector reads these two: the holders that have both locks and waits, and whether who waits for
+        # whom has changed.
         self.waiting_holders: dict[Holder, None] = {}
         self.has_changed = False
         for wait in self._queue.by_arrival.values():
@@ -85,7 +87,8 @@ class Scheduler:
             self._review(holder)
 
     def lock_came(self, lock: Claim) -> None:
-        if lock.arrival:  # After a hand-over, this spares the next in line a look.
+        # The lock was handed to a waiter. Parking the others on it at once saves checking the next in line.
+        if lock.arrival:
             for path in lock.paths:
                 for group in self._groups.get((path, True, True, False), ()):
                     if group.blocker is None:
@@ -111,18 +114,18 @@ class Scheduler:
             self._free(lock.token)
 
     def let_through(self, wait: Wait) -> None:
-        """At its next look, only a lock can stop this wait."""
+        """Let this wait pass all waiters at its next check, so that only a lock can stop it."""
         self._let_through.add(wait)
         self._make_ready(wait)
         self.has_changed = True
 
-    # Looking
+    # Checking the waits that are ready
 
     def has_work(self) -> bool:
         return bool(self._ready or self._gained)
 
     def next_ready(self) -> Wait | None:
-        """The oldest wait that needs a look. The caller has it parked, or takes it out of the queue."""
+        """Return the oldest wait that needs a check. The caller must park it, or take it out of the queue."""
         while self._gained:
             self._reconsider_passing(self._gained.pop())
         while self._ready:
@@ -136,7 +139,7 @@ class Scheduler:
         return None
 
     def park(self, wait: Wait) -> bool:
-        """Park a wait on something that is in its way. False if nothing is."""
+        """Park a wait on something that is in its way. Return `False` if nothing is."""
         paths, reads = wait.claim.paths, wait.claim.reads
         if keeps_its_place := wait not in self._let_through:
             if len(paths) == 1 and not reads:
@@ -160,12 +163,12 @@ class Scheduler:
             self._join(wait, groups[0])
             return True
         lines = self._queue.lines_ahead(path, writes, wait.rank) if keeps_its_place else []
-        # Waiters for a folder above come first: each one's lock would wake all the paths beneath it again.
+        # Try the waiters for a folder above first. Otherwise each one's lock would wake all the paths beneath it again.
         for line, stop in lines:
             if len(line.path) < len(path) and self._park_behind(wait, path, writes, line, stop):
                 return True
-        # Then a lock, which nobody can come to pass. If there are many, they mostly end oldest or newest first, so
-        # choosing from each end in turn soon finds the last.
+        # Then try a lock, which no waiter can ever pass. If there are many, they mostly end oldest first or newest
+        # first, so choosing from each end in turn soon finds the one that ends last.
         wait.looks += 1
         for held, lock in self._claims.in_the_way(claim, path, writes, reversed if wait.looks % 2 else iter):
             self._park_in_group(wait, self._key_for(wait, path, writes, held), lock)
@@ -178,7 +181,7 @@ class Scheduler:
     def _park_behind(self, wait: Wait, path: str, writes: bool, line: Line, stop: int) -> bool:
         if (ahead := self._queue.late_blocker(wait.claim, line, stop)) is None:
             return False
-        if wait.claim.background:  # Such waits form no chain, since nobody is behind them.
+        if wait.claim.background:  # Background waits form no chain, since nobody is behind them.
             self._park_in_group(wait, self._key_for(wait, path, writes, line.path), ahead)
         else:
             self._parked_at[wait] = ahead
@@ -193,7 +196,7 @@ class Scheduler:
     # Groups
 
     def _key_for(self, wait: Wait, path: str, writes: bool, blocked_at: str) -> _Key:
-        """Those who wait beneath a folder are one group, and stay so while something above it is in the way."""
+        """Choose the wait's group. Those who wait beneath a locked folder are one group, whatever their own paths."""
         background, uppers = wait.claim.background, () if blocked_at == path else ancestors(path)
         if blocked_at not in uppers:
             return path, True, writes, background
@@ -202,7 +205,7 @@ class Scheduler:
 
     def _park_in_group(self, wait: Wait, key: _Key, blocker: Claim | Wait) -> None:
         groups = self._groups.setdefault(key, [])
-        # A group that has lost its blocker comes first, or its waits would move over to another one by one.
+        # A group that has lost its blocker comes first. Otherwise its waits would move to another group one by one.
         for group in sorted(groups, key=lambda group: group.blocker is not None):
             if group.blocker is None or self._is_in_the_way(group.blocker, wait):
                 break
@@ -268,7 +271,8 @@ class Scheduler:
                 heapq.heappush(self._ready, parked.arrivals[0])
 
     def _reconsider_passing(self, lock: Claim) -> None:
-        """A new lock may hold up the very waiters that its holder's waits are parked behind."""
+        """Wake the holder's waits that are parked on a waiter which this new lock holds up, since they may now pass it.
+        """
         holder = lock.holder
         if not (behind := self._behind_waiters.get(holder)):
             return

@@ -12,7 +12,10 @@ _ADVICE = "Take a new stamp, and then read it again."
 
 
 def staleness(history: History | None, now: float, wanted: Claim) -> Stale | None:
-    """It looks only at what has ended. Another's live lock is a conflict, which is checked first."""
+    """Return why the request's stamp is stale, or `None`.
+
+    Only locks that have ended count. Another's live lock is a conflict, which is checked first.
+    """
     if (since := wanted.since) is None:
         return None
     assert history is not None
@@ -51,7 +54,7 @@ def _refused(wanted: Claim) -> str:
 
 
 def _deed(records: list[Record], wanted: Claim, stale: list[str], now: float) -> str:
-    """The newest of them. If that is a lock, a write under it says more, and the lock's note says what for."""
+    """Describe the newest record. If that is a lock with a write under it, describe the write, with the lock's note."""
     newest = records[0]
     under_it = (r for r in records if r.kind == "written" and r.owner == newest.owner and r.token >= newest.token)
     told = next(under_it, newest)

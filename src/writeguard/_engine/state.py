@@ -46,10 +46,11 @@ class OpenConnection(NamedTuple):
 
 
 class LockState:
-    """There is one method for each kind of change, and `replication.apply` calls the same ones for a replica.
+    """The live table. Each kind of change has one method, which a replica calls too, through `replication.apply`.
 
-    Python can raise KeyboardInterrupt at any call. So each method logs its change and alters the truth in a few
-    statements with no call among them, and then updates the indexes, which `repair` can make again.
+    Python can raise KeyboardInterrupt at any function call. So each method first records its change and alters the
+    primary data, in a few statements with no call among them. Only then does it update the indexes, which `repair` can
+    rebuild.
     """
 
     def __init__(self, locks: Iterable[Lock] = (), next_token: int = 1, *, counts_agents: bool = False) -> None:
@@ -57,12 +58,14 @@ class LockState:
         self.queue = WaitQueue(self.claims)
         self.connections: dict[OwnerKey, OpenConnection] = {}
         self.members: dict[int, Joined] = {}
-        self.unconfirmed: dict[int, dict[int, Dequeued]] = {}  # the outcomes of waits, by member and arrival
+        # These are the outcomes of waits that their members haven't collected yet, by member and arrival.
+        self.unconfirmed: dict[int, dict[int, Dequeued]] = {}
         self.history: History | None = None
         self.next_token = next_token
         self.last_arrival = 0
         self.seq = 0
-        # The changes that the caller hasn't taken yet. Unless it is recording, only those that a waiter must hear of.
+        # The driver hasn't taken these changes yet. Unless `is_recording`, only those that a waiter must hear of are
+        # added.
         self.changes: list[Change] = []
         self.is_recording = False
         self.tells_of_waits = False  # Someone listens for `wanted` events, which may take a while to find.
@@ -81,11 +84,11 @@ class LockState:
         return None if claim is None or claim.pinned else claim
 
     def due(self, now: float) -> list[Claim]:
-        """The locks whose leases have ended, earliest first."""
+        """Return the locks whose leases have ended, earliest first."""
         return [self.claims.by_token[token] for _, token in self._leases.irange(maximum=(now, sys.maxsize))]
 
     def owners_of(self, agent: str, children: bool) -> list[OwnerKey]:
-        """Its plain name and its connections. Finding its children's takes a look at each owner that there is."""
+        """Return the agent's plain name and its connections. With `children`, this reads every owner in the table."""
         owners: list[OwnerKey] = [agent, *self._open_by_agent.get(agent, ()), *self.closed_holders_of(agent)]
         if children:
             everyone = {
@@ -93,16 +96,16 @@ class LockState:
                 *self.claims.owners(),
                 *(wait.owner for wait in self.queue.by_arrival.values()),
             }
-            # In an order that doesn't depend on how this replica came by them.
+            # They are sorted, so that all replicas get the same order.
             owners += sorted((owner for owner in everyone if is_child(split_owner(owner)[0], agent)), key=str)
         return owners
 
     def closed_holders_of(self, agent: str) -> list[ConnectionKey]:
-        """The agent's closed connections that still hold something."""
+        """Return the agent's closed connections that still hold something."""
         return list(self._closed_by_agent.get(agent, ()))
 
     def is_closed(self, owner: OwnerKey) -> bool:
-        """A plain name never is."""
+        """Return whether the owner is a connection that has been closed. A plain name never is."""
         return type(owner) is not str and owner not in self.connections
 
     # The changes. `grant` and `end` are the hot path, so they skip each call that has nothing to do.
@@ -157,7 +160,7 @@ class LockState:
             self._index_locks()
 
     def update(self, now: float, successors: Sequence[Claim]) -> None:
-        """All at once: if only some of the locks changed owner, two owners could be left on one place."""
+        """Replace these locks in one step. If only some changed owner, two owners could be left on one place."""
         by_token = {claim.token: claim for claim in successors}
         replaced = [self.claims.by_token[token] for token in by_token]
         seq = self.seq + len(replaced)
@@ -334,7 +337,7 @@ class LockState:
                 self._closed_by_agent.setdefault(owner[0], {})[owner] = None
 
     def repair(self) -> None:
-        """Make the indexes again, after a change was cut short."""
+        """Rebuild the indexes, after an interrupt has cut a change short."""
         self.claims.reindex()
         self.queue.reindex()
         self.scheduler.reset()
@@ -353,9 +356,10 @@ class LockState:
     # The indexes: locks by deadline, by key and by agent, and connections by agent
 
     def _index_locks(self) -> None:
-        self._leases: SortedList[tuple[float, int]] = SortedList()  # deadline and token
+        self._leases: SortedList[tuple[float, int]] = SortedList()  # Each item is a deadline and a token.
         self.next_deadline = math.inf
-        self.by_key: dict[tuple[OwnerKey, str], dict[int, Claim]] = {}  # adoption can bring in a second
+        # A key can have several locks, since adoption can bring in a second.
+        self.by_key: dict[tuple[OwnerKey, str], dict[int, Claim]] = {}
         self.paths_by_agent: dict[str, int] = {}
         locks = [claim for claim in self.claims.by_token.values() if not claim.pinned]
         for claim in locks:
@@ -366,7 +370,8 @@ class LockState:
 
     def _note_peak(self) -> None:
         self._peak = self.held_paths
-        # A dict keeps the room of its deleted keys. A rebuild this late adds little to the releases before it.
+        # A dict keeps the memory of its deleted keys, so the indexes are rebuilt once most locks have gone. That late,
+        # it adds little to the cost of the releases.
         self._shrink_below = (self._peak - 512) // 16
 
     def _index_lock(self, claim: Claim) -> None:
@@ -405,7 +410,7 @@ class LockState:
             self.connections = dict(self.connections)
 
     def _forget_if_idle(self, owner: OwnerKey) -> None:
-        """A connection that is closed or dropped is remembered only while it holds something."""
+        """Forget a connection that is closed or dropped, once it holds nothing."""
         if isinstance(owner, str) or self.claims.is_an_owner(owner):
             return
         if owner in self.connections and self.connections[owner].is_dropped:

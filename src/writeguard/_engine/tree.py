@@ -13,13 +13,14 @@ from .._values.paths import ROOTS, covers, overlap
 from .claim import Claim, Holder
 from .memory import LENGTH_MASK, LENGTH_TO_CHECK, discard, shrink
 
-# One path of a claim.
+# An entry is one path of a claim.
 Entry = tuple[str, Claim]
 
-# `iter` for the oldest entries first, or `reversed` for the newest.
+# This is `iter` for the oldest entries first, or `reversed` for the newest.
 Order = Callable[[Any], Iterator[Any]]
 
-# A label says whose entries a part of the tree has: one holder's, or several holders'. No agent's name is empty.
+# A label says whose entries a part of the tree has: one holder's, or several holders'. No agent's name is empty, so
+# this is no holder.
 _MIXED = ""
 # Where a child's path is expected, this means the node's own path.
 _HERE = ""
@@ -31,13 +32,13 @@ class _Node:
     def __init__(self, path: str, parent: "_Node | None") -> None:
         self.path = path
         self.parent = parent
-        # By the child's path. An entry with a child's subtree to itself stands in for it, however deep it goes.
-        # A child that is a node is `None` here: with no reference downwards, a dropped tree is freed at once.
+        # The key is the child's path. An entry that has a child's subtree to itself stands in for that, however deep it
+        # goes. A child that is a node is `None` here: with no reference downwards, there is no cycle to collect.
         self.children: dict[str, Entry | None] = {}
-        # The entries on exactly this path, by holder and token.
+        # These are the entries on exactly this path, by holder and token.
         self.here: dict[Holder, dict[int, Entry]] | None = None
-        # The children that have each label, so that a search skips the asker's own without reading them.
-        # Most labels have one child, and then its path stands in for the dict.
+        # This has the children by label, so that a search skips the asker's own without reading them. Most labels have
+        # one child, and then its path stands in for the dict.
         self.labels: dict[Holder, str | dict[str, None]] = {}
         self.label: Holder | None = None
 
@@ -87,7 +88,7 @@ class _Node:
 
 
 class _Search(NamedTuple):
-    """For some holders' entries, or for everyone else's."""
+    """A search for the entries of some holders, or with `wants_own` false, for everyone else's."""
 
     holders: tuple[Holder, ...]
     wants_own: bool
@@ -99,7 +100,7 @@ class _Search(NamedTuple):
         return (label for label in self.order(by_label) if label not in self.holders)
 
 
-# A path, the deepest node at or above it, and that node's child that leads there.
+# This has a path, the deepest node at or above it, and that node's child that leads there.
 _Spot = tuple[str, _Node, str]
 
 
@@ -111,9 +112,9 @@ class PathTree:
 
     def __init__(self) -> None:
         self.root = _Node("", None)
-        self.root.label = _MIXED  # for good: no search asks, and it spares relabelling
+        self.root.label = _MIXED  # The root's label never changes, since no search reads it.
         self._nodes = dict.fromkeys(("", *ROOTS), self.root)
-        # The last search, good until a node comes or goes. Every grant asks about its path and then adds it.
+        # The last search is kept until a node comes or goes, since every grant asks about its path and then adds it.
         self._last: _Spot = "", self.root, _HERE
 
     def _locate(self, path: str) -> _Spot:
@@ -158,7 +159,10 @@ class PathTree:
             self._relabel(node)
 
     def overlapping(self, path: str, but: tuple[Holder, ...] = (), order: Order = iter) -> Iterable[Entry]:
-        """The entries beneath, on and above `path`, except some holders'. Lazy where there may be many."""
+        """Return the entries beneath, on and above `path`, except those of the holders in `but`.
+
+        The result is lazy wherever there may be many.
+        """
         _, home, child = self._locate(path)
         found: Iterable[Entry] = ()
         node: _Node | None = home
@@ -173,7 +177,8 @@ class PathTree:
         return found
 
     def search_for(self, holder: Holder, path: str) -> Iterator[Entry | None]:
-        """The holder's entries that overlap `path`, and a `None` for each node read, so that the caller can give up."""
+        """Yield the holder's entries that overlap `path`, and `None` for each node read, so that the caller can stop.
+        """
         (_, home, child), search = self._locate(path), _Search((holder,), True, iter)
         node = home if child else home.parent
         while node is not None:
@@ -185,7 +190,7 @@ class PathTree:
             yield lone
 
     def is_covered(self, path: str, holder: Holder, token: int | None = None, now: float | None = None) -> bool:
-        """Whether the holder has a claim on `path` or above it: the one with `token`, and not ended by `now`."""
+        """Return whether the holder has a claim on `path` or above it that has this `token`, and is live at `now`."""
         _, home, child = self._last if self._last[0] is path else self._locate(path)
         if (lone := home.children.get(child)) and lone[1].holder == holder and covers(lone[0], path):
             claim = lone[1]
@@ -203,7 +208,7 @@ class PathTree:
         return False
 
     def covering(self, path: str, holder: Holder) -> Iterator[Claim]:
-        """The holder's claims on `path` or above it."""
+        """Yield the holder's claims on `path` or above it."""
         _, home, child = self._locate(path)
         if (lone := home.children.get(child)) and lone[1].holder == holder and covers(lone[0], path):
             yield lone[1]
@@ -220,7 +225,7 @@ class PathTree:
             new = node.label = _MIXED if len(node.labels) > 1 else next(iter(node.labels), None)
             if new == old:
                 return
-            assert old is not None  # only the root is ever empty
+            assert old is not None  # Only the root is ever empty.
             parent.remove_label(old, node.path)
             if new is None:
                 discard(parent.children, node.path)
@@ -231,7 +236,7 @@ class PathTree:
             node = parent
 
     def _split(self, node: _Node, child: str, path: str) -> _Spot:
-        """A lone entry no longer has its subtree to itself. Make nodes down to where it and `path` part."""
+        """Make nodes down to where `path` parts from the entry that had this subtree to itself."""
         entry = node.children[child]
         assert entry is not None
         held, claim = entry
@@ -249,7 +254,7 @@ class PathTree:
         return self._last
 
     def _entries_from(self, top: _Node, search: _Search) -> Iterator[Entry | None]:
-        # A stack, since a path may be deep and the caller's own stack nearly full.
+        # This doesn't recurse, since a path may be deep and the caller's own stack nearly full.
         unvisited: list[Iterator[tuple[str, Entry | None]]] = [iter([(top.path, None)])]
         while unvisited:
             for path, lone in unvisited[-1]:

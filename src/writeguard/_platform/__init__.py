@@ -2,4 +2,5 @@
 
 import sys
 
-IS_WINDOWS = sys.platform == "win32"  # for what the rest only has to say or refuse there
+# Other packages test this only to word a message, or to refuse what Windows can't do.
+IS_WINDOWS = sys.platform == "win32"

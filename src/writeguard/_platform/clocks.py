@@ -47,12 +47,15 @@ else:
                 return reading
 
     def steady_time() -> float:
-        """Unlike `monotonic` on Linux, it goes on while the machine is suspended, as a server's time does."""
+        """Return a time that goes on while the machine sleeps, as a server's does. `monotonic` stands still then."""
         return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def boot() -> str:
-    """Return a name for this boot of the machine. Outside Linux that is its time, which a step of the clock changes."""
+    """Return a name for this boot of the machine.
+
+    Outside Linux it is the time of the boot, so setting the clock changes it too.
+    """
     try:
         with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
             return file.read().strip()

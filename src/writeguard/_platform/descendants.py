@@ -21,7 +21,7 @@ _LONGEST_PAUSE = 0.5  # seconds
 
 
 class Descendants:
-    """Those of this process. Each was given `variable`, and the writing end of the pipe that `pipe` reads."""
+    """The descendants of this process. Each was given `variable`, and the writing end of `pipe`."""
 
     def __init__(self, variable: str, pipe: int) -> None:
         self._variable, self._pipe = variable, pipe
@@ -61,7 +61,7 @@ class Descendants:
             time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
 
     def _stop_all(self) -> set[int]:
-        """A process that isn't stopped could start a child just before it is killed, and that one would be lost."""
+        """Stop all descendants, and return them. A running one could start a child just before it is killed."""
         found: set[int] = set()
         while new := self._parents().keys() - found:
             found |= new

@@ -1,4 +1,7 @@
-"""Locks on files and folders, which end with their process, and what else differs about files."""
+"""Locks on files and folders, and the other ways in which files differ between systems.
+
+The kernel ends such a lock when its process dies.
+"""
 
 import errno
 import os
@@ -14,10 +17,11 @@ if sys.platform == "win32":
 
     from . import clocks, kernel32
 
-    ERRORS_THAT_MAY_PASS = _OF_THE_DISK  # a folder in use can't be deleted, so ENOENT means that a name is too long
+    # Windows can't delete a folder that is in use, so ENOENT there means that a name is too long, which won't pass.
+    ERRORS_THAT_MAY_PASS = _OF_THE_DISK
 
-    _LOCKED_BYTE = 1 << 30  # far past any contents, since nobody else may read a byte that is locked
-    _PATIENCE = 2.0  # seconds
+    _LOCKED_BYTE = 1 << 30  # Nobody else may read a locked byte, so this one lies far past any contents.
+    _PATIENCE = 2.0  # A reader is waited for this many seconds.
 
     def open_for_locking(path: str | os.PathLike[str]) -> int:
         return os.open(path, os.O_RDWR | os.O_CREAT | os.O_BINARY)
@@ -32,7 +36,7 @@ if sys.platform == "win32":
         kernel32.unlock_byte(descriptor, _LOCKED_BYTE)
 
     def is_locked(descriptor: int) -> bool:
-        """By a shared lock, so that two who look at once don't see each other."""
+        """Test with a shared lock, so that two who test at once don't see each other."""
         if is_free := kernel32.lock_byte(descriptor, _LOCKED_BYTE, is_exclusive=False, waits=False):
             unlock(descriptor)
         return not is_free
@@ -46,7 +50,7 @@ if sys.platform == "win32":
 
     @contextmanager
     def locked_folder(path: str) -> Iterator[None]:
-        """A folder can't be locked, so each has a byte in one file beside them."""
+        """Lock a folder, and make it if need be. Windows can't lock one, so each has a byte in a file beside it."""
         top, name = os.path.split(path)
         descriptor, offset = open_for_locking(os.path.join(top, "locks")), zlib.crc32(os.fsencode(name))
         try:
@@ -58,7 +62,7 @@ if sys.platform == "win32":
             os.close(descriptor)
 
     def despite_readers(change: Callable[..., None], *names: str | os.PathLike[str]) -> None:
-        """A file can't be replaced or deleted while another process reads it."""
+        """Replace or delete a file, retrying while another process reads it, which Windows forbids."""
         deadline = clocks.monotonic() + _PATIENCE
         while clocks.monotonic() < deadline:
             with suppress(PermissionError):
@@ -67,7 +71,7 @@ if sys.platform == "win32":
         return change(*names)
 
     def changed_at(status: os.stat_result) -> float:
-        return status.st_mtime  # its `st_ctime` is when the file was made
+        return status.st_mtime  # On Windows, `st_ctime` is when the file was made.
 
     def private_folder(name: str, within: str | None) -> str:
         top = within or os.environ.get("LOCALAPPDATA") or os.path.expanduser("~")
@@ -77,7 +81,7 @@ if sys.platform == "win32":
         return name
 
     def is_private(status: os.stat_result) -> bool:
-        return True  # as the folder above it is
+        return True  # It inherits the permissions of the user's own folder above it.
 
 else:
     import fcntl
@@ -101,7 +105,7 @@ else:
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
     def is_locked(descriptor: int) -> bool:
-        """By a shared lock, so that two who look at once don't see each other."""
+        """Test with a shared lock, so that two who test at once don't see each other."""
         try:
             fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -113,7 +117,7 @@ else:
         os.pwrite(descriptor, data, 0)
 
     def locker_of(path: str | os.PathLike[str]) -> int | None:
-        """Its pid. Only Linux says."""
+        """Return the pid of the process that has locked this file. Only Linux tells."""
         with suppress(OSError), open("/proc/locks", encoding="ascii") as locks:
             inode = f":{os.stat(path).st_ino}"
             for _, kind, *_, pid, file, _, _ in map(str.split, locks):
@@ -123,7 +127,7 @@ else:
 
     @contextmanager
     def locked_folder(path: str) -> Iterator[None]:
-        """It is made if need be, and may be removed in the block."""
+        """Lock a folder, and make it if need be. The block may remove it."""
         while True:
             with suppress(FileExistsError):
                 os.mkdir(path, 0o700)
@@ -149,11 +153,11 @@ else:
         change(*names)
 
     def changed_at(status: os.stat_result) -> float:
-        return status.st_ctime  # which no program can set back
+        return status.st_ctime  # Unlike `st_mtime`, no program can set this back.
 
     def private_folder(name: str, within: str | None) -> str:
-        # Not in TMPDIR, which an agent may set to one thing for its hooks and to another for its shell.
-        # On macOS, the sandbox of Gemini CLI can write to ~/.cache, and not to /tmp.
+        # It isn't in TMPDIR, which an agent may set differently for its hooks and for its shell. On macOS, the sandbox
+        # of Gemini CLI can write to ~/.cache, and not to /tmp.
         top = os.path.expanduser("~/.cache") if sys.platform == "darwin" else "/tmp"
         return os.path.join(within or top, f"writeguard-{os.getuid()}-{name}")
 

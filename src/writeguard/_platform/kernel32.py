@@ -11,7 +11,7 @@ from ctypes.wintypes import HANDLE
 
 _FAIL_IMMEDIATELY, _EXCLUSIVE = 1, 2
 _LOCK_VIOLATION = 33
-_UNIX_EPOCH = 11_644_473_600 * 10**7  # in Windows' units of 100 ns since 1601
+_UNIX_EPOCH = 11_644_473_600 * 10**7  # Windows counts units of 100 ns since 1601.
 
 _kernel = ctypes.WinDLL("kernel32", use_last_error=True)
 
@@ -21,7 +21,7 @@ class _Overlapped(ctypes.Structure):
 
 
 def lock_byte(descriptor: int, offset: int, *, is_exclusive: bool, waits: bool) -> bool:
-    """`msvcrt.locking` has no shared locks, and waits by trying once a second."""
+    """Lock one byte of a file. `msvcrt.locking` won't do: it has no shared locks, and tries only once a second."""
     flags = _EXCLUSIVE * is_exclusive | _FAIL_IMMEDIATELY * (not waits)
     if _kernel.LockFileEx(HANDLE(msvcrt.get_osfhandle(descriptor)), flags, 0, 1, 0, byref(_Overlapped(offset=offset))):
         return True
@@ -31,11 +31,11 @@ def lock_byte(descriptor: int, offset: int, *, is_exclusive: bool, waits: bool) 
 
 
 def unlock_byte(descriptor: int, offset: int) -> None:
-    """If it is locked."""
+    """Unlock one byte of a file, or do nothing if it isn't locked."""
     _kernel.UnlockFileEx(HANDLE(msvcrt.get_osfhandle(descriptor)), 0, 1, 0, byref(_Overlapped(offset=offset)))
 
 
 def precise_time() -> float:
-    """Before Python 3.13, `time.time` moves only every 16 ms, and two tables would give the same stamps."""
+    """Return the Unix time. Before Python 3.13, `time.time` moves in steps of 16 ms, so stamps could repeat."""
     _kernel.GetSystemTimePreciseAsFileTime(byref(units := ctypes.c_uint64()))
     return (units.value - _UNIX_EPOCH) / 10**7

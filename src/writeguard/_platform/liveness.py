@@ -18,7 +18,7 @@ from . import files, threads
 from .waiting import Loopback, new_poll
 
 _FIFO = ".fifo"
-_locked: dict[str, int] = {}  # this process's own files, by name
+_locked: dict[str, int] = {}  # These are the descriptors of this process's own files, by name.
 
 
 class Liveness:
@@ -27,8 +27,8 @@ class Liveness:
         self._own_name = ""
         self._fifo: int | None = None
         self._loopback: Loopback | None = None
-        self._others: dict[int, int] = {}  # by number, its open file
-        self._fifos: dict[int, int] = {}  # by number, its FIFO if it has one, open for writing
+        self._others: dict[int, int] = {}  # For each other process, this has a descriptor of its file.
+        self._fifos: dict[int, int] = {}  # For each that has a FIFO, this has a descriptor that writes to it.
         self._hang_ups = new_poll() if sys.platform == "linux" else None
 
     # This process
@@ -40,9 +40,10 @@ class Liveness:
         files.lock(own, waits=True)
         # Claude Code's sandbox renames any FIFO that it finds in git's folder.
         if sys.platform != "win32" and not any(part.endswith(".git") for part in self._folder.parts):
-            with suppress(OSError):  # FAT and SMB have none.
+            with suppress(OSError):  # FAT and SMB have no FIFOs.
                 os.mkfifo(name + _FIFO, 0o600)
-                self._fifo = os.open(name + _FIFO, os.O_RDWR | os.O_NONBLOCK)  # It also writes, so it never hangs up.
+                # With a writer of its own, the FIFO never reports a hang-up.
+                self._fifo = os.open(name + _FIFO, os.O_RDWR | os.O_NONBLOCK)
                 return [name, name + _FIFO]
         with suppress(OSError):  # A sandbox may allow no socket.
             self._loopback = Loopback()
@@ -53,7 +54,7 @@ class Liveness:
         return os.access(self._own_name, os.F_OK)
 
     def hide(self) -> None:
-        """It only closes, and leaves the file locked for as long as another process has it. So a child can use it."""
+        """Close this process's files. A forked child may call this too, since its parent's copy keeps the lock."""
         own, fifo, loopback = _locked.pop(self._own_name, None), self._fifo, self._loopback
         self._own_name, self._fifo, self._loopback = "", None, None
         if own is not None and sys.platform == "win32":
@@ -91,15 +92,15 @@ class Liveness:
         return sorted(number for number in numbers if number not in others and not self._reach(number))
 
     def wake(self, number: int, message: bytes) -> None:
-        """Call `dead` first. A dead process's port may be a stranger's by now."""
+        """Wake another process. Call `dead` first, since a dead one's port may belong to a stranger by now."""
         if (descriptor := self._others.get(number)) is None:
             return
         os.lseek(descriptor, 0, os.SEEK_SET)
         if (port := os.read(descriptor, 5)).isdigit():
             Loopback.send(message, int(port))
         elif sys.platform != "win32":
-            with suppress(BlockingIOError, FileNotFoundError):  # It has been woken plenty, or has left.
-                # It is opened for reading too, or one that had just died would send SIGPIPE.
+            with suppress(BlockingIOError, FileNotFoundError):  # Its FIFO is full of wake-ups already, or it has left.
+                # It is opened for reading too, since writing to a FIFO whose reader has just died would raise SIGPIPE.
                 fifo = os.open(f"{self._folder}/{number}{_FIFO}", os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW)
                 try:
                     os.write(fifo, message)
@@ -130,7 +131,8 @@ class Liveness:
                 return _has_a_reader(name)
             self._others[number] = files.open_for_looking(name)
         except (FileNotFoundError, NotADirectoryError):
-            # A live member whose file was deleted makes it again at its next turn, or learns there that it is out.
+            # If a live member's file was deleted, it makes that again at its next turn, or learns there that it was
+            # removed.
             return False
         if not files.is_locked(self._others[number]):
             self._forget(number)

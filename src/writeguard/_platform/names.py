@@ -17,15 +17,15 @@ if sys.platform == "win32":
         return name
 
     def as_the_system_reads(text: str) -> str:
-        """It takes `..` out before it looks at the disk, and drops the dots and spaces that end a name."""
-        if "*" in text:  # which is no name there, and is refused as a pattern
+        """Return the name as Windows reads it: without `..`, and without the dots and spaces that end a part."""
+        if "*" in text:  # No name can have a star there, and the caller refuses it as a pattern.
             return text
         return "/".join(name.rstrip(". ") or name for name in posixpath.normpath(text).split("/"))
 
     def without_other_aliases(name: str) -> str:
-        """Junctions and short names, which `islink` doesn't see."""
+        """Resolve junctions and short names, which `islink` doesn't see."""
         last, real = name, native(os.path.realpath(name))
-        # It opens the file and then asks its name, which is another if a folder above it is renamed in between.
+        # `realpath` opens the file and then asks for its name, which is wrong if a folder above is renamed in between.
         while os.path.normcase(real) != os.path.normcase(last):
             last, real = real, native(os.path.realpath(name))
         return real
@@ -39,7 +39,7 @@ else:
 
 
 def real_name(name: str) -> str:
-    """The one name of a file: with no symlink in it, and spelled as on the disk if that ignores case."""
+    """Return the one name of a file: with no symlink in it, and spelled as on the disk if that ignores case."""
     real = os.path.realpath(name)
     if sys.platform == "win32" or not (_may_ignore_case(real) or (sys.platform == "darwin" and not real.isascii())):
         return native(real)
@@ -59,7 +59,7 @@ def real_name(name: str) -> str:
 
 
 def _may_ignore_case(name: str) -> bool:
-    """Whether the last part of the name that exists is also found in the other case."""
+    """Return whether the last part of the name that exists is also found in the other case."""
     while not os.path.lexists(name):
         name = os.path.dirname(name)
     folder, last = os.path.split(name)

@@ -138,7 +138,7 @@ if sys.platform == "win32":
 else:
 
     def output_of(command: list[str], environment: dict[str, str]) -> tuple[int, bytes]:
-        """Return its exit status too. Loading `subprocess` would be a tenth of the time that a hook takes."""
+        """Run a command, and return its exit status and output. `subprocess` would add a tenth to a hook's time."""
         reading, writing = os.pipe()
         with open(reading, "rb") as output:
             with open(writing, "wb"), open(os.devnull, "r+b") as nothing:

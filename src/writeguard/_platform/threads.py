@@ -1,7 +1,7 @@
-"""Threads, locks and closes of the operating system, even under gevent.
+"""The operating system's own threads, mutexes and `close`, even under gevent.
 
-A member's work can't be left to a greenlet: `flock` would block all the others, a busy one would keep it from its
-heartbeat or leave it with the turn, and it would live on in a forked child.
+A member's work can't be left to a greenlet. Its `flock` would block all the other greenlets, a busy one of those could
+delay its heartbeat or leave it holding the turn, and it would live on in a forked child.
 """
 
 import _thread
@@ -13,16 +13,17 @@ from typing import Any
 
 
 def unpatched(module: Any, name: str) -> Any:
-    """Patching later changes nothing here, and gevent keeps the originals of what it has patched already."""
+    """Return a function as it was before gevent patched it, whether that has happened yet or not."""
     get_original = getattr(sys.modules.get("gevent.monkey"), "get_original", None)
     return getattr(module, name) if get_original is None else get_original(module.__name__, name)
 
 
-RLock = _thread.RLock  # which gevent leaves alone
+RLock = _thread.RLock  # gevent doesn't patch this one.
 is_mine: Callable[[RLock], bool] = RLock._is_owned  # type: ignore[attr-defined]
 new_lock: Callable[[], _thread.LockType] = unpatched(_thread, "allocate_lock")
 thread_id: Callable[[], int] = unpatched(_thread, "get_ident")
-close: Callable[[int], None] = unpatched(os, "close")  # gevent's waits for its loop, and till then a file stays locked
+# gevent's `close` waits for its event loop, and until then the file would stay locked.
+close: Callable[[int], None] = unpatched(os, "close")
 register_at_fork: Callable[..., None] = getattr(os, "register_at_fork", lambda **handlers: None)
 _start_new_thread = unpatched(_thread, "start_new_thread")
 

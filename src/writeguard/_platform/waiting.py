@@ -1,4 +1,4 @@
-"""Sleeping on descriptors, and waking such a sleeper. On Windows, those have to be sockets."""
+"""Sleeping until a descriptor is ready, and waking such a sleeper. On Windows, the descriptors have to be sockets."""
 
 import _socket
 import math
@@ -16,7 +16,7 @@ new_poll: Any = None if sys.platform == "win32" else threads.unpatched(select, "
 
 
 def wait_until_ready(readers: Sequence[int | None], until: float, writers: Sequence[int] = ()) -> list[int]:
-    """Or until this monotonic time. Returns those that are ready, or closed."""
+    """Sleep until a descriptor is ready or closed, or until this monotonic time. Return those descriptors."""
     seconds = None if until == math.inf else max(0.0, until - clocks.monotonic())
     return _wait([descriptor for descriptor in readers if descriptor is not None], writers, seconds)
 
@@ -44,7 +44,7 @@ class Loopback:
             with closing(_socket.socket(_socket.AF_INET, _socket.SOCK_DGRAM)) as own:
                 own.sendto(message, ("127.0.0.1", port))
         except OSError as error:  # A sandbox may allow no socket.
-            if error.errno is None:  # It is a signal handler's.
+            if error.errno is None:  # An error with no number comes from a signal handler, and isn't ours to drop.
                 raise
 
     def wake(self) -> None:
@@ -53,7 +53,7 @@ class Loopback:
 
     def take(self) -> bytes:
         messages = b""
-        with suppress(OSError):  # There are no more, or a stranger's is too long.
+        with suppress(OSError):  # There are no more messages, or a stranger has sent one that is too long.
             while True:
                 messages += self._socket.recv(1)
         return messages
@@ -72,9 +72,9 @@ if sys.platform == "win32":
         try:
             readable, writable, _ = _select(readers, writers, [], seconds)
         except OSError as error:
-            if error.errno is None:  # a signal handler's
+            if error.errno is None:  # An error with no number comes from a signal handler, and isn't ours to drop.
                 raise
-            return readers  # another thread has closed one
+            return readers  # Another thread has closed one of them.
         return [*readable, *writable]
 
     SelfPipe = Loopback
@@ -88,7 +88,7 @@ else:
         return [descriptor for descriptor, _ in poll.poll(None if seconds is None else seconds * 1000)]
 
     class SelfPipe:
-        """Any thread can make its descriptor readable."""
+        """A pipe that any thread can write to, in order to wake the thread that sleeps on it."""
 
         def __init__(self) -> None:
             self.descriptor, self._writing_end = ends = os.pipe()

@@ -1,1 +1,4 @@
-"""What one process does around the engine: it checks arguments, holds the mutex, reads the clock, records and tells."""
+"""`WriteGuard`, and all that a process does around the engine.
+
+It checks arguments, holds the mutex, reads the clock, lets callers sleep, and delivers events.
+"""

@@ -1,4 +1,4 @@
-"""The plain calls as coroutines."""
+"""The guard's plain calls as coroutines."""
 
 from .._values import arguments
 from .._values.arguments import Reads, Seconds

@@ -1,4 +1,4 @@
-"""The with-blocks: pins and holds. Classes, so that one object serves both `with` and `async with`."""
+"""What `hold`, `exclusive` and `writing` return. They are classes, so that each serves `with` and `async with`."""
 
 import math
 import warnings
@@ -16,11 +16,11 @@ from .runner import Runner
 
 
 class _Block(Struct, eq=False):
-    """A struct, because that is made several times as fast as a plain class."""
+    """This is a struct, since one is made several times as fast as an instance of a plain class."""
 
     _runner: Runner
     _claim: Claim
-    _owner: object  # as it was passed, so that a `Connection` which nothing else refers to isn't dropped
+    _owner: object  # Keeping the owner as it was passed keeps a `Connection` from being garbage-collected.
     _timeout: float = 0.0
     _token: int | None = None
     _allow_unlocked: bool = False
@@ -51,7 +51,7 @@ class _Block(Struct, eq=False):
 
     def _begin(self, waits_for_ever: bool, is_exclusive: bool) -> Frame:
         try:
-            del self._is_unused  # That is atomic, so two threads can't both get in.
+            del self._is_unused  # Deleting is atomic, so two threads can't both get in.
         except AttributeError:
             raise RuntimeError("A block can be entered once. Call the guard again for a new one.") from None
         if is_exclusive:
@@ -92,7 +92,7 @@ class _Block(Struct, eq=False):
         return f"<{type(self).__name__} of {listing(self._claim.targets + self._claim.reads)}>"
 
     def __del__(self) -> None:
-        """This releases nothing. Like a coroutine that is never awaited, a block without `with` does nothing at all."""
+        """Warn of a block that was made without `with`, as Python does of a coroutine that is never awaited."""
         if self._frame is None and hasattr(self, "_is_unused"):
             call, paths = type(self).__name__.lower(), listing(self._claim.targets + self._claim.reads)
             message = f"{call}() on {paths} was never entered, so nothing was checked or locked. Put it in a `with`."
@@ -152,6 +152,7 @@ class Hold(_Block):
 
 
 class Exclusive(Hold):
-    """A hold under a name that is made up when it is entered. Only the blocks nested in it by its caller share that."""
+    """A hold under a name that is made up when it is entered. Only the blocks that its caller nests in it share that.
+    """
 
     _is_exclusive: ClassVar[bool] = True

@@ -1,4 +1,4 @@
-"""Callers' code that has to run after the mutex is released, in order: callbacks and log handlers."""
+"""Running the program's own code, in order, after the mutex is released: subscribers and log handlers."""
 
 import logging
 import math
@@ -13,13 +13,13 @@ from .wakers import ThreadWaker
 
 logger = logging.getLogger("writeguard")
 
-_PATIENCE = 0.1  # seconds, after which a caller leaves other threads' callbacks to a helper thread
+_PATIENCE = 0.1  # After this many seconds, a caller leaves other threads' callbacks to a helper thread.
 
 
 class CallbackQueue:
     def __init__(self) -> None:
-        self.pending: deque[tuple[int, Callable[[], object]]] = deque()  # each with the thread that caused it
-        self._deliverer: int | None = None  # the one thread that is running them
+        self.pending: deque[tuple[int, Callable[[], object]]] = deque()  # Each comes with the thread that caused it.
+        self._deliverer: int | None = None  # Only this thread is running them.
         self._election = threading.RLock()
 
     def log(self, message: str, *args: object) -> None:
@@ -35,10 +35,10 @@ class CallbackQueue:
         return self._deliverer == threading.get_ident()
 
     def deliver(self, as_helper: bool = False) -> None:
-        """Run what is pending, unless another call is at it already; that call will see to these too."""
+        """Run what is pending, unless another thread is doing so already, which will then run these too."""
         thread = threading.get_ident()
         while self.pending or as_helper:
-            # Not `if lock.acquire(False): try:`, where a signal could land between the two.
+            # This isn't `if lock.acquire(False): try:`, since a signal handler could raise between those two.
             elected = False
             try:
                 with self._election:
@@ -61,35 +61,35 @@ class CallbackQueue:
                 return
 
     def _start_helper(self) -> int | None:
-        """It lasts until nothing is pending. It is no daemon, so every event arrives before the program ends."""
+        """Start a thread that runs until nothing is pending. It is no daemon, so every event arrives before exit."""
         helper = threading.Thread(target=self.deliver, args=(True,), name="writeguard callbacks", daemon=False)
         try:
             helper.start()
-        except RuntimeError:  # the program is ending already, or can have no more threads
+        except RuntimeError:  # The program is ending already, or can have no more threads.
             return None
         return helper.ident
 
 
 class CallbackThread(CallbackQueue):
-    """For a member of a shared table, whose own thread mustn't wait for a callback."""
+    """Runs the callbacks of a shared table's member on a thread of their own, since the member mustn't wait for one."""
 
     def __init__(self) -> None:
         super().__init__()
         self._is_stopping = False
 
     def start(self) -> None:
-        """From a caller's thread. Under gevent, callbacks then run as a greenlet among the caller's."""
+        """Call this from a caller's thread. Under gevent, callbacks then run as a greenlet among the caller's."""
         self._waker = ThreadWaker()
         self._thread = threading.Thread(target=self._run, name="writeguard callbacks", daemon=True)
         self._thread.start()
 
     def deliver_soon(self) -> None:
         if self.pending or self._is_stopping:
-            with suppress(RuntimeError):  # another thread has just woken it
+            with suppress(RuntimeError):  # Another thread has just woken it.
                 self._waker.wake()
 
     def stop(self) -> None:
-        """After what is pending."""
+        """Have the thread end once it has run what is pending."""
         self._is_stopping = True
         self.deliver_soon()
 
@@ -104,7 +104,7 @@ class CallbackThread(CallbackQueue):
             while self.pending:
                 try:
                     self.deliver(as_helper=True)
-                except BaseException:  # such as SystemExit, which would end only this thread, and every later event
+                except BaseException:  # SystemExit, for one, would end only this thread, and with it every later event.
                     logger.exception("A subscriber raised.")
             if is_last:
                 return

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._values.text import printable
 
-# Ids and names of tasks and threads are reused, so each name gets a number that isn't.
+# The ids and names of tasks and threads are reused, so each name gets a number that isn't.
 _numbers = itertools.count(1)
 
 
@@ -24,7 +24,7 @@ def is_on_event_loop() -> bool:
 
 
 def current_task() -> Any:
-    """Return the running task, or `None`. Every block asks, so this is flat and makes no call that raises."""
+    """Return the running task, or `None`. Every block asks, so this avoids further calls and exceptions."""
     modules = sys.modules
     try:
         loop = modules["asyncio"]._get_running_loop() if "asyncio" in modules else None
@@ -32,7 +32,7 @@ def current_task() -> Any:
         loop = None
     if loop is not None and (task := modules["asyncio"].current_task(loop)) is not None:
         return task
-    return current_trio_task() if "trio.lowlevel" in modules else None  # It may be a guest on that loop.
+    return current_trio_task() if "trio.lowlevel" in modules else None  # trio may be running as a guest on that loop.
 
 
 def current_asyncio_task() -> Any:

@@ -1,4 +1,7 @@
-"""From a call's arguments to private values, before the mutex: all of the caller's code runs here."""
+"""Turning a call's arguments into private values.
+
+All of the caller's own code, such as a style's or a `__fspath__`, runs here, before the mutex is taken.
+"""
 
 from .._engine.claim import Claim, OwnerKey
 from .._values import arguments
@@ -9,7 +12,7 @@ from . import frames
 from .connection import Connection
 from .runner import Runner
 
-# The defaults. Python has one of each, and a miss would only take the slower way.
+# These are the default arguments. Comparing with them by identity is quick, and a miss only takes the slower way.
 NO_READS: tuple[str, ...] = ()
 NO_NOTE = ""
 
@@ -24,12 +27,12 @@ class ArgumentChecks:
         self._runner = runner
         self._run = run
         self.style = style
-        self._is_simple = type(style) in (SlashPaths, JsonPointers)  # one path is one place
+        self._is_simple = type(style) in (SlashPaths, JsonPointers)  # In these styles, a path has no links to follow.
         self._default_ttl = default_ttl
         self._has_history = has_history
 
     def owner(self, owner: object) -> OwnerKey:
-        # Both the empty name and those that begin with a slash sort before "0".
+        # This is a quick test for a valid name. The empty name, and those that begin with a slash, sort before "0".
         if type(owner) is str and owner >= "0" and len(owner) <= MAX_NAME and owner.isascii():
             return owner
         if isinstance(owner, Connection):
@@ -41,7 +44,7 @@ class ArgumentChecks:
         return arguments.agent(owner, "owner")
 
     def question(self, owner: object, paths: tuple[PathArgument, ...], read: Reads) -> Claim:
-        """A claim to ask about, which may have no paths."""
+        """Return a claim to ask about, which may have no paths."""
         if read is NO_READS and len(paths) == 1 and self._is_simple:
             return Claim(self.owner(owner), (self.style.normalize(paths[0]),))
         return Claim.on(self.owner(owner), arguments.places(self.style, paths, read))
@@ -56,7 +59,7 @@ class ArgumentChecks:
         key: str | None,
         since: object,
     ) -> Claim:
-        if read is NO_READS and len(paths) == 1 and self._is_simple:  # `question`, without the call
+        if read is NO_READS and len(paths) == 1 and self._is_simple:  # This repeats `question`, to save a call.
             wanted = Claim(self.owner(owner), (self.style.normalize(paths[0]),))
         elif not (wanted := self.question(owner, paths, read)).size:
             raise arguments.no_paths()
@@ -98,7 +101,7 @@ class ArgumentChecks:
     def block(
         self, owner: object, paths: tuple[PathArgument, ...], read: Reads, since: object, within: object
     ) -> Claim:
-        if read is NO_READS and len(paths) == 1 and self._is_simple:  # `question`, without the call
+        if read is NO_READS and len(paths) == 1 and self._is_simple:  # This repeats `question`, to save a call.
             wanted = Claim(self.owner(owner), (self.style.normalize(paths[0]),))
         else:
             wanted = self.question(owner, paths, read)
@@ -110,7 +113,7 @@ class ArgumentChecks:
         return wanted
 
     def hold(self, wanted: Claim, note: str, background: object) -> Claim:
-        """Add to what `block` has returned."""
+        """Add the arguments that only a hold has to the claim that `block` has returned."""
         if not (wanted.paths or wanted.reads):
             raise arguments.no_paths()
         if note is not NO_NOTE:

@@ -1,4 +1,4 @@
-"""A client's handle on the guard."""
+"""`Connection`: one client of an agent, as an owner of its own."""
 
 from collections.abc import Iterable
 from typing import Self
@@ -57,10 +57,10 @@ class Connection:
         return self._runner.run(CLOSE_CONNECTION, self._owner, self._settle(grace))
 
     def adopt(self, locks: Iterable[Lock | int] | None = None) -> tuple[Lock, ...]:
-        """Take over locks of this agent after a reconnect, and return them. Their tokens stay, and their leases
-        restart.
+        """Take over locks of this agent after a reconnect, and return them.
 
-        It leaves out ended locks, holds, and any lock that would conflict with what stays behind.
+        Their tokens stay, and their leases restart. It leaves out ended locks, holds, and any lock that would conflict
+        with what stays behind.
 
         Args:
             locks: Locks or tokens, of any owner of this agent. The default is all those of its closed connections.
@@ -87,7 +87,7 @@ class Connection:
         await self.aio.close()
 
     def __copy__(self) -> Self:
-        return self  # a second handle would go on using a connection that was dropped with the first
+        return self  # A second object would go on using a connection that was dropped with the first.
 
     def __del__(self) -> None:
         """This releases nothing. It lets the guard forget a connection that can never be closed."""
@@ -98,7 +98,7 @@ class Connection:
         return f"<Connection {self.id} of {self.agent!r}, {'open' if self._is_known_to_be_open() else 'closed'}>"
 
     def _settle(self, grace: Seconds | None) -> float:
-        """The first close's grace. A later close repeats that one, in case it was interrupted."""
+        """Return the grace of the first `close`. A later one repeats that close, in case it was interrupted."""
         seconds = self._grace if grace is None else arguments.seconds(grace, "grace")
         if not self._is_closing:
             self._grace, self._is_closing = seconds, True

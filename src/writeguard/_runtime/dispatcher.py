@@ -1,4 +1,7 @@
-"""The engine's driver in one process, under the mutex: it has changes stored, and only then tells of them."""
+"""The engine's driver for a guard in one process. It stores each change, and only then tells anyone of it.
+
+All of it runs under the guard's mutex.
+"""
 
 import math
 from logging import INFO
@@ -22,11 +25,11 @@ class Dispatcher(Driver):
         self.sleepers = Sleepers()
         self.events = EventBus(self.callbacks)
         self._file = store
-        self._stored = 0  # how many of the state's changes the store has been given
+        self._stored = 0  # The store has been given this many of the state's changes.
         self._state.is_recording = self.has_store = store is not None
 
     def repair(self, now: float) -> None:
-        """Make everything agree with the locks and the waits again, after a call was cut short."""
+        """Rebuild all that follows from the locks and the waits, after an interrupt has cut a call short."""
         self.manager.repair(now)
         self.sleepers.repair()
         if self._file is not None:
@@ -68,7 +71,7 @@ class Dispatcher(Driver):
         return self.sleepers.is_gone(wait.arrival)
 
     def _drop_the_gone(self, now: float) -> bool:
-        """Before the timekeepers are woken, drop those that can't be, with the other waiters on their loops."""
+        """Disconnect the waiters whose event loops have closed, since they can't be woken to keep time."""
         waits = self._state.queue.by_arrival
         if not (waits and self.sleepers.would_oversleep(self._state.next_deadline, self.manager.detector.search_at)):
             return False
@@ -78,7 +81,7 @@ class Dispatcher(Driver):
         return bool(gone)
 
     def _store(self, now: float, is_refusable: bool) -> StateError | None:
-        """A grant or renewal stands only once it is written."""
+        """Write a grant or a renewal at once, and undo it if that fails. Other changes are only staged."""
         store = self._file
         assert store is not None
         changes, start, refusal = self._state.changes, self._stored, None
@@ -111,7 +114,7 @@ class Dispatcher(Driver):
     # Telling
 
     def _tell(self) -> None:
-        """If this is cut short, it can run again without telling anyone twice."""
+        """Wake the sleepers and queue the events. If this is cut short, it can run again and tells nobody twice."""
         state = self._state
         for change in state.changes:
             if type(change) is Dequeued:

@@ -1,4 +1,4 @@
-"""Events, from the changes that make them to the subscribers, streams and log that hear of them."""
+"""Events: making them from the engine's changes, and passing them to subscribers, streams and the logger."""
 
 import threading
 from collections import deque
@@ -15,7 +15,7 @@ from .._values.text import listing, owner_name
 from .callbacks import CallbackQueue, logger
 from .wakers import Waker
 
-# Where an event stands in the order of all: its `seq`, and for one that is `wanted` the latest wait at that time.
+# This orders all events. It has the `seq`, and for a `wanted` event the arrival of the latest wait.
 Position = tuple[int, int]
 
 
@@ -34,7 +34,7 @@ def events_of(changes: Iterable[Change]) -> Iterator[tuple[Position, Event]]:
 
 
 def log_lines(changes: Iterable[Change]) -> Iterator[str]:
-    """For what happened to an owner against its will."""
+    """Yield a line for each thing that has happened to an owner against its will."""
     for change in changes:
         if type(change) is Ended and change.kind in ("expired", "revoked"):
             lock, ending = change.lock, "expired" if change.kind == "expired" else "was revoked"
@@ -53,7 +53,7 @@ def copy_of(event: Event) -> Event:
 class _Listener:
     def __init__(self, hears_of_waits: bool) -> None:
         self.hears_of_waits = hears_of_waits
-        self.position: Position = 0, 0  # of the last event that it has been given
+        self.position: Position = 0, 0  # This is the position of the last event that it has been given.
         self.ended = False
         self.bus: EventBus | None = None
 
@@ -81,17 +81,17 @@ class Subscriber(_Listener):
 
 
 class StreamBuffer(_Listener):
-    """The guard's end of a stream. It is filled under the mutex, and its reader empties it without."""
+    """The guard's end of a stream. The guard fills it under the mutex, and its reader empties it without that."""
 
     def __init__(self, size: int, only: Filter, waker: Waker, hears_of_waits: bool) -> None:
         super().__init__(hears_of_waits)
         self.size = size
         self.only = only
         self.waker = waker
-        self.batches: deque[list[Event]] = deque()  # one for each call
+        self.batches: deque[list[Event]] = deque()  # Each call of the guard makes one batch.
         self.asleep = False
         self.lagged = False
-        self._event_count = self._most_held = 0  # since it was last empty
+        self._event_count = self._most_held = 0  # These count from when the buffer was last empty.
 
     def add(self, events: list[tuple[Position, Event]], held: int) -> None:
         batch = [event for at, event in events if at > self.position and (self.hears_of_waits or not at[1])]
@@ -107,7 +107,7 @@ class StreamBuffer(_Listener):
         if len(self.batches) >= self.size or self._event_count > 16 * max(self.size, 1024) + 2 * self._most_held:
             self.lag()
         else:
-            # No call comes between these two lines, so no interrupt can.
+            # There is no function call between these two lines, so no interrupt can come between them.
             self.batches += (batch,)
             self.position = events[-1][0]
 
@@ -116,7 +116,8 @@ class StreamBuffer(_Listener):
         self.batches = deque()
 
     def wake(self) -> None:
-        if self.asleep and (len(self.batches) == 1 or self.ended):  # with more, it has been woken already
+        # If there are more batches, it has been woken already.
+        if self.asleep and (len(self.batches) == 1 or self.ended):
             self.waker.wake()
 
 
@@ -127,7 +128,7 @@ class EventBus:
     def __init__(self, callbacks: CallbackQueue) -> None:
         self._callbacks = callbacks
         self.listeners: dict[Listener, None] = {}
-        self._published: Position = 0, 0  # of the last event that subscribers' callbacks have been queued for
+        self._published: Position = 0, 0  # Subscribers' callbacks have been queued for the events up to this position.
 
     def add(self, listener: Listener, position: Position) -> None:
         listener.position, listener.bus = position, self
@@ -137,7 +138,7 @@ class EventBus:
         return any(listener.hears_of_waits for listener in list(self.listeners))
 
     def publish(self, changes: Iterable[Change], held: int) -> None:
-        """If this is cut short, it can run again without repeating an event."""
+        """Pass on the events of these changes. If this is cut short, it can run again and repeats no event."""
         if not (events := list(events_of(changes))):
             return
         subscribers = []
@@ -156,12 +157,12 @@ class EventBus:
             for subscriber in subscribers
             if at > subscriber.position and at > self._published and (subscriber.hears_of_waits or not at[1])
         ]
-        # No call comes between these two lines, so no interrupt can.
+        # There is no function call between these two lines, so no interrupt can come between them.
         self._callbacks.pending += calls
         self._published = events[-1][0]
 
     def skip_to(self, seq: int) -> None:
-        """Some events are lost, or the numbering went back. The streams lag, and the subscribers go on from here."""
+        """Go on from `seq`, after events were lost or their numbers went back. Each stream raises `Lagged`."""
         self._published = seq, 0
         for listener in list(self.listeners):
             listener.position = seq, 0
@@ -170,7 +171,7 @@ class EventBus:
                 listener.end()
 
     def close(self) -> None:
-        """The streams end after what they have buffered, and the subscribers still hear what is queued."""
+        """End the streams after what they have buffered. The subscribers still hear what is queued."""
         for listener in list(self.listeners):
             if isinstance(listener, StreamBuffer):
                 listener.end()

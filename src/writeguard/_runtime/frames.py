@@ -26,22 +26,22 @@ from .caller import current_task
 class Frame(Struct, eq=False):
     table: object  # Tokens mean something only within one table.
     owner: OwnerKey
-    runner: object  # what `_runner` returned when it was entered
+    runner: object  # This stands for the task or thread that entered the block.
     is_exclusive: bool  # Its owner is a name that `exclusive` made up.
-    outer: "Frame | None" = None  # the block around it that has the same table, owner and caller
+    outer: "Frame | None" = None  # This is the block around it that has the same table, owner and caller.
     # These two are `None` unless the block is running:
     lock: Lock | None = None
     proof: "Token[tuple[Frame, ...]] | None" = None  # Only the very context that made this token can take it back.
 
 
-# The innermost frame for each table, owner and caller.
+# This has the innermost frame for each table, owner and caller.
 frames: ContextVar[tuple[Frame, ...]] = ContextVar("writeguard.frames", default=())
 _thread = threading.local()
 
 
 def enter(table: object, block: Claim, waits_for_ever: bool, is_exclusive: bool) -> Frame:
     """Tell a block's claim where it is being entered, and return its frame. Set its `lock` once it is granted."""
-    # This is `_runner`, without the call.
+    # This repeats `_task_or_thread`, to save a call.
     runner = _thread.__dict__ if (task := current_task()) is None else weakref.ref(task)
     new, tops = Frame(table, block.owner, runner, is_exclusive), frames.get()
     for top in tops:
@@ -68,8 +68,8 @@ def _nest(new: Frame, tops: tuple[Frame, ...], block: Claim, waits_for_ever: boo
                 block.within = (*lock.within, lock.token) if lock.within else (lock.token,)
                 continue
             context.append(lock.token)
-            # The caller's own blocks can't end while it waits. One that it has only inherited probably can't either if
-            # it has the same owner, since such a call is nearly always a helper that lacks `within=`.
+            # The caller's own blocks can't end while it waits. Nor, probably, can an inherited block of the same owner,
+            # since such a call is nearly always a helper that lacks `within=`.
             if waits_for_ever and (is_own or frame.owner == new.owner):
                 awaited_by.append(lock.token)
         kept.append(frame)
@@ -86,7 +86,7 @@ def place_question(table: object, write: Claim) -> None:
 
 
 def forget_ended_outers(frame: Frame) -> None:
-    """Call this when a nested block has ended. Blocks that overlap hand over hand would else form an endless chain."""
+    """Call this when a nested block has ended. Otherwise blocks that overlap hand over hand form an endless chain."""
     frame.outer = _running(frame.outer)
 
 
@@ -98,7 +98,7 @@ def place_plain_call(table: object, call: Claim) -> None:
         call.within = tuple(token for frame, lock in running if _is_of(frame, runner) for token in _tokens(lock))
 
 
-# A stamp that is taken inside a write block is spent by that block's own end. Every retry then fails in the same way,
+# A stamp that is taken inside a write block becomes stale when that block ends. Every retry then fails in the same way,
 # so the refusal has to say why. Only the process that took the stamp can know.
 
 
@@ -110,14 +110,14 @@ def note_stamp(table: object, stamp: int) -> int:
 
 @lru_cache(maxsize=1024)
 def blocks_around_stamp(table: object, stamp: int) -> set[int]:
-    """Return the set, which `note_stamp` fills, of the blocks in which this recent stamp was taken."""
+    """Return the tokens of the blocks in which this recent stamp was taken. `record_stamp` fills the set."""
     return set()
 
 
 def _running_here(table: object) -> Iterator[tuple[Frame, Lock]]:
     running = [frame for frame in map(_running, frames.get()) if frame is not None]
     if not running:
-        frames.set(())  # The next call can then see at a glance that there are none.
+        frames.set(())  # This lets the next call see quickly that there are none.
     for frame in running:
         if frame.table == table and (lock := frame.lock) is not None:
             yield frame, lock
@@ -130,7 +130,7 @@ def _running(frame: Frame | None) -> Frame | None:
 
 
 def _tokens(lock: Lock) -> tuple[int, ...]:
-    """A block may have been revoked, so the blocks around it are listed too."""
+    """Return the block's token and those of the blocks around it, which still count if it has been revoked."""
     return *lock.within, lock.token
 
 

@@ -1,4 +1,8 @@
-"""The public front. Each call checks its arguments, then has its runner ask the engine."""
+"""`WriteGuard`, which holds the live table and hands out only copies.
+
+Each call checks its arguments, and then has a *runner* perform an operation on the table. The runner owns a
+`LockManager`, which decides by the conflict rule in `_engine/registry.py`, as `LockRegistry` does.
+"""
 
 import inspect
 import math
@@ -244,8 +248,7 @@ class WriteGuard:
         return self._run(operations.RENEW_ALL, self._checks.owner(owner), arguments.new_ttl(ttl))
 
     def expire(self) -> tuple[Lock, ...]:
-        """End the leases that are due, and return their locks. Every other call ends them too, so this is rarely
-        needed.
+        """End the leases that are due, and return their locks. Every other call ends them too, so you rarely need it.
 
         Example:
             for lock in guard.expire():
@@ -253,7 +256,7 @@ class WriteGuard:
         """
         return self._run(operations.EXPIRE)
 
-    # The write gate
+    # Authorizing writes
 
     def conflicts(self, owner: Owner, *paths: PathArgument, read: Reads = ()) -> tuple[Conflict, ...]:
         """List every lock and pin that is in the way of such a `request`. It takes nothing, and ignores waiters.
@@ -573,7 +576,7 @@ class WriteGuard:
         agent, grace = arguments.agent(agent, "agent"), arguments.seconds(grace, "grace")
         return Connection(self._runner, self._run(operations.CONNECT, agent, grace), grace)
 
-    # Looking
+    # Inspecting
 
     def snapshot(
         self, path: PathArgument | None = None, *, agent: str | None = None, children: bool = False
@@ -671,7 +674,7 @@ class WriteGuard:
         """
         return self._run(operations.NOW)
 
-    # The guard's own life
+    # Closing
 
     def close(self) -> None:
         """Fail the waits, end the streams, and let go of the state file or the shared table. `with guard:` does it too.

@@ -1,8 +1,7 @@
 """The runner of a guard in one process: the mutex, re-entry, interrupts, forks, and sleeping until a wait ends.
 
 There is one mutex, since a grant on several paths, the queue and the events' numbers all need one order of changes. So
-calls don't run in parallel on free-threaded Python, and a large snapshot holds everyone up. It is re-entrant only so
-that a finalizer or signal handler finds a flag instead of hanging.
+calls don't run in parallel on free-threaded Python, and a large snapshot holds everyone up.
 """
 
 import math
@@ -36,7 +35,7 @@ _MOST_PAUSES = 40
 
 
 class _Sleeping(NamedTuple):
-    """How one kind of caller waits."""
+    """How one kind of caller waits: a thread, or a task."""
 
     sleepers: Sleepers
     new_waker: Callable[[], Waker]
@@ -46,14 +45,14 @@ class _Sleeping(NamedTuple):
 class LocalRunner:
     def __init__(self, settings: Settings, restore: Callable[[PathStyle, float, int], Restored] | None = None) -> None:
         """`restore` opens a store, given the style, the time and the first token."""
-        # The time is their sum. Adding them in `run` saves a call on every call.
+        # The time is the sum of these two. `run` adds them itself, which saves a function call each time.
         self._read_clock = settings.clock.read if settings.clock else clocks.monotonic
         self._clock_offset = 0.0 if settings.clock else clocks.wall_time() - clocks.monotonic()
         self._clock = settings.clock
         now = self._read_clock() + self._clock_offset
         store, locks, next_token = (restore or _start_empty)(settings.style, now, first_token(now))
         self.manager = LockManager(settings.limits, settings.deadlock_after, locks, next_token)
-        if settings.history:  # from a random start, so that it doesn't take another guard's stamps for its own
+        if settings.history:  # Stamps begin at a random number, so that another guard's aren't mistaken for this one's.
             self.manager.state.history = History(settings.history, int.from_bytes(os.urandom(7)) >> 4)
         self._dispatcher = Dispatcher(self.manager, store)
         self.events = self._dispatcher.events
@@ -61,11 +60,11 @@ class LocalRunner:
         self._callbacks = self._dispatcher.callbacks.pending
         self._of_threads = _Sleeping(self._sleepers, ThreadWaker, partial(refusal_to_hang, self._dispatcher.callbacks))
         self._of_tasks = _Sleeping(self._sleepers, task_waker, None)
-        # Re-entrant, so that a finalizer or signal handler finds `_busy` instead of hanging.
+        # The mutex is re-entrant, so that a finalizer or signal handler finds `_busy` set instead of hanging.
         self._mutex = threading.RLock()
-        self._busy = False  # a call is under way, or the guard is closed
-        self._blocked: set[int] = set()  # the threads that are waiting for the mutex
-        self._torn = False  # a call was cut short
+        self._busy = False  # This is true while a call is under way, and once the guard is closed.
+        self._blocked: set[int] = set()  # These threads are waiting for the mutex.
+        self._torn = False  # An interrupt has cut a call short.
         self._deferred: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
         self._forked = False
         self.closed = False
@@ -147,7 +146,7 @@ class LocalRunner:
         return NO_FENCE if not self.closed and block.token in self.manager.state.claims.by_token else None
 
     def stream_alarms(self) -> list[Alarm]:
-        """Nobody else may call the guard when a lease ends, so the stream wakes to end it."""
+        """Have a stream wake when the next lease is due, since nobody else may call the guard to end it."""
         now, deadline = self.run(NOW), self.manager.state.next_deadline
         return [] if deadline == math.inf else [lease_alarm(deadline, now)]
 
@@ -178,20 +177,20 @@ class LocalRunner:
                 await tried.waker.sleep(self._sleepers.alarms_of(tried))
                 if tried.outcome is None:
                     self.run(_LOOK, tried, self)
-            await lowlevel.checkpoint_if_cancelled()  # a cancellation that raced with the grant wins
+            await lowlevel.checkpoint_if_cancelled()  # If a cancellation has raced with the grant, it wins.
             return tried.result()
         except BaseException:
-            # Never awaits, so a second cancellation can't cut it short.
+            # This never awaits, so a second cancellation can't cut it short.
             self.run(GIVE_BACK, wanted)
             raise
 
     # Around a call
 
     def _take_turns(self) -> None:
-        """Make way for the threads that are blocked on the mutex, and say so if this one may block too.
+        """Pause until the threads that are blocked on the mutex have had it, and note that this one may block too.
 
-        Such a thread gets the mutex while it still lacks the GIL. If the others then block in their turn, every call
-        costs a switch of threads from there on, and four threads do a third of the work of one.
+        A blocked thread gets the mutex while it still lacks the GIL. If the others then block on it, every call costs a
+        switch of threads from there on, and four threads do a third of the work of one.
         """
         for _ in range(_MOST_PAUSES):
             if not self._blocked or self.closed:
@@ -208,9 +207,12 @@ class LocalRunner:
         raise refusal_to_reenter()
 
     def _follow_up(self, operation: object) -> None:
-        """Repair and run what was put off now, since waiters can't wait for a next call. Then call the callbacks."""
+        """After a call, repair the state, run the deferred operations, and call the callbacks.
+
+        This can't be left to the next call, since waiters may depend on it.
+        """
         if operation is _RUN_DEFERRED:
-            return  # this is the run below
+            return  # The loop below has made this call.
         needs_repair = self._torn
         while (needs_repair or self._deferred) and not self.closed:
             self.run(_RUN_DEFERRED, self)
@@ -222,9 +224,9 @@ class LocalRunner:
         self.closed = True
 
     def _after_fork(self) -> None:
-        self._mutex = threading.RLock()  # its holder may not exist in this process
+        self._mutex = threading.RLock()  # The thread that held it may not exist in this process.
         self._forked = self._busy = self.closed = True
-        self._callbacks.clear()  # they are the parent's
+        self._callbacks.clear()  # They are the parent's to call.
 
 
 def _start_empty(style: PathStyle, now: float, first_token: int) -> Restored:
@@ -246,7 +248,7 @@ def _try_or_sleep(manager: LockManager, now: float, wanted: Claim, timeout: floa
 
 
 def _look(manager: LockManager, now: float, sleeper: Sleeper[Any], runner: LocalRunner) -> None:
-    """Like any operation, it comes after the leases that are due have ended, and before deadlocks are broken."""
+    """Check a sleeper that has woken with no outcome. As for any operation, the leases that are due have ended."""
     runner._sleepers.note_a_look()
     monotonic = clocks.monotonic()
     if sleeper.long_wait is not None:
@@ -260,7 +262,7 @@ def _run_deferred(manager: LockManager, now: float, runner: LocalRunner) -> None
         perform, args = runner._deferred[0]
         if isinstance(refusal := perform(manager, now, *args), Exception):
             runner._dispatcher.callbacks.log("A release from a finalizer or signal handler failed. %s", str(refusal))
-        runner._deferred.popleft()  # only now, so that an interrupt can't lose it
+        runner._deferred.popleft()  # It is removed only now, so that an interrupt can't lose it.
 
 
 _TRY_OR_SLEEP: Operation[Any, *tuple[Any, ...]] = Operation(_try_or_sleep, True, True, RAISE, FAIL, DROP, ACQUIRE.undo)

@@ -7,11 +7,11 @@ from .._engine.claim import Claim
 from .._engine.manager import LockManager
 from .callbacks import CallbackQueue
 
-LONG = 10.0  # seconds of real time
+LONG = 10.0  # This is in seconds of real time.
 
 
 class LongWaitCheck:
-    """It logs once, if one and the same block has been in the wait's way from one check until the next.
+    """Logs a warning once, if the same block has been in a wait's way from one check until the next.
 
     Many calls of one owner that take their turns may well wait longer, and are no cause for a warning.
     """
@@ -34,7 +34,7 @@ class LongWaitCheck:
 
 
 def may_wait_for_itself(manager: LockManager, wanted: Claim) -> bool:
-    """Return whether a wait that has just been queued needs a check. One costs a task a timer, so most go without."""
+    """Return whether a wait that has just been queued needs a check. Most go without, since it costs a timer."""
     if wanted.context or not wanted.scoped:
         return bool(wanted.context)
     state = manager.state

@@ -1,4 +1,4 @@
-"""Every operation of a guard, and how each behaves when something is in its way. Both runners go by this table."""
+"""Every operation of a guard, and how each behaves when something goes wrong. Both runners follow this table."""
 
 from collections.abc import Callable
 from enum import Enum, auto
@@ -20,17 +20,17 @@ RAISE: Any = object()
 class IfUnanswered(Enum):
     """What happens when a shared table gives no answer in time."""
 
-    FAIL = auto()  # it raises `Unavailable`, and isn't tried again
-    RETRY = auto()  # it raises, and is tried until it lands
-    RETRY_UNLESS_USED = auto()  # the same, unless its lock has since gone to another call
-    RETRY_QUIETLY = auto()  # it returns as if the guard were closed, since its caller could do nothing more
-    RETRY_AS_LOST = auto()  # the same, and its block counts as lost
+    FAIL = auto()  # It raises `Unavailable`, and isn't tried again.
+    RETRY = auto()  # It raises, and is tried again until it commits.
+    RETRY_UNLESS_USED = auto()  # The same, unless its lock has since been given to another call.
+    RETRY_QUIETLY = auto()  # It is tried again, but doesn't raise, since its caller could do nothing more.
+    RETRY_AS_LOST = auto()  # The same, and its block counts as lost.
 
 
 class IfCallerLeaves(Enum):
     """What happens when its caller is cancelled or interrupted."""
 
-    DROP = auto()  # it isn't performed, or else is undone if it can be
+    DROP = auto()  # It isn't performed, or else it is undone if it can be.
     FINISH = auto()
 
 
@@ -39,12 +39,13 @@ DROP, FINISH = IfCallerLeaves
 
 
 class Operation(Generic[R, *Args]):
-    """`perform` has the engine to itself while it runs. It returns a refusal, and the runner raises it.
+    """One kind of call. `perform` has the engine to itself, and returns a refusal for the runner to raise.
 
-    One that only lets go of something has a result `if_closed`. It is then harmless on a closed guard, is put off in a
-    re-entered call, and must be safe to run twice.
+    An operation that only releases something has a result `if_closed`. It returns that on a closed guard, is deferred
+    in a re-entered call, and must be safe to run twice.
 
-    One that `is_brief` touches only the engine, and only what it names. On a shared table, its caller may run it.
+    One that `is_brief` touches only the engine, and only what it names. On a shared table, it may then run on its
+    caller's thread.
 
     `undo` is given the operation's first argument, and its result if there was one.
     """
@@ -66,8 +67,8 @@ class Operation(Generic[R, *Args]):
         self.if_unanswered = if_unanswered
         self.if_caller_leaves = if_caller_leaves
         self.undo = undo
-        self.is_refusable = changes and if_closed is RAISE  # by a state file that can't be written
-        # Any other would be lost to an error of the clock, so it goes by the last reading.
+        self.is_refusable = changes and if_closed is RAISE  # A state file that can't be written may refuse it.
+        # If the guard's clock raises, such an operation fails. Any other can't be lost, so it uses the last reading.
         self.can_be_repeated_by_its_caller = if_unanswered in (FAIL, RETRY_UNLESS_USED)
 
 
@@ -106,9 +107,9 @@ def _close_unused(manager: LockManager, now: float, agent: str, connection: Conn
 
 _M, _Q = LockManager, questions
 STEAL: Operation[Lock | Denied, Claim]
-# It explains a denial unless it is told not to, so here it never returns `None`.
+# `request` returns `None` only if it is told not to explain a denial.
 _request = cast(Callable[[LockManager, float, Claim], Lock | Denied | Exception], _M.request)
-# It returns the pin, and `None` only for a write that isn't one.
+# `authorize` returns `None` only for a write that isn't a pin.
 _pin = cast(Callable[[LockManager, float, Claim, int | None, bool], Lock | Exception], _M.authorize)
 # fmt: off
 #                            perform              changes brief  closed unanswered         left    undo

@@ -1,4 +1,7 @@
-"""What `WriteGuard` needs of whatever runs its calls: this process alone, or a member of a shared table."""
+"""What `WriteGuard` needs of the *runner* that performs its calls, and of the `state=` that supplies one.
+
+`LocalRunner` serves a guard in one process, with or without a state file. A shared table has a runner of its own.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -15,7 +18,7 @@ from .events import EventBus
 from .operations import Args, Operation, R
 from .wakers import Alarm, TaskWaker
 
-NO_FENCE = "SELECT 1"  # where no live process is taken for dead
+NO_FENCE = "SELECT 1"  # This serves where no live process can be taken for dead.
 CLOCK_FAILED = "The guard's clock raised %s. What has to be let go of goes by its last reading."
 
 
@@ -26,15 +29,15 @@ class Runner(Protocol):
     table: object  # It is equal for all the guards of one table, and for no others.
 
     def run(self, operation: Operation[R, *Args], *args: *Args) -> R:
-        """Have the engine's driver run it, record and tell what it changed, and return its result."""
+        """Perform the operation, store and announce what it has changed, and return its result."""
 
     async def run_async(self, operation: Operation[R, *Args], *args: *Args) -> R: ...
 
     def let_go(self, operation: Operation[Any, *Args], *args: *Args) -> None:
-        """Run it before any later call, without waiting for a table. So it is safe on an event loop."""
+        """Have it performed before any later call, without waiting for that. So this is safe on an event loop."""
 
     def defer(self, operation: Operation[Any, *Args], *args: *Args) -> None:
-        """Have it run soon, or with the next call. It takes no lock, so a finalizer can do it anywhere."""
+        """Have it performed soon, or with the next call. This takes no mutex, so a finalizer can call it anywhere."""
 
     def acquire(self, wanted: Claim, timeout: float) -> Lock: ...
 
@@ -46,16 +49,16 @@ class Runner(Protocol):
     def is_open(self, connection: ConnectionKey) -> bool: ...
 
     def may_have_lost(self, block: Claim) -> bool:
-        """Whether others could end this running block without the guard's knowing."""
+        """Return whether other members could have ended this running block without this guard's knowing."""
 
     def fence_sql(self, block: Claim) -> str | None:
-        """`None` if the block isn't running."""
+        """Return the block's fence statement, or `None` if the block isn't running."""
 
     def stream_alarms(self) -> list[Alarm]:
-        """When a stream that has nothing to read has to wake by itself."""
+        """Return when a stream that has nothing to read has to wake by itself."""
 
     def task_waker(self) -> TaskWaker:
-        """For the task that is running."""
+        """Return a waker for the task that is running."""
 
     def close(self) -> None: ...
 
@@ -63,7 +66,7 @@ class Runner(Protocol):
 
 
 class Clock:
-    """The caller's own, with a check on each reading."""
+    """The caller's own clock, with a check on each reading."""
 
     def __init__(self, function: object) -> None:
         if not callable(function):
@@ -87,7 +90,7 @@ class Settings(NamedTuple):
 class StateSource(ABC):
     """What `WriteGuard(state=...)` takes."""
 
-    # The ttl of a request that names none, on a guard with no `default_ttl`.
+    # This is the ttl of a request that gives none, on a guard with no `default_ttl`.
     _unstated_ttl: float | None = None
 
     @abstractmethod
@@ -99,15 +102,15 @@ class StateSource(ABC):
 
     @abstractmethod
     def _place(self) -> str:
-        """The real path of the file that a guard which is made now would use, or its URL without the password."""
+        """Return the real path of the file that a new guard would use, or its URL without the password."""
 
 
-# Leaves room for a trillion grants below 2**53, past which JavaScript can't tell tokens apart.
+# This leaves room for a trillion grants below 2**53, past which JavaScript can't tell tokens apart.
 _LAST_FIRST_TOKEN = 2**53 - 2**40
 
 
 def first_token(now: float) -> int:
-    """A grant takes over a microsecond, so the tokens given so far stay behind those that start from a later time."""
+    """Return the time in microseconds. A grant takes longer than that, so tokens keep growing across a restart."""
     if now * 1e6 > _LAST_FIRST_TOKEN:
         raise ValueError(f"clock returned {now:g}, which is too large to be seconds.")
     return int(max(1.0, now * 1e6))
@@ -121,7 +124,7 @@ def refusal_to_reenter() -> RuntimeError:
 
 
 def refusal_to_hang(callbacks: CallbackQueue) -> RuntimeError | None:
-    """Why the current thread mustn't wait without a timeout, if it mustn't."""
+    """Return why the current thread mustn't wait without a timeout, or `None` if it may."""
     if is_on_event_loop():
         return RuntimeError(
             "This call would block the event loop that may have to release the lock. "

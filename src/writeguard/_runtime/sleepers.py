@@ -1,7 +1,8 @@
-"""This process's waiting calls: telling each its outcome, and seeing that someone wakes when something is due.
+"""This process's waiting calls: telling each its outcome, and having one wake when something is due.
 
-No thread runs in the background, so a waiter has to wake when a lease ends or a deadlock search is due. Any event
-loop may stop, so each loop has its own *timekeeper*, and so have the threads: the newest of its waiters.
+No thread runs in the background, so a waiter has to wake when a lease ends or a deadlock search is due. That waiter is
+the *timekeeper*. Any event loop may stop, so each loop has its own, and the threads have one too. It is always the
+newest of their waiters.
 """
 
 import math
@@ -24,14 +25,14 @@ class Sleeper(Generic[W]):
     def __init__(self, claim: Claim, waker: W, gives_up_at: float) -> None:
         self.claim = claim
         self.waker = waker
-        self.gives_up_at = gives_up_at  # in real time
+        self.gives_up_at = gives_up_at  # This is a monotonic time.
         self.long_wait: LongWaitCheck | None = None
         self.outcome: Lock | WriteGuardError | None = None
 
     def must_sleep(self) -> bool:
         if self.outcome is None:
             self.waker.reset()
-        return self.outcome is None  # it may have come just before the reset
+        return self.outcome is None  # The outcome may have come just before the reset.
 
     def result(self) -> Lock:
         if isinstance(self.outcome, WriteGuardError):
@@ -41,13 +42,13 @@ class Sleeper(Generic[W]):
 
 
 class Sleepers:
-    """`alarms_of` is for a sleeper about to sleep. All the rest need the mutex."""
+    """All the waiting calls of one guard. Each method needs the guard's mutex, except `alarms_of`."""
 
     def __init__(self) -> None:
         self._by_arrival: dict[int, Sleeper[Any]] = {}
         self._by_loop: dict[object, dict[int, Sleeper[Any]]] = {}
         self._timekeepers: dict[object, Sleeper[Any]] = {}
-        # Every timekeeper will look at the guard by then.
+        # Every timekeeper will have woken by these times.
         self._lease_at = self._search_at = math.inf
         self.has_alarms = False
         self._lease_alarms: list[Alarm] = []
@@ -98,7 +99,7 @@ class Sleepers:
         return lease_at < self._lease_at or search_at < self._search_at
 
     def note_a_look(self) -> None:
-        """Someone is awake, so it can be given a later alarm. Those who sleep aren't woken for that."""
+        """Note that a sleeper is awake, so that it can be given a later alarm. Nobody is woken just for that."""
         self._needs_new_alarms = True
 
     def set_alarms(self, now: float, lease_at: float, search_at: float) -> None:

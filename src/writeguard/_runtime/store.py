@@ -10,19 +10,20 @@ from .._values.structs import Lock
 
 class Store(Protocol):
     def stage(self, state: LockState, changes: Iterable[Change]) -> None:
-        """Note changes that stand whatever happens, to be written by the next `commit`."""
+        """Add changes to the next `commit`. They have taken effect, whether or not that succeeds."""
 
     def stage_all(self, state: LockState) -> None:
-        """Note that the next `commit` has to write the whole state anew."""
+        """Have the next `commit` write the whole state anew."""
 
     def commit(self, state: LockState, now: float, changes: Iterable[Change] = ()) -> None:
-        """Write what is staged, and `changes`. On `StateError` nothing is written and only `changes` is dropped."""
+        """Write what is staged, and `changes`. After a `StateError`, nothing is written, and what was staged still is.
+        """
 
     def is_due(self) -> bool:
-        """Whether anything was staged since the last try at a `commit`."""
+        """Return whether anything has been staged since the last try at a `commit`."""
 
     def close(self, state: LockState, now: float) -> None:
-        """Write what is left, without the holds and pins, and let go of the file even on `StateError`."""
+        """Write what is left, without the holds and pins. The file is released even after a `StateError`."""
 
 
 class Restored(NamedTuple):

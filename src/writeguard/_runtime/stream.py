@@ -29,7 +29,7 @@ class EventStream:
 
     @property
     def snapshot(self) -> Snapshot:
-        """The guard just before the stream's first event."""
+        """The guard's table just before the stream's first event."""
         if self._snapshot is None:
             raise RuntimeError(_ENTER_FIRST)
         return self._snapshot
@@ -58,7 +58,7 @@ class EventStream:
     async def __anext__(self) -> Event:
         if self._buffer is None:
             raise RuntimeError(_ENTER_FIRST)
-        # One turn of the loop for all that is buffered. At a turn for each event, writers would outrun it.
+        # Yield to the loop once for all that is buffered. If it did so for each event, writers would outrun it.
         if not self._taken:
             await self._waker.checkpoint()
         while not self._taken:
@@ -66,7 +66,8 @@ class EventStream:
         return copy_of(self._taken.popleft())
 
     async def _refill(self, buffer: StreamBuffer) -> None:
-        ended, batches = buffer.ended, buffer.batches  # in this order: the last batch comes before the end
+        # `ended` is read first, since the last batch is added before it is set.
+        ended, batches = buffer.ended, buffer.batches
         if buffer.lagged:
             raise Lagged(buffer.size)
         if batches:

@@ -14,29 +14,29 @@ from typing import Any, NamedTuple, Protocol
 from .._platform import clocks
 from .caller import current_asyncio_task, current_trio_task
 
-_LONGEST_SLEEP = 86_400.0  # timers overflow long before floats do, and a spare wake-up is harmless
+_LONGEST_SLEEP = 86_400.0  # Timers overflow long before floats do, and a spare wake-up is harmless.
 _TIMER_ROUNDING = 0.002
 
 
 class Alarm(NamedTuple):
     seconds: float
-    deadline: float  # on whichever clock; it only tells one alarm from another
+    deadline: float  # This may be on any clock, since it only tells one alarm from another.
 
 
 def lease_alarm(deadline: float, now: float) -> Alarm:
-    """For a deadline on the guard's clock. Never so soon that a stopped clock makes the sleeper spin."""
+    """Return an alarm for a deadline on the guard's clock, but never so soon that a stopped clock makes it spin."""
     return Alarm(max(deadline - now, 0.001), deadline)
 
 
 class Waker(Protocol):
-    loop: Any  # what has to be running for this sleeper to wake
+    loop: Any  # This event loop has to be running for the sleeper to wake.
 
     def reset(self) -> None: ...
 
     def wake(self) -> None: ...
 
     def is_gone(self) -> bool:
-        """Whether it can never wake."""
+        """Return whether the sleeper can never wake again."""
 
 
 class ThreadWaker:
@@ -44,7 +44,7 @@ class ThreadWaker:
     loop: Any = None
 
     def __init__(self) -> None:
-        # A bare lock: unlike an Event, it has no Python code for an interrupt to leave half done.
+        # Unlike an `Event`, a bare lock has no Python code that an interrupt could leave half done.
         self._lock = threading.Lock()
 
     def reset(self) -> None:
@@ -62,16 +62,17 @@ class ThreadWaker:
 
 
 class TaskWaker(ABC):
-    """On the task's own loop, `wake` resumes it directly, which saves a turn of the loop and a write to its socket.
+    """Lets a task sleep, on asyncio or trio.
 
-    That is done only from another task. From a signal handler, the loop itself may be asleep.
+    From another task of the same loop, `wake` resumes it directly, which saves a turn of the loop and a write to its
+    socket. That isn't safe from a signal handler, since the loop itself may be asleep then.
     """
 
     __slots__ = ("_jumped", "loop")
 
     def __init__(self, loop: Any) -> None:
         self.loop = loop
-        self._jumped: tuple[float, ...] = ()  # the deadlines that the loop's clock has reached too early
+        self._jumped: tuple[float, ...] = ()  # The loop's clock has reached these deadlines too early.
 
     def sleep(self, alarms: list[Alarm]) -> Awaitable[None]:
         return self._sleep_with(alarms) if alarms else self._wait()
@@ -87,7 +88,7 @@ class TaskWaker(ABC):
         await load_anyio().lowlevel.checkpoint_if_cancelled()
 
     async def _sleep_with(self, alarms: list[Alarm]) -> None:
-        """A test's loop may jump its clock, or freeze it. A thread then times the deadlines that are still ahead."""
+        """Sleep until woken, or until an alarm. If a test has faked the loop's clock, a thread times the alarms."""
         real_timer, is_frozen = None, clocks.is_monotonic_faked()
         try:
             if jumped := [alarm for alarm in alarms if is_frozen or alarm.deadline in self._jumped]:
@@ -116,11 +117,11 @@ class TaskWaker(ABC):
 
     @abstractmethod
     def _is_on_own_loop(self) -> bool:
-        """Whether the caller is another of its tasks."""
+        """Return whether the caller is another task of the same loop."""
 
     @abstractmethod
     def _call_soon(self, callback: Callable[[], object]) -> None:
-        """From any thread. If the loop has ended, nothing happens."""
+        """Have the loop call this, from any thread. If the loop has ended, nothing happens."""
 
     @abstractmethod
     def _resume(self) -> None: ...
@@ -133,7 +134,7 @@ class TaskWaker(ABC):
 
     @abstractmethod
     async def _wait_at_most(self, seconds: float) -> bool:
-        """Whether the time ran out."""
+        """Wait to be woken, and return whether the time ran out first."""
 
 
 class _AsyncioWaker(TaskWaker):
@@ -163,7 +164,7 @@ class _AsyncioWaker(TaskWaker):
         return self._future
 
     async def _wait_at_most(self, seconds: float) -> bool:
-        # A cancel scope would raise when the collector closes a task that a closed loop left behind.
+        # A cancel scope won't do: it raises when the garbage collector closes a task that a closed loop left behind.
         timer = self.loop.call_later(seconds, self._resume, True)
         try:
             return bool(await self._future)
@@ -197,7 +198,7 @@ class _TrioWaker(TaskWaker):
         self._event.set()
 
     def is_gone(self) -> bool:
-        return False  # trio doesn't end while a task is waiting
+        return False  # trio doesn't end while a task is waiting.
 
     def _wait(self) -> Any:
         return self._event.wait()
@@ -209,7 +210,7 @@ class _TrioWaker(TaskWaker):
 
 
 def wake_all(wakers: Iterable[Waker]) -> None:
-    """From a thread with no loop. Each loop is called once, since a call lets it take the GIL from this thread."""
+    """Wake these from a thread that has no loop. Each loop is called once, since a call lets it take the GIL."""
     by_loop: dict[object, list[TaskWaker]] = {}
     for waker in wakers:
         if isinstance(waker, TaskWaker):
@@ -226,15 +227,15 @@ def _resume_all(wakers: list[TaskWaker]) -> None:
 
 
 def task_waker() -> TaskWaker:
-    """For the task that is running."""
-    if current_trio_task() is not None:  # first, since trio can run as a guest on an asyncio loop
+    """Return a waker for the task that is running."""
+    if current_trio_task() is not None:  # trio comes first, since it can run as a guest on an asyncio loop.
         return _TrioWaker()
     return _AsyncioWaker(sys.modules["asyncio"].get_running_loop())
 
 
 @cache
 def load_anyio() -> Any:
-    """anyio loads on the first async call, so programs with only threads never pay for it."""
+    """Import anyio at the first async call, so that programs with only threads never pay for that."""
     import anyio.lowlevel
 
     return anyio

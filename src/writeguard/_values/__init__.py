@@ -1,1 +1,4 @@
-"""Layer 1: structs, errors, path styles and their text. Only `FilePaths` touches anything: it reads the disk."""
+"""The values that all layers share: structs, errors, path styles and their text.
+
+Nothing here touches the outside world, except that `FilePaths` reads the disk.
+"""

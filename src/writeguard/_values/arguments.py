@@ -1,4 +1,7 @@
-"""Checks on callers' arguments. Each returns plain built-in values, which run none of the caller's code later."""
+"""Checks on callers' arguments.
+
+Each returns a plain built-in value. A subclass could run the caller's code later, while the guard holds its mutex.
+"""
 
 import math
 import os
@@ -90,7 +93,7 @@ def flag(value: object, argument: str) -> bool:
 
 
 def token(value: object, argument: str = "lock") -> int:
-    """The token of a `Lock`, which is all that is trusted of one, or the token itself."""
+    """Return the token of a `Lock`, or the token itself. Nothing else of a caller's `Lock` is trusted."""
     if isinstance(value, Lock):
         value = value.token
     elif isinstance(value, str | os.PathLike):
@@ -133,7 +136,7 @@ def instant(value: object, argument: str) -> float:
 
 
 def seconds(value: object, argument: str) -> float:
-    """A span from zero to infinity."""
+    """Return a span of time as seconds, from zero to infinity."""
     if isinstance(value, timedelta):
         value = value.total_seconds()
     span = _number(value, argument, "seconds or a timedelta")
@@ -143,12 +146,12 @@ def seconds(value: object, argument: str) -> float:
 
 
 def patience(value: object, argument: str) -> float:
-    """A span for which `None` means for ever."""
+    """Return a timeout as seconds. `None` means for ever."""
     return math.inf if value is None else seconds(value, argument)
 
 
 def lease(value: object, argument: str = "ttl") -> float | None:
-    """A ttl as a `Lock` has it: `None` for no lease."""
+    """Return a ttl in the form that a `Lock` has, in which `None` means no lease."""
     if (type(value) is int or type(value) is float) and 0 < value < _SURELY_FINITE:
         return float(value)
     span = _ttl(value, argument)
@@ -156,7 +159,7 @@ def lease(value: object, argument: str = "ttl") -> float | None:
 
 
 def new_ttl(value: object) -> float | None:
-    """A ttl as a renewal has it: `None` for the lock's own, and infinity for no lease."""
+    """Return a ttl in the form that a renewal takes: `None` keeps the lock's own, and infinity means no lease."""
     return None if value is None else _ttl(value, "ttl")
 
 
@@ -208,7 +211,8 @@ def places(style: PathStyle, paths: tuple[PathArgument, ...], read: Reads = ()) 
 
 
 def check_lock(lock: object, style: PathStyle) -> None:
-    """Check what the rules rely on, since a struct checks nothing when it is made."""
+    """Check a `Lock` that the caller has made. A struct checks nothing by itself, and the rules rely on these fields.
+    """
     if not isinstance(lock, Lock):
         raise wrong_type("lock", "a Lock", lock)
     bare_token(lock.token, "lock.token")
@@ -236,7 +240,10 @@ def check_lock(lock: object, style: PathStyle) -> None:
 
 
 def respelled(lock: Lock, style: PathStyle) -> Lock:
-    """A saved lock in this Python's spelling. Another version of Unicode may have folded a name differently."""
+    """Return a stored lock as this Python would spell its paths.
+
+    The Python that stored it may have had another version of Unicode, and so folded a name differently.
+    """
     if all(map(str.isascii, lock.paths + lock.reads + lock.links)):
         return lock
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeGuard
 
 from .text import excerpt
 
-# A JSON Pointer's reference tokens, still escaped.
+# These are a JSON Pointer's reference tokens, still escaped.
 Tokens = tuple[str, ...]
 
 is_index = re.compile(r"0|[1-9][0-9]*").fullmatch
@@ -43,7 +43,8 @@ class _Array:
         self._member = member
         self.items = list(items)
         self.ids = [self.id_of(item) for item in items]
-        # Where each id was put. Only a removal can have moved it forwards since, by one place.
+        # This has the index at which each id was put. Only a removal can have moved it since, by one place towards the
+        # front.
         self._put_at = dict(zip(self.ids, range(len(items)), strict=True))
         self._removals = 0
         self._repeats = (
@@ -88,7 +89,7 @@ class _Array:
         if id not in self._repeats:
             del self._put_at[id]
             return
-        self._put_at[id] = 0  # It may have been the one that was noted.
+        self._put_at[id] = 0  # The item that has gone may be the one whose index this had.
         self._repeats[id] -= 1
         if not self._repeats[id]:
             del self._repeats[id]
@@ -98,10 +99,10 @@ class Spot(NamedTuple):
     """Where a pointer leads, until the draft next changes."""
 
     container: _Object | _Array
-    key: str  # in an object
-    position: int  # in an array
-    tokens: Tokens  # as the patch has them, which is also the path to lock
-    plain: Tokens  # the same in plain RFC 6901, with an index for each id
+    key: str  # This applies if the container is an object.
+    position: int  # This applies if it is an array.
+    tokens: Tokens  # This is the pointer as the patch has it, which is also the path to lock.
+    plain: Tokens  # This is the same in plain RFC 6901, with an index for each id.
     parent: "Spot | None"
 
     @property
@@ -113,7 +114,10 @@ _REMOVED = object()
 
 
 class Draft:
-    """Each method that changes it returns the paths which that writes. Each raises `ValueError` if it can't be done."""
+    """A document that operations are tried on.
+
+    Each method that changes it returns the paths which that writes, or raises `ValueError` if it can't be done.
+    """
 
     def __init__(self, document: object, member: str) -> None:
         self._member = member
@@ -162,7 +166,10 @@ class Draft:
         return [spot.tokens]
 
     def _replace_item(self, spot: Spot, array: _Array, item: object) -> list[Tokens]:
-        """Return what that writes by changing the item's name or the array's kind, which is nothing if both stay."""
+        """Replace an item.
+
+        Return the paths that are written because its id or the array's kind changes, if either does.
+        """
         was_by_id, old_id = array.is_by_id, array.ids[spot.position]
         array.replace(spot.position, item)
         if was_by_id != array.is_by_id:
@@ -191,7 +198,10 @@ class Draft:
         return copy
 
     def _position(self, array: _Array, token: str, where: Tokens, is_new: bool) -> int:
-        """With `is_new` it is the position at which to put an item, and an id means just before that item."""
+        """Return the index that a token stands for.
+
+        With `is_new` an item is put there, and an id means before that one.
+        """
         if token.startswith(self._prefix):
             if not array.is_by_id:
                 problem = f"the items of {_shown(where)} don't all have a distinct {excerpt(self._member)}"
@@ -202,7 +212,7 @@ class Draft:
         if token == "-" and is_new:
             return len(array.items)
         if array.is_by_id and array.items and not is_new:
-            # It doesn't say which item has that index now, since that may not be the one that was meant.
+            # The message doesn't say which item has that index now, since that may not be the one that was meant.
             raise ValueError(
                 f"{_shown(where)} goes by id, since an index such as {excerpt(token)} may have come to mean another "
                 f"item. Name the item that you saw, as in {_shown((*where, f'{self._prefix}...'))}."

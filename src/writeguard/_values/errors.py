@@ -10,7 +10,7 @@ class WriteGuardError(Exception):
     """The base of every error that writeguard defines."""
 
     def __reduce__(self) -> tuple[object, ...]:
-        # The default calls __init__ with the message, which isn't what the subclasses take.
+        # The default would call `__init__` with the message, which isn't what the subclasses take.
         return _unpickle, (type(self), self.args), self.__dict__
 
 
@@ -135,7 +135,7 @@ class Disconnected(WriteGuardError):
 
 
 class LimitExceeded(WriteGuardError):
-    """A call would pass `maximum` for `limit`: a field of `Limits`, or `paths_per_call`."""
+    """A call would exceed `maximum` for `limit`, which is a field of `Limits`, or `paths_per_call`."""
 
     def __init__(self, limit: str, maximum: int) -> None:
         advice = "Lock a common parent instead" if limit == "paths_per_call" else f"Try later, or raise Limits.{limit}"

@@ -19,7 +19,7 @@ from .text import excerpt
 OUTSIDE = "lies outside the root"
 
 _MAX_RESPELLINGS = 8
-_MAX_LINKS = 40  # as many as Linux follows for one name
+_MAX_LINKS = 40  # Linux follows this many links for one name.
 
 _WRITE_INSTEAD = "Write the path from the root, or in full"
 _LOOK_ALIKES = {
@@ -29,12 +29,15 @@ _LOOK_ALIKES = {
 if not IS_WINDOWS:
     _LOOK_ALIKES[r"[A-Za-z]:"] = f"starts with a drive letter, and this system has none. {_WRITE_INSTEAD}."
 
-# For the length of one call on many paths: the folders listed so far, with their entries by folded name.
+# During one call on many paths, this keeps the folders that have been listed, each with its entries by folded name.
 _listings: ContextVar[dict[tuple[str, bool], dict[str, str]] | None] = ContextVar("listings", default=None)
 
 
 class LiteralName(str):
-    """A name that is known to be a file's, whatever it looks like. If it leaves the root, it goes by its last link."""
+    """A name that is known to be a file's, even if it looks like a pattern or a URL.
+
+    If it leads out of the root through symlinks, it stands for the last link inside the root.
+    """
 
 
 class FilePaths(PathStyle):
@@ -65,7 +68,7 @@ class FilePaths(PathStyle):
         disk_ignores_case = ignores_case(Path(self._root))
         self._case_sensitive = not disk_ignores_case if case_sensitive is None else case_sensitive
         self._follow_symlinks = follow_symlinks
-        # Then the disk won't find a link by the name that we spell it with.
+        # If the style folds case and the disk doesn't, the disk won't find a link by the folded name.
         self._hides_case = not self._case_sensitive and not disk_ignores_case
         aliases = [self._root]
         if os.path.realpath(os.path.abspath(given)) == self._root:
@@ -103,7 +106,7 @@ class FilePaths(PathStyle):
         return f"file:{case}:{'follow' if self._follow_symlinks else 'no-follow'}:{self._root}"
 
     def _at(self, root: PathArgument) -> "FilePaths":
-        """The same style, for another copy of the folder."""
+        """Return the same style for another copy of the folder."""
         return FilePaths(root, case_sensitive=self._case_sensitive, follow_symlinks=self._follow_symlinks)
 
     def _places(self, paths: Sequence[PathArgument], read: Sequence[PathArgument]) -> Places:
@@ -114,7 +117,7 @@ class FilePaths(PathStyle):
             target_of: dict[str, str] = {}
             for path in paths if self._follow_symlinks else ():
                 name = self._from_the_root(path_text(path))
-                # A name that is spelled like a target is one, and so has no link in it.
+                # A name that is spelled like a resolved path has no link in it.
                 if name.removeprefix("./") not in targets:
                     target_of |= self._targets_by_link(path, name, targets)
             return places._replace(links=(*target_of,), leads_to=(*target_of.values(),)) if target_of else places
@@ -129,14 +132,17 @@ class FilePaths(PathStyle):
         return dict.fromkeys(links, target)
 
     def _normalize_without_disk(self, path: PathArgument) -> str:
-        """For stored names, so it takes those too that only the disk could vouch for."""
+        """Normalize a stored name. One that looks like a pattern is accepted, since only the disk could tell."""
         given = path_text(path)
         return self._spell(self._follow_dots(self._from_the_root(given, as_typed=False)), given)
 
-    # From what was written to a place
+    # From what was typed to a canonical path
 
     def _from_the_root(self, text: str, as_typed: bool = True) -> str:
-        """With forward slashes, and without the root's own name, which may have characters that these steps change."""
+        """Return the name with forward slashes, and without the root in front.
+
+        The root's own name may have characters that the later steps would change.
+        """
         if not text:
             raise InvalidPath(text, "is empty. Write '.' for the root.")
         text = native(text)
@@ -150,7 +156,7 @@ class FilePaths(PathStyle):
         return as_the_system_reads(text) if as_typed else text
 
     def _refuse_what_is_no_name(self, text: str, given: str) -> None:
-        """Taken for a file's name, each of these would get a lock that protects nothing."""
+        """Refuse a pattern, a URL or a `~`. Taken for a file's name, it would get a lock that protects nothing."""
         if "*" in text:
             folder, name = posixpath.split(text[: (text + "/").index("/", text.rindex("*"))])
             if not os.path.lexists(self._entry(self._follow_links(folder), name)):
@@ -161,7 +167,7 @@ class FilePaths(PathStyle):
                 raise InvalidPath(given, reason)
 
     def _resolve(self, text: str, given: str) -> str:
-        # Folding a name can turn it into the name of a link, so go on until the spelling stands still.
+        # Folding a name can turn it into the name of a link, so repeat until the spelling no longer changes.
         for _ in range(_MAX_RESPELLINGS):
             spelled = self._spell(self._follow_links(text), given)
             if spelled == text:
@@ -183,10 +189,10 @@ class FilePaths(PathStyle):
 
     def _follow_dots(self, text: str) -> str:
         place = os.path.normpath(os.path.join(self._root, text))
-        return place[1:] if place.startswith("//") else place  # normpath keeps two leading slashes
+        return place[1:] if place.startswith("//") else place  # `normpath` keeps two leading slashes.
 
     def _start_of(self, text: str, folder: str) -> tuple[str, list[str]]:
-        """Where a path that is read in `folder` starts, and the names to follow from there."""
+        """Return where a path starts if it is read in `folder`, and the names to follow from there."""
         drive, rest = os.path.splitdrive(text)
         return os.path.join(folder, drive + os.sep) if drive or rest.startswith("/") else folder, rest.split("/")
 
@@ -202,7 +208,7 @@ class FilePaths(PathStyle):
         return without_other_aliases(place)
 
     def _links_in(self, text: str) -> Iterator[str]:
-        """What the file is called at each symlink on the way to it, as far as those lie in the root."""
+        """Yield the file's name at each symlink on the way to it, as far as those names lie in the root."""
         place, names = self._start_of(text, self._root)
         for _ in range(_MAX_LINKS):
             while names and not os.path.islink(place):
@@ -212,21 +218,21 @@ class FilePaths(PathStyle):
             except OSError:
                 return
             rest = posixpath.normpath("/".join([".", *names]))
-            if rest.partition("/")[0] != "..":  # or else the file doesn't lie beneath this link
+            if rest.partition("/")[0] != "..":  # After a `..`, the file doesn't lie beneath this link.
                 with suppress(InvalidPath):
                     yield self._normalize_without_disk(self._spell(os.path.normpath(os.path.join(place, rest)), text))
             place, first = self._start_of(target.replace(os.sep, "/"), os.path.dirname(place))
             names = first + names
 
     def _entry(self, folder: str, name: str) -> str:
-        """The entry of `folder` that this style takes `name` for, however the disk spells it."""
+        """Return the entry of `folder` that `name` stands for in this style, however the disk spells it."""
         entry = os.path.join(folder, name)
         if (name.isascii() and not self._hides_case) or os.path.lexists(entry):
             return entry
         return os.path.join(folder, self._entries_of(folder).get(self._fold(name), name))
 
     def _entries_of(self, folder: str) -> dict[str, str]:
-        """By folded name. Of entries that fold alike, it has the first in sorted order."""
+        """Return the folder's entries by folded name. Of those that fold alike, the first in sorted order counts."""
         if (listings := _listings.get()) is None:
             listings = {}
         if (key := (folder, self._case_sensitive)) not in listings:

@@ -1,4 +1,4 @@
-"""How canonical paths relate. The spelling tells the styles apart, so none of this needs to know the style."""
+"""How canonical paths relate to each other. A canonical path shows its own root, so nothing here needs the style."""
 
 ROOTS = ("/", ".")
 
@@ -8,7 +8,7 @@ def segments(path: str) -> list[str]:
 
 
 def ancestors(path: str) -> list[str]:
-    """The paths above this one, nearest first and the root last."""
+    """Return the paths above this one, nearest first and the root last."""
     if path in ROOTS:
         return []
     root = "/" if path[0] == "/" else "."
@@ -20,7 +20,7 @@ def ancestors(path: str) -> list[str]:
 
 
 def covers(upper: str, lower: str) -> bool:
-    """Whether `lower` lies at or under `upper`, by whole segments."""
+    """Return whether `lower` lies at or under `upper`, by whole segments."""
     return upper == lower or upper in ROOTS or lower.startswith(upper + "/")
 
 
@@ -29,5 +29,5 @@ def overlap(first: str, second: str) -> bool:
 
 
 def lies_within(path: str, uppers: set[str]) -> bool:
-    """Whether `path` lies at or under any of `uppers`."""
+    """Return whether `path` lies at or under any of `uppers`."""
     return path in uppers or not uppers.isdisjoint(ancestors(path))

@@ -29,7 +29,7 @@ class Snapshot(Struct, frozen=True, omit_defaults=True):
     locks: tuple[Lock, ...]
     pins: tuple[Lock, ...]
     waiters: tuple[Waiter, ...]
-    members: tuple[Member, ...] = ()  # of a shared table
+    members: tuple[Member, ...] = ()  # Only a shared table has members.
 
     def __str__(self) -> str:
         return _tree_text(self)
@@ -102,7 +102,10 @@ class _Item(Protocol):
 
 
 class Filter:
-    """Picks what overlaps one of some canonical paths, and is an agent's. Without either, it picks all."""
+    """Selects the locks and waiters that overlap one of some canonical paths, and that belong to an agent.
+
+    An empty filter selects everything.
+    """
 
     def __init__(self, paths: Collection[str] = (), agent: str | None = None, children: bool = False) -> None:
         self.paths, self.agent, self.children = tuple(paths), agent, children
@@ -139,21 +142,21 @@ def narrowed(snapshot: Snapshot, picks: Callable[[Lock | Waiter], bool]) -> Snap
 
 
 def without_idle_members(snapshot: Snapshot) -> Snapshot:
-    """For one that has been narrowed, in which the others would seem to hold nothing."""
+    """Drop the members that have nothing in a filtered snapshot, since they would seem to hold nothing at all."""
     return replace(snapshot, members=tuple(member for member in snapshot.members if member.tokens or member.waiters))
 
 
 class Place(NamedTuple):
-    """A path that someone holds or wants. Each comes with a verb for what they do there."""
+    """A path that someone holds or wants. Each holder and waiter comes with a verb for what it does there."""
 
     path: str
-    depth: int  # how many other places lie above it
+    depth: int  # This many other paths of the snapshot lie above it.
     holders: list[tuple[str, Lock]]
     waiters: list[tuple[str, Waiter]]
 
 
 def places(snapshot: Snapshot) -> list[Place]:
-    """Every place in the snapshot, each directly before those beneath it."""
+    """Return every path in the snapshot, each directly before those beneath it."""
     holders: defaultdict[str, list[tuple[str, Lock]]] = defaultdict(list)
     waiters: defaultdict[str, list[tuple[str, Waiter]]] = defaultdict(list)
     for lock in snapshot.locks:
@@ -224,7 +227,7 @@ def _tree_text(snapshot: Snapshot) -> str:
     lines = [totals(snapshot)]
     for place in places(snapshot):
         indent = "  " * place.depth
-        # A file may be called "- mallory writes"; quoted, it can't pass for a holder.
+        # A file may be called "- mallory writes". In quotes, it can't be mistaken for a holder.
         lines.append(indent + (quoted if place.path.startswith(("-", " ", '"')) else printable)(place.path))
         for verb, lock in place.holders:
             facts = f"#{lock.token}, for {duration(snapshot.now - lock.acquired_at)}, {_end(lock, snapshot)}"

@@ -10,14 +10,14 @@ EventKind = Literal["granted", "updated", "released", "expired", "swept", "revok
 Ending = Literal["released", "expired", "swept", "revoked"]
 HistoryKind = Literal[Ending, "updated", "written"]
 
-MOST_LISTED = 10  # of each kind of cause, in a refusal
+MOST_LISTED = 10  # A refusal lists at most this many locks, and as many waiters.
 
 # The condition matters: two blocks that merely run side by side would overwrite each other if one passed `within=`.
 WITHIN_ADVICE = "Only if that block is waiting for this code, pass its lock as within=."
 
 
 class Lock(Struct, frozen=True, gc=False):
-    """A grant of `paths` to write and `reads` to share, with all that lies beneath them. Truthy."""
+    """A grant of `paths` to write and `reads` to share, with all that lies beneath them. It is always truthy."""
 
     token: int
     agent: str
@@ -29,10 +29,10 @@ class Lock(Struct, frozen=True, gc=False):
     ttl: float | None = None
     expires_at: float | None = None
     key: str | None = None
-    scoped: bool = False  # it belongs to a with-block
-    links: tuple[str, ...] = ()  # the names that led to `paths` through a symlink, which are held too
-    leads_to: tuple[str, ...] = ()  # for each of `links`, the one of `paths` that it led to
-    within: tuple[int, ...] = ()  # the tokens of the blocks that this one was entered inside, outermost first
+    scoped: bool = False  # This is true for the lock of a block: a `hold`, `exclusive` or `writing`.
+    links: tuple[str, ...] = ()  # These names led to `paths` through a symlink, and are held too.
+    leads_to: tuple[str, ...] = ()  # For each of `links`, this has the one of `paths` that it led to.
+    within: tuple[int, ...] = ()  # These are the tokens of the blocks that it is inside, outermost first.
 
     def __bool__(self) -> Literal[True]:
         return True
@@ -57,13 +57,13 @@ class Waiter(Struct, frozen=True):
     since: float
     blocked_by: tuple[int, ...]
     links: tuple[str, ...] = ()
-    background: bool = False  # it holds nobody up
-    scoped: bool = False  # it is a block that waits to be entered
-    within: tuple[int, ...] = ()  # the tokens of the blocks that it waits inside, outermost first
+    background: bool = False  # A background waiter holds nobody up.
+    scoped: bool = False  # This is true for a block that waits to be entered.
+    within: tuple[int, ...] = ()  # These are the tokens of the blocks that it waits inside, outermost first.
 
 
 class Denied(Struct, frozen=True):
-    """A refusal, with up to 10 conflicts and 10 earlier waiters. Falsy; `str()` explains it."""
+    """A refusal, with up to 10 conflicts and 10 earlier waiters. It is falsy, and `str()` explains it."""
 
     agent: str
     paths: tuple[str, ...]
@@ -71,7 +71,7 @@ class Denied(Struct, frozen=True):
     conflicts: tuple[Conflict, ...]
     waiters: tuple[Waiter, ...]
     truncated: bool
-    retry_after: float | None  # until the listed leases have all ended
+    retry_after: float | None  # After this many seconds, all the listed leases will have ended.
     now: float | None = None
     connection: int | None = None
 
@@ -89,7 +89,7 @@ class Event(Struct, frozen=True):
     kind: EventKind
     at: float
     lock: Lock
-    by: str | None = None  # the agent that waits for a lock that is wanted, or that stole one that was revoked
+    by: str | None = None  # This is the agent that waits for a `wanted` lock, or that stole a `revoked` one.
 
 
 class HistoryEntry(Struct, frozen=True):
@@ -109,7 +109,7 @@ class Member(Struct, frozen=True, omit_defaults=True):
     pid: int
     tokens: tuple[int, ...]
     waiters: tuple[Waiter, ...] = ()
-    program: str = ""  # without its arguments, which may be secret
+    program: str = ""  # Its arguments are left out, since they may be secret.
 
 
 class Stats(Struct, frozen=True):
@@ -136,7 +136,7 @@ class Limits(Struct, frozen=True):
     waiters: int | None = 100_000
 
 
-# A denial, as a sentence that a person or a language model can act on
+# Explaining a denial, in a sentence that a person or a language model can act on
 
 
 def _sentence(denied: Denied) -> str:
@@ -187,7 +187,7 @@ def _ending(lock: Lock, now: float | None) -> str:
 
 
 def _who(other: Lock | Waiter, denied: Denied) -> str:
-    """Name whoever is in the way. "alice can't write: alice holds it" needs a word on how that can be."""
+    """Name whoever is in the way. If that has the asker's own name, say how the two differ."""
     if other.agent != denied.agent:
         return printable(other.agent)
     if _is_own(other, denied):

@@ -16,12 +16,12 @@ def is_built_in(name: str) -> bool:
 
 
 def is_same_style(first: str, second: str) -> bool:
-    """The root of `FilePaths` may differ: a folder can be mounted or checked out in several places."""
+    """Compare two styles' names, leaving out the root, since a folder can be checked out in several places."""
     return _FILE_STYLE.sub(r"file:\1:\2", first) == _FILE_STYLE.sub(r"file:\1:\2", second)
 
 
 def subject_of(name: str) -> str:
-    """What a table of this style guards, in plain words."""
+    """Say in plain words what a table of this style guards."""
     if match := _FILE_STYLE.fullmatch(name):
         return f"files in {match[3]}"
     return {SlashPaths().name: "", JsonPointers().name: "a JSON document"}.get(name, f"{name} paths")
@@ -43,7 +43,7 @@ def style_named(name: str) -> PathStyle:
 
 
 def style_or_stand_in(name: str) -> PathStyle:
-    """Enough of any style to join its table."""
+    """Return the style with this name. For an unknown name, return one that can join the table but spell no path."""
     try:
         return style_named(name)
     except StateError:
@@ -51,7 +51,7 @@ def style_or_stand_in(name: str) -> PathStyle:
 
 
 class _StandIn(PathStyle):
-    _name = ""  # which lets it go by a built-in style's name too
+    _name = ""  # With no `_name` of its own, it would be refused under a built-in style's name.
 
     def __init__(self, name: str) -> None:
         self.name = name

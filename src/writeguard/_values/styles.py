@@ -23,7 +23,7 @@ Key: TypeAlias = "str | SupportsIndex | UUID | date | Enum"
 MAX_BYTES = 2048
 MAX_SEGMENTS = 256
 
-# A path this short can't pass either limit, if it is ASCII.
+# An ASCII path that is no longer than this can exceed neither limit.
 _SURELY_SHORT = MAX_SEGMENTS
 
 _USE_FILES = "use WriteGuard(style=FilePaths(root)) for file names."
@@ -31,12 +31,12 @@ _USE_POINTERS = "use WriteGuard(style=JsonPointers()) for arbitrary keys."
 
 
 class Places(NamedTuple):
-    """Canonical paths, in order and without repeats. Writing includes reading."""
+    """The canonical paths of one request, in order and without repeats. A path in `paths` isn't also in `reads`."""
 
     paths: tuple[str, ...]
     reads: tuple[str, ...]
     links: tuple[str, ...] = ()
-    leads_to: tuple[str, ...] = ()  # for each link, the path that it leads to
+    leads_to: tuple[str, ...] = ()  # For each link, this has the path that it leads to.
 
 
 class PathStyle(ABC):
@@ -55,20 +55,23 @@ class PathStyle(ABC):
                 return self.normalize(".".join(map(str, segments)))
     """
 
-    _name = ""  # of the built-in style that this is or extends
+    _name = ""  # This is the name of the built-in style that the class is, or extends.
 
     @cached_property
     def name(self) -> str:
-        """What snapshots and tables call this style. A subclass of a built-in style has its class's name in front."""
+        """The name under which snapshots and tables store this style.
+
+        A subclass of a built-in style has its class's name in front.
+        """
         return self._name if self._is_built_in or not self._name else f"{type(self).__name__}:{self._name}"
 
     @abstractmethod
     def normalize(self, path: PathArgument) -> str:
-        """The one spelling of this place, or `InvalidPath`. A path that is canonical already stays as it is."""
+        """Return the one spelling of this place, or raise `InvalidPath`. A canonical path stays as it is."""
 
     @abstractmethod
     def join(self, *segments: Key) -> str:
-        """The canonical path made of these raw keys, one segment each, or `InvalidPath`."""
+        """Return the canonical path that has these raw keys as its segments, or raise `InvalidPath`."""
 
     @property
     def _is_built_in(self) -> bool:
@@ -81,14 +84,15 @@ class PathStyle(ABC):
         return Places(tuple(writes), tuple(reads))
 
     def _normalize_and_check(self, path: PathArgument) -> str:
-        """What a user's style returns goes into the table, where `/a/` wouldn't cover `/a/b`."""
+        """Check what a user's own style returns, since in the table `/a/` wouldn't cover `/a/b`."""
         canonical: object = self.normalize(path)
         if type(canonical) is not str or not canonical or (canonical.endswith("/") and canonical != "/"):
             raise ValueError(f"{type(self).__name__}.normalize returned {canonical!a:.80}, and not a path like '/a/b'.")
         return within_limits(canonical)
 
     def _normalize_without_disk(self, path: PathArgument) -> str:
-        """For stored names. Those of a user's style are taken on trust, since its code may do anything."""
+        """Normalize a stored path. Those of a user's own style are taken as they are, since its code may do anything.
+        """
         return self.normalize(path) if self._name else path_text(path)
 
     def __repr__(self) -> str:
@@ -155,7 +159,7 @@ class JsonPointers(PathStyle):
         return self.normalize("/" + "/".join(keys))
 
 
-# Printable ASCII with nothing to unify or refuse. Most paths are like this, and one match settles them.
+# Most paths are printable ASCII with nothing to change or refuse, and one match shows that.
 _is_plain_slash_path = re.compile(r"(?:/[!-)+-\-0-\[\]-~][!-)+-.0-\[\]-~]*+)++").fullmatch
 _is_plain_pointer = re.compile(r"/[ -}]*").fullmatch
 _find_bad_escape = re.compile(r"~(?![01])").search
@@ -176,7 +180,7 @@ def _check_slash_segment(segment: str, path: str) -> None:
 
 
 def path_text(path: object) -> str:
-    """The plain `str` of a path argument, checked for what every style refuses."""
+    """Return a path argument as a plain `str`, after checking it for what every style refuses."""
     if isinstance(path, os.PathLike):
         path = os.fspath(path)
     if not isinstance(path, str):
@@ -207,7 +211,7 @@ def key_text(segment: object) -> str:
 
 
 def within_limits(canonical: str) -> str:
-    """Check the canonical spelling too: it can be longer than what was written."""
+    """Check the limits on the canonical spelling, which can be longer than what was written."""
     _check_characters(canonical)
     if canonical not in ROOTS and canonical.count("/", 1) >= MAX_SEGMENTS:
         raise InvalidPath(canonical, f"has over {MAX_SEGMENTS} segments. Lock one of its parents.")

@@ -13,7 +13,7 @@ def printable(text: str) -> str:
 
 
 def in_ascii(encoded: bytes) -> str:
-    """JSON in printable ASCII, which survives any terminal, and any shell that re-encodes a redirect."""
+    """Return JSON as printable ASCII, which survives any terminal, and any shell that re-encodes a redirect."""
     return re.sub(r"[^ -~]+", lambda match: json.dumps(match[0])[1:-1], encoded.decode())
 
 
@@ -22,7 +22,7 @@ def quoted(text: str) -> str:
 
 
 def excerpt(text: str) -> str:
-    """Enough of a bad input to recognise it by."""
+    """Quote enough of a bad input for its author to recognise it."""
     return f"'{printable(text[:80])}{'...' if len(text) > 80 else ''}'"
 
 

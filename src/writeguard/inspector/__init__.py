@@ -1,4 +1,4 @@
-"""Layer 5: a read-only web page on a running guard."""
+"""A live, read-only web page on a guard or a shared table."""
 
 from ._app import Inspector
 

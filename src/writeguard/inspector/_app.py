@@ -27,7 +27,7 @@ Send = Callable[[Message], Awaitable[None]]
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:\[\]]+))(?::\d*)?")
 _HTML = "text/html; charset=utf-8"
 
-# Threads of its own. When it is needed most, the host's pool is full of threads that wait for a lock.
+# The inspector has threads of its own. When it is needed most, the host's pool is full of threads that wait for a lock.
 _threads = RunVar[CapacityLimiter]("writeguard inspector")
 
 
@@ -63,7 +63,7 @@ class Inspector:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            # In a thread, since a large snapshot would stall the host's event loop.
+            # This runs in a thread, since a large snapshot would stall the host's event loop.
             if _threads.get(None) is None:
                 _threads.set(CapacityLimiter(4))
             await _send(await anyio.to_thread.run_sync(self._answer, scope, limiter=_threads.get()), scope, send)
@@ -120,7 +120,7 @@ def _route(scope: Message) -> str:
 
 
 def _is_local(scope: Message) -> bool:
-    """The client alone isn't enough: another site can point its own name at 127.0.0.1 and use your browser."""
+    """Check the client and the Host header. Another site can point its own name at 127.0.0.1, and use your browser."""
     hosts = [value.decode("latin-1").lower() for name, value in scope["headers"] if name == b"host"]
     match = _HOST.fullmatch(hosts[0]) if len(hosts) == 1 else None
     if match is None:

@@ -11,12 +11,13 @@ from .. import Lock, Waiter
 from .._platform import clocks
 from .._values.text import duration
 
-# Controls, overrides of direction, and what is invisible and joins nothing. Joiners and other spaces belong to names.
+# These are controls, overrides of direction, and invisible characters that join nothing. Joiners and other spaces
+# belong in names.
 _HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff\ufff9-\uffff]")
 
 
 def text(value: str) -> str:
-    """Isolated, so that right-to-left text doesn't reorder what is around it."""
+    """Escape a user's text, and isolate it, so that right-to-left text doesn't reorder what is around it."""
     return f"<bdi>{html.escape(_HIDDEN.sub(lambda match: ascii(match[0])[1:-1], value))}</bdi>"
 
 
@@ -33,7 +34,7 @@ def command(line: str) -> str:
 
 
 def is_unix_time(now: float) -> bool:
-    """A guard in one process has a clock of its own, which begins near zero."""
+    """Return whether a time could be a real one. A test's clock may begin at zero."""
     return 1e9 < now < 1e10
 
 
@@ -55,7 +56,8 @@ def table(name: str, title: str, columns: Sequence[str], rows: Iterable[Row], re
 
 
 class Cells:
-    """At the guard's time `now`. With `has_links`, each path and agent leads to a filter by it."""
+    """Makes the cells of a table, as of the guard's time `now`. With `has_links`, a path or an agent leads to a filter.
+    """
 
     def __init__(self, now: float, has_links: bool, age: float = 0.0) -> None:
         """`now` was read `age` seconds ago."""
@@ -70,7 +72,7 @@ class Cells:
         return unix_time - self._to_unix_time
 
     def path(self, path: str) -> str:
-        # Segment by segment, so that a parent always stands before its child.
+        # Each segment is isolated, so that a parent always stands before its child.
         segments = (text(segment) for segment in path.split("/")) if not path.isascii() else [text(path)]
         return self._link("path", path, f"<code>{'/'.join(segments)}</code>")
 
@@ -103,7 +105,8 @@ class Cells:
         return f"<q>{text(user.note)}</q>" if user.note else ""
 
     def token(self, lock: Lock, *, is_live: bool = True) -> str:
-        """Its `#` comes from the style sheet and so is never copied, since a shell would take it for a comment."""
+        """Show a token. Its `#` comes from the style sheet and so is never copied, since a shell would see a comment.
+        """
         end = f' <a class="end" href="?find={lock.token}">end\u2026</a>' if is_live and self._has_links else ""
         return f'<span class="dim token">{lock.token}</span>{end}'
 
@@ -112,7 +115,7 @@ class Cells:
         return f"{dim('the block of')} {self.agent(lock)} {dim('on')} {self.paths(lock.paths + lock.reads)} {token}"
 
     def _clock_time(self, at: float) -> str:
-        """A saved page can't tell when a clock of the guard's own showed this."""
+        """Return a `title` with the date. A saved page has none if the guard had a clock of its own."""
         moment = at + self._to_unix_time
         if not (is_unix_time(moment) and (self._has_links or is_unix_time(at))):
             return ""

@@ -1,4 +1,4 @@
-"""The page around a snapshot: live for the inspector, or still for `show --html`. It loads nothing."""
+"""The page around the tables: live for the inspector, or still for `show --html`. It loads no other file."""
 
 import base64
 import hashlib
@@ -28,7 +28,8 @@ def live_page(table: Table, contents: str, query: Query) -> str:
 
 
 def page_without_a_table(problem: str, query: Query) -> str:
-    """Its script goes on asking, so the page shows the table once that is back."""
+    """Return a page that says why there is no table. Its script goes on asking, and shows the table once that is back.
+    """
     status = f'<span id="status" class="stale">no data</span><p id="problem" role="alert">{text(problem)}</p>'
     return _page("", status, _live_body({}, "<main></main>", query))
 
@@ -68,7 +69,7 @@ def _moment(now: float) -> str:
 
 @cache
 def content_policy() -> str:
-    """Only the page's own style and script run, so text that slipped through as markup could do nothing."""
+    """Allow only the page's own style and script, so that text which slipped through as markup could do nothing."""
     style, script = (base64.b64encode(hashlib.sha256(_asset(n).encode()).digest()) for n in ("page.css", "page.js"))
     return (
         f"default-src 'none'; style-src 'sha256-{style.decode()}'; script-src 'sha256-{script.decode()}'; "

@@ -99,7 +99,7 @@ def _who(change: Change, cells: Cells) -> str:
 
 
 def _when(at: float, is_during_a_call: bool, overview: Overview, cells: Cells) -> str:
-    """A hook notes a change when it finds it. If no call was running, that may be long after it was made."""
+    """Show when a hook found a change. If no call was running, that may be long after it was made."""
     if at > overview.known_until:
         return dim("since the last tool call")
     return cells.ago(cells.on_the_tables_clock(at)) + ("" if is_during_a_call else dim(" or earlier"))
@@ -114,7 +114,7 @@ def _state_of(file: File) -> str:
 
 
 def _paths_of(entry: HistoryEntry, only: Filter, cells: Cells) -> str:
-    """Only a few are shown, so those that the filter picks come first."""
+    """Show an entry's paths. Only a few fit, so those that the filter selects come first."""
     return cells.paths(sorted(entry.lock.paths + entry.lock.links, key=only.is_near, reverse=True))
 
 

@@ -42,7 +42,7 @@ def table_of(guard: WriteGuard) -> Table:
 
 
 class Cache(Generic[T]):
-    """It keeps one answer, and only if that was slow to get."""
+    """Keeps one answer, and only if that was slow to get."""
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
@@ -67,7 +67,7 @@ class Whole(NamedTuple):
 
 
 class Source:
-    """`table` is asked for each page, since a checkout's table can move or vanish. It raises `StateError` then."""
+    """Reads a table for the pages. It calls `table` for each, since a checkout's table can move or vanish."""
 
     def __init__(self, table: Callable[[], Table]) -> None:
         self.table = table

@@ -94,7 +94,8 @@ def _most_telling(snapshot: Snapshot) -> Snapshot:
 
     def choose(locks: tuple[Lock, ...]) -> tuple[Lock, ...]:
         chosen = (sorted(locks, key=lambda lock: lock.token not in blocking) if blocking else locks)[:_MOST_OF_EACH]
-        return tuple(sorted(chosen, key=lambda lock: lock.token))  # so that rows don't swap as waiters come and go
+        # In this order, rows don't swap as waiters come and go.
+        return tuple(sorted(chosen, key=lambda lock: lock.token))
 
     return replace(snapshot, locks=choose(snapshot.locks), pins=choose(snapshot.pins), waiters=waiters)
 
@@ -104,7 +105,8 @@ def _wait_row(waiter: Waiter, view: View, cells: Cells) -> Row:
     wanted, obstacles = Filter(waiter.paths + waiter.links + waiter.reads, None), finder.obstacles_of(waiter)
 
     def holder(lock: Lock, words: str = "") -> str:
-        paths = sorted(lock.paths + lock.links + lock.reads, key=wanted.is_near, reverse=True)  # only a few are shown
+        # Only a few paths are shown, so those that the waiter wants come first.
+        paths = sorted(lock.paths + lock.links + lock.reads, key=wanted.is_near, reverse=True)
         held = f"{cells.agent(lock)} {'reads' if paths[0] in lock.reads else 'holds'} {cells.paths(paths)}"
         facts = f"{cells.note(lock)} {cells.lease(lock)} {cells.token(lock)}"
         if not words and waits_for_itself(waiter, lock):
@@ -129,7 +131,7 @@ def _wait_row(waiter: Waiter, view: View, cells: Cells) -> Row:
 
 
 def _place_rows(place: Place, count: int, view: View, cells: Cells) -> Iterator[Row]:
-    """`count` includes those whom the page has left out."""
+    """Yield the rows of one path. `count` includes the holders and waiters that the page has left out."""
     path = '<span class="indent"></span>' * min(place.depth, _DEEPEST_INDENT) + cells.path(place.path)
     again = f'<span class="again">{cells.path(place.path)}</span>'
     users: list[tuple[str, Lock | Waiter]] = [

@@ -91,7 +91,7 @@ def blocks_around(picked: Snapshot, whole: Snapshot) -> dict[int, Lock]:
 
 
 def view_of(source: Source, table: Table, query: Query) -> View:
-    """Spaces around a name count only if something has just that name."""
+    """Apply the filters. Spaces around a name count only if something has just that name."""
     trimmed = Query(*((text and text.strip()) or None for text in query))
     if trimmed != query:
         with suppress(ValueError):
@@ -121,7 +121,8 @@ def _exactly(source: Source, table: Table, query: Query) -> View:
 
 
 def _part_and_whole(source: Source, table: Table, path: str | None, only: Filter) -> tuple[Snapshot, Whole]:
-    """A part that has no waiter and no inner block needs nothing else, so it stands for the whole."""
+    """Return what the filter selects, and the whole table. Without waiters or inner blocks, the part will do for that.
+    """
     if not only:
         return (whole := source.whole(table)).snapshot, whole
     part = table.guard.snapshot(path, agent=only.agent, children=only.children)

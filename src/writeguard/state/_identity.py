@@ -36,7 +36,7 @@ class Corrupt(StateError):
 
 
 class Unreadable(StateError):
-    """Its bytes are sound, so it may well hold live locks, and is never set aside."""
+    """A row that this release can't decode. Its bytes are sound and may hold live locks, so it is never set aside."""
 
     def __init__(self, place: object, cause: object, kind: Kind = SHARED_TABLE) -> None:
         super().__init__(
@@ -47,7 +47,7 @@ class Unreadable(StateError):
 
 
 def identify(place: object, application_id: int, version: int, expected: Kind | None = None) -> Kind:
-    """The kind of a database, which this release can read and which is the one expected."""
+    """Return a database's kind. Raise unless this release can read it, and it is the kind that was expected."""
     kind = next((kind for kind in (STATE_FILE, SHARED_TABLE) if kind.application_id == application_id), None)
     if kind is None:
         problem = "is another program's database. Choose another path."

@@ -44,17 +44,18 @@ def resolve_state_path(
     except ImportError as error:
         raise missing_extra("Finding the default state file") from error
     system = platformdirs.site_state_path("writeguard", appauthor=False) / "state.db"
-    if os.path.exists(system):  # one that this user may not see is another's, and a state file is never shared
+    # If this user may not see the file, it is another user's, and a state file is never shared.
+    if os.path.exists(system):
         return StateLocation(system, "system")
     return StateLocation(platformdirs.user_state_path("writeguard", appauthor=False) / "state.db", "user")
 
 
 class _Checked(str):
-    """So that a location that is passed on isn't warned of twice."""
+    """A location that has been checked, so that it isn't warned of again when it is passed on."""
 
 
 def checked_location(path: object, argument: str = "path") -> Path:
-    """The path of a table's file."""
+    """Return the path of a table's file, after checking that it isn't a mistyped one."""
     location = checked_path(path, argument)
     if not isinstance(path, _Checked):
         assert isinstance(path, str | os.PathLike)

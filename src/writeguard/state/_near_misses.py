@@ -1,7 +1,7 @@
 """Locations that are nearly a path or nearly a URL. Taken as they stand, each would quietly make a second table.
 
-None is ever cleaned, since an earlier release would still take it as it stands, and the two would part. And none is
-shown, since it may have a password in it.
+They are refused and not corrected, since a table of just that name may be in use. They are never shown, since they may
+have a password in them.
 """
 
 import os
@@ -15,7 +15,7 @@ _BLANK = r"[\s\ufeff\u200b]"
 _POSTGRES = r"postgres(?:ql)?(?:\+\w+)?:"
 _SETTING = "host|hostaddr|port|dbname|user|password|passfile|service|sslmode|server|database|connect_timeout|options"
 
-# Patterns, each with its cause. The first that matches is the one to report.
+# These dicts have patterns, each with its cause. The first that matches is the one to report.
 _AT_THE_ENDS = {
     rf"^{_BLANK}|{_BLANK}\Z": "has a space, a line break or an invisible character at one end",
     rf"^b?{_QUOTE}.*{_QUOTE}\Z": "is still in its quotes",
@@ -31,7 +31,7 @@ _OF_THE_WHOLE = {
     rf"(?i)(?:^|[\s;]|{_QUOTE})(?:{_SETTING})\s*=|password\s*=": "is a list of connection settings",
     r"^:memory:\Z": "is SQLite's name for a database that no other process can see",
 }
-# Of an absolute path, these go by what comes after the folders that exist, which may have any name.
+# In an absolute path, these apply only to what comes after the folders that exist, since those may have any name.
 _OF_THE_NEW_PART = {
     **_AT_THE_ENDS,
     **_VARIABLES,
@@ -43,14 +43,14 @@ _OF_THE_NEW_PART = {
 
 
 class NearMiss(StateError, ValueError):
-    """A `StateError` too, since that is what the readers raise for a file that isn't there."""
+    """A mistyped location. It is a `StateError` too, since that is what readers raise for a file that isn't there."""
 
     def __init__(self, subject: str, flaw: str, advice: str) -> None:
         super().__init__(f"{subject} {flaw}. {advice}")
 
 
 def check_path(text: str, subject: str) -> None:
-    """For a path whose `~` has been expanded."""
+    """Refuse a mistyped path. Its `~` has to be expanded already."""
     if (flaw := flaw_of_path(text)) is not None:
         advice = "Pass the path of a file, or for a shared table, a URL like postgresql://user@host/database."
         refuse_unless(os.path.isfile(text), subject, flaw, advice)
@@ -60,7 +60,7 @@ def flaw_of_path(text: str) -> str | None:
     if flaw := _first(_OF_THE_WHOLE, text):
         return flaw
     if not any(_first(_OF_THE_NEW_PART, text[start.end() :]) for start in re.finditer("^|/", text)):
-        return None  # without a look at the disk
+        return None  # No part of it looks wrong, so there is no need to ask the disk.
     folder = os.path.dirname(text) if os.path.isabs(text) else ""
     while folder != os.path.dirname(folder) and not os.path.isdir(folder):
         folder = os.path.dirname(folder)
@@ -68,7 +68,7 @@ def flaw_of_path(text: str) -> str | None:
 
 
 def flaw_of_name(name: str) -> str | None:
-    """Of a table in a database."""
+    """Return what looks mistyped in the name of a table on PostgreSQL."""
     return _first(_AT_THE_ENDS | _VARIABLES, name)
 
 

@@ -52,7 +52,7 @@ def project_guard(
 
 
 class Project(NamedTuple):
-    disk_style: FilePaths  # as the root's file system spells names
+    disk_style: FilePaths  # This spells names as the root's file system does.
     table: str
 
     @classmethod
@@ -65,11 +65,12 @@ class Project(NamedTuple):
 
     @property
     def style(self) -> FilePaths:
-        """How its table spells paths."""
+        """The style in which its table spells paths."""
         return self.disk_style if as_url(self.table) is None else _style_across_hosts(self.disk_style._root, self.table)
 
     def has(self, name: str) -> bool:
-        """A name that is bad for another reason counts as inside, so that using it says why."""
+        """Return whether a file lies in the project. A name that is bad for another reason does, so using it says why.
+        """
         return is_in(self.disk_style, LiteralName(name))
 
     def guard(self) -> WriteGuard:
@@ -78,7 +79,7 @@ class Project(NamedTuple):
 
 @cache
 def _style_across_hosts(root: str, table: str) -> FilePaths:
-    """A new table ignores case on every host. If it didn't, a Mac would get two locks for two spellings of one file."""
+    """Return the style for a table on PostgreSQL. A new one ignores case, or a Mac could get two locks for one file."""
     ignoring_case, local = FilePaths(root, case_sensitive=False), FilePaths(root)
     try:
         theirs = read_state(table).style
@@ -104,20 +105,20 @@ def _work_tree_around(folder: str) -> Path | None:
 
 
 def work_tree_of(name: str) -> Path | None:
-    """Where the file lies; else where its name does, if a link leads out; else where a link from outside leads."""
+    """Return the work tree in which the file lies. If a link leads into or out of one, that one counts."""
     folder = folder_of(name)
     candidates = dict.fromkeys((os.path.realpath(folder), os.path.abspath(folder), os.path.realpath(name)))
     return next(filter(None, map(_work_tree_around, candidates)), None)
 
 
 def folder_of(name: str) -> str:
-    """Files of one folder lie in one work tree."""
+    """Return the folder by which to find a file's work tree. All the files of one folder lie in the same."""
     is_real_folder = os.path.isdir(name) and not os.path.islink(name.rstrip("/"))
     return name if is_real_folder else os.path.dirname(name.rstrip("/"))
 
 
 def by_project(names: Iterable[str], root: str | None, table: str | None) -> list[tuple[Project, list[LiteralName]]]:
-    """Those that lie in no project are left out."""
+    """Group files by the project that they lie in. Those that lie in none are left out."""
     stated, groups = stated_root(root), defaultdict(list)
     roots: dict[str, Path | None] = {}
     for name in map(LiteralName, map(path_text, names)):
@@ -158,7 +159,7 @@ def stated_table(table: Location | None) -> str | None:
 
 
 def table_exists(table: str) -> bool:
-    """A URL's is taken to, since finding out means connecting. Where it may not look, it raises."""
+    """Return whether the table's file exists. A URL's table is assumed to, since finding out means connecting."""
     return as_url(table) is not None or Path(table).exists()
 
 
@@ -167,11 +168,11 @@ def default_table(root: Path) -> Path:
 
 
 def table_in(root: Path, is_shared: bool) -> Path:
-    """In git's own folder, nothing gets committed. For the main work tree, its two folders are one."""
+    """Return the default table's file. For the main work tree, `is_shared` makes no difference."""
     if (folder := common_folder(str(root)) if is_shared else own_folder(str(root))) is not None:
         return Path(folder, "writeguard/table.db")
     table = root / ".writeguard/table.db"
-    if is_cut_off(str(root)) and not table.exists():  # others may well use the table in git's folder
+    if is_cut_off(str(root)) and not table.exists():  # Others may well be using the table in git's folder.
         problem = f"The git folder of {root} is missing or can't be read, and the project's table is in it."
         raise StateError(f"{problem} Mend that, or name the table with {TABLE_VARIABLE} or --table.", str(root))
     return table

@@ -61,7 +61,7 @@ class TableCopy:
 
     @classmethod
     def read(cls, location: str, root: Path | None = None) -> "TableCopy":
-        """With a `root`, names of files start there, and not where the table's first member had its copy."""
+        """Read a table. With a `root`, names of files start there, and not in the copy that made the table."""
         snapshot, history = _read(location)
         style = style_or_stand_in(snapshot.style)
         return cls(snapshot, history, style._at(root) if isinstance(style, FilePaths) and root else style)
@@ -74,7 +74,7 @@ class TableCopy:
         return self._filter(path, agent, children).narrow(self._snapshot)
 
     def history(self, path: str | None, *, agent: str | None, children: bool, limit: int) -> tuple[HistoryEntry, ...]:
-        """`at` is NaN for what a member held whose death nobody has noticed yet."""
+        """List the newest entries. `at` is NaN for what a dead member held, until another has noticed the death."""
         if self._history is None:
             raise ValueError("It keeps no history.")
         return self._history.entries(self._filter(path, agent, children).picks, None, limit)
@@ -108,7 +108,7 @@ def _read_state_file(file: Path) -> tuple[_Contents, bool]:
     now = progress.now + max(0.0, clocks.wall_time() - progress.wall)
     locks = [lock for lock in locks if lock.expires_at is None or now < lock.expires_at]
     if waiters:
-        # A waiter's row is written once, and who blocks it changes after that.
+        # A waiter's row is written only once, so its `blocked_by` has to be worked out again.
         table = index_of(map(Claim.from_lock, locks + pins))
         waiters = [as_waiter(table, with_outer_owners(table, Claim.from_waiter(w)), w.since) for w in waiters]
     snapshot = Snapshot(VERSION, now, progress.seq, progress.style, tuple(locks), tuple(pins), tuple(waiters))
@@ -156,5 +156,5 @@ def _snapshot(manager: LockManager, replica: Replica, dead: Iterable[int], real:
         manager.remove_member(now, member)
     for record in takewhile(lambda record: record.stamp > last_known, reversed(history.records if history else ())):
         record.at = math.nan
-    manager.state.seq = seq  # nothing of that has happened in the table yet
+    manager.state.seq = seq  # None of those changes has been made in the table itself yet.
     return questions.snapshot(manager, now, replica.style_name, Filter()), history

@@ -47,7 +47,7 @@ class SharedTable(StateSource):
             guard.request("alice", "/doc")
     """
 
-    _unstated_ttl = math.inf  # Such a lock has no lease, and belongs to its member.
+    _unstated_ttl = math.inf  # A lock with no ttl has no lease, and belongs to its member.
 
     def __init__(
         self,
@@ -69,7 +69,7 @@ class SharedTable(StateSource):
         options = f"timeout={self._timeout:g}, member_ttl={self._member_ttl:g}, on_corrupt={self._on_corrupt!r}"
         shown = self._location.shown if isinstance(self._location, Url) else str(self._location)
         if not isinstance(self._location, Url) and flaw_of_path(shown):
-            shown = "..."  # it may have a password in it
+            shown = "..."  # It may have a password in it.
         return f"SharedTable({shown!r}, {options}{', lazy=True' * self._is_lazy})"
 
     def _start(self, settings: Settings) -> Runner:
@@ -103,7 +103,7 @@ def run_around(location: Url | str | Path) -> int | None:
 
 
 def _place_of(location: Url | str | Path) -> str:
-    """Return a URL without its password, or a file's real path, so that two names of it meet in one table."""
+    """Return a URL without its password, or a file's real path, so that two names of one table compare equal."""
     if isinstance(location, Url):
         return location.shown
     return os.path.realpath(location) if (url := as_url(location)) is None else url.shown

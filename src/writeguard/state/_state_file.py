@@ -53,7 +53,7 @@ class StateFile(StateSource):
         return LocalRunner(settings, self._open)
 
     def _place(self) -> str:
-        """The real path, so that two names of one file meet at one lock."""
+        """Return the real path, so that two names of one file get the same lock."""
         return os.path.realpath(resolve_state_path(self._path and as_checked(self._path)).path)
 
     def _open(self, style: PathStyle, now: float, first_token: int) -> Restored:

@@ -1,4 +1,8 @@
-"""Taking a PostgreSQL URL apart, without ever showing its password."""
+"""Taking a PostgreSQL URL apart, without ever showing its password.
+
+`urllib.parse` won't do, since it splits a password with a `?` or `#` elsewhere than libpq does, and knows no list of
+hosts. libpq's own parser refuses our `table` and `schema`, and isn't there without the extra.
+"""
 
 import os
 import re
@@ -13,7 +17,7 @@ _find_scheme = re.compile(r"\s*postgres(?:ql)?(?:\+\w+)?:(?=//)", re.I).match
 _HOST = r"(?:\[[^\]@/]*\]|[^@/?:,\[]*)(?::\d*)?"
 _split = re.compile(rf"//(?:([^@/:]*)(?::[^@/]*)?@)?({_HOST}(?:,{_HOST})*(?:/[^@?]*)?)(?:\?(.*))?", re.S).fullmatch
 _may_have_an_at = re.compile(r"(user|password|passfile|application_name|options|table|schema|ssl\w+|krb\w+)=").match
-_LONGEST_SCHEMA = 63  # bytes. PostgreSQL cuts a longer name short, so two could name one schema
+_LONGEST_SCHEMA = 63  # PostgreSQL cuts a name short after this many bytes, so two longer names could mean one schema.
 
 _HOW_TO_ESCAPE = "In a password, write '@' as %40, '/' as %2F, '?' as %3F and '%' as %25."
 
@@ -21,16 +25,16 @@ _HOW_TO_ESCAPE = "In a password, write '@' as %40, '/' as %2F, '?' as %3F and '%
 class Url(NamedTuple):
     for_libpq: str
     table: str
-    shown: str  # with no password, and no parameter that could be one
+    shown: str  # This has no password, and no parameter that could be one.
     schema: str | None = None
-    is_ambiguous: bool = False  # some of its password may have been taken for another part
+    is_ambiguous: bool = False  # Some of its password may have been taken for another part.
 
     def __repr__(self) -> str:
         return repr(self.shown)
 
 
 def as_url(location: object) -> Url | None:
-    """`None` for whatever doesn't start as a PostgreSQL URL does."""
+    """Parse a URL, or return `None` if the location doesn't start as a PostgreSQL URL does."""
     text = os.fspath(location) if isinstance(location, os.PathLike) else location
     if not isinstance(text, str) or (scheme := _find_scheme(text)) is None:
         return None
@@ -59,7 +63,7 @@ def _own_setting(settings: list[str], key: str) -> str | None:
 
 
 def require_driver(url: Url) -> None:
-    """And a URL that it can read."""
+    """Raise unless psycopg is installed, and can read this URL."""
     if url.is_ambiguous:
         raise ValueError(f"location isn't a valid URL. Its parameters come after one '?'. {_HOW_TO_ESCAPE}")
     try:

@@ -27,7 +27,8 @@ _FOLDERS = {
     "XDG_STATE_HOME": "state",
     "LOCALAPPDATA": "state",
 }
-_NO_GUARD: Any = object()  # `None` is an app's guard that hasn't been made yet, and mustn't pass
+# `None` can't be the default, since an app's guard that hasn't been made yet is `None`, and mustn't pass.
+_NO_GUARD: Any = object()
 _NOT_INHERITED = {ROOT_VARIABLE, AGENT_VARIABLE, TOKEN_VARIABLE, WITHIN_VARIABLE}
 # A coding agent that runs the tests would lend them its name, and the folder of its user's settings.
 _NOT_INHERITED |= {name for kind in coding_agents() for name in (kind.variable, kind.session_variable) if name}
@@ -104,7 +105,7 @@ class Sandbox:
     def env(self) -> dict[str, str]:
         """A copy of the environment that a child gets."""
         inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-        table = {TABLE_VARIABLE: str(self._state_path.with_name("table.db"))}  # `extra_env` may name another
+        table = {TABLE_VARIABLE: str(self._state_path.with_name("table.db"))}  # `extra_env` may name another table.
         return {**self._installer_settings, **inherited, **table, **self._isolation}
 
     def run(
@@ -158,7 +159,7 @@ class Sandbox:
 
 
 def _installer_settings() -> dict[str, str]:
-    """Where pip and uv find their caches and indexes now, since the child's home won't lead to them."""
+    """Return where pip and uv find their caches and indexes now, since the child's home won't lead to them."""
     home = Path(os.path.expanduser("~"))
 
     def folder(variable: str, default: str) -> Path:

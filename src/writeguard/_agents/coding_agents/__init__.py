@@ -4,7 +4,7 @@ from importlib import import_module
 
 from .description import CodingAgent
 
-NAMES = ("codex", "claude", "gemini", "opencode")  # Codex first, since its sandbox hides all that started it
+NAMES = ("codex", "claude", "gemini", "opencode")  # Codex comes first, since its sandbox hides whatever has started it.
 
 
 def coding_agent(name: str) -> CodingAgent:

@@ -45,7 +45,7 @@ AGENT = CodingAgent(
         **dict.fromkeys(("AskUserQuestion", "EnterPlanMode", "ExitPlanMode"), writes_nothing),
     },
     shell="Bash",
-    has_failed=lambda response: False,  # that is another event
+    has_failed=lambda response: False,  # A failure is another event.
     listens_at=("UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure"),
     variable="CLAUDECODE",
     session_variable="CLAUDE_CODE_SESSION_ID",
@@ -53,7 +53,7 @@ AGENT = CodingAgent(
     folder=".claude",
     home_variable="CLAUDE_CONFIG_DIR",
     home_layout=("~/.claude", ""),
-    # Its hooks start wherever its shell has gone. Without a timeout, the one at its exit gets a second and a half.
+    # Its hooks start in whatever folder its shell is in. Without a timeout, the one at its exit gets only 1.5 s.
     hooks=command_hooks("settings.json", root='"$CLAUDE_PROJECT_DIR"', timeout=60),
     server=Setting(".mcp.json", ("mcpServers", "writeguard"), SERVER),
     writable_folders=None,

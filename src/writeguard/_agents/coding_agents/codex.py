@@ -11,12 +11,12 @@ _EVENTS: dict[str, Moment] = {
     "PreToolUse": "before",
     "PostToolUse": "after",
     "SubagentStart": "start",
-    "SubagentStop": "finish",  # it can be given more to do
+    "SubagentStop": "finish",  # A subagent that has stopped can be given more to do.
     "Stop": "finish",
     "Interrupt": "interrupt",
     "SessionEnd": "exit",
 }
-# Or it would ask before each `unlock`, and where it can't ask, keep its locks. No tool touches another's.
+# Without this it would ask before each `unlock`, and where it can't ask, keep its locks. No tool touches another's.
 _SERVER = SERVER | {"default_tools_approval_mode": "approve"}
 # It gives a server only the variables that are listed, and without these the server would use another table.
 _SERVER |= {"env_vars": LOCATION_VARIABLES}
@@ -30,7 +30,7 @@ def _faults(root: str, home: str, load: Load) -> Iterator[str]:
         yield f"Its hooks are turned off. Take features.hooks out of {file}."
     states = load(files[1]).get("hooks", {}).get("state", {})
     hooks = load(file := f"{root}/.codex/hooks.json").get("hooks", {})
-    # Its keys are such as FILE:pre_tool_use:0:0.
+    # Its keys look like FILE:pre_tool_use:0:0.
     trusted = {
         key.replace("_", "").lower() for key, s in states.items() if "trusted_hash" in s and s.get("enabled", True)
     }
@@ -51,7 +51,7 @@ AGENT = CodingAgent(
         **dict.fromkeys(("spawn_agent", "wait_agent", "send_input", "close_agent", "resume_agent"), writes_nothing),
     },
     shell="Bash",
-    has_failed=lambda response: False,  # a patch that fails has no event, and a command's status isn't given
+    has_failed=lambda response: False,  # A patch that fails has no event, and a command's status isn't given.
     listens_at=("UserPromptSubmit", "PreToolUse", "PostToolUse"),
     variable="CODEX_SESSION_ID",
     session_variable="CODEX_SESSION_ID",

@@ -14,7 +14,7 @@ def as_claude_sends_it(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _write(fields: Fields, folder: str) -> Effects:
-    """Its edits come under this name too."""
+    """Cursor sends its edits under the name `Write` too."""
     return (replaces if "old_string" in fields else overwrites)("file_path")(fields, folder)
 
 

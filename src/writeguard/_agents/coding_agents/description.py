@@ -1,4 +1,4 @@
-"""All that differs between coding agents."""
+"""The description of a coding agent, which has all that differs between them."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -8,7 +8,7 @@ from ..._checkout import ROOT_VARIABLE, TABLE_VARIABLE
 from .tools import Tool, writes_nothing
 
 Moment = Literal["start", "prompt", "before", "after", "failure", "finish", "interrupt", "exit"]
-Load = Callable[[str], dict[str, Any]]  # what a file of settings says. One that is missing says nothing
+Load = Callable[[str], dict[str, Any]]  # This returns what a file of settings says. One that is missing says nothing.
 
 PROGRAM = "writeguard-hook"
 PROGRAM_KEY = "writeguard.program"  # In git's settings, `init` notes the program's full path here.
@@ -22,7 +22,7 @@ class Setting(NamedTuple):
     file: str
     keys: tuple[str, ...]
     value: Any
-    is_an_item: bool = False  # of a list
+    is_an_item: bool = False  # The keys lead to a list, and the value is one item of that.
 
 
 class CodingAgent(NamedTuple):
@@ -31,32 +31,36 @@ class CodingAgent(NamedTuple):
 
     events: Mapping[str, Moment]
     tools: Mapping[str, Tool]
-    shell: str  # the one of those that `doctor` calls
-    has_failed: Callable[[Any], bool]  # by the response in an event after a tool
-    listens_at: tuple[str, ...]  # the events at which the model can be told something that doesn't block it
+    shell: str  # This is the tool that `doctor` pretends to call.
+    # This tells from the response in the event after a tool whether the tool has failed.
+    has_failed: Callable[[Any], bool]
+    listens_at: tuple[str, ...]  # At these events the model can be told something without being blocked.
 
-    variable: str  # is set in its shell
-    session_variable: str | None  # there has the `session_id` of its events
-    is_known_by_session: bool  # since one process serves many
+    variable: str  # This environment variable is set in its shell.
+    session_variable: str | None  # This variable of its shell has the session's id.
+    is_known_by_session: bool  # One process serves many sessions, so only the session's id tells them apart.
 
-    folder: str  # of its settings in a checkout
+    folder: str  # This folder of a checkout has its settings.
     home_variable: str
-    home_layout: tuple[str, str]  # its user's settings: that variable's default, and the folder within that
-    hooks: Callable[["CodingAgent", list[str]], list[Setting]]  # for the hook's arguments; in those two folders
-    server: Setting  # the file starts at the checkout's root, as the next one's does
-    writable_folders: Setting | None  # its sandbox's list
-    faults: Callable[[str, str, Load], Iterable[str]]  # by root and home: what stops its hooks, and how to mend it
+    # The user's settings are found by these: the default of `home_variable`, and the folder within that.
+    home_layout: tuple[str, str]
+    # Given the hook's arguments, this returns its settings. Their files start at either folder of settings.
+    hooks: Callable[["CodingAgent", list[str]], list[Setting]]
+    server: Setting  # This registers the MCP server. Its file starts at the checkout's root, as the next one's does.
+    writable_folders: Setting | None  # This is the list of folders that its sandbox may write to.
+    # Given the root and the home, this says what stops its hooks, and how to mend that.
+    faults: Callable[[str, str, Load], Iterable[str]]
     # On Windows, it runs our hooks itself, or through Git Bash if that is installed, or in a shell that can't run them.
     on_windows: Literal["directly", "git bash", "never"]
-    applies_in_subfolders: bool  # the root's settings
-    advice: str  # what is left to the user after `init`
+    applies_in_subfolders: bool  # The root's settings apply even if it is started in a subfolder.
+    advice: str  # This says what the user still has to do after `init`.
 
     def home(self) -> str:
         default, within = self.home_layout
         return os.path.normpath(os.path.join(os.environ.get(self.home_variable) or os.path.expanduser(default), within))
 
     def reading_tools(self) -> list[str]:
-        """The tools that can go on while the hook is broken, so that the agent can look into that."""
+        """Return the tools that may go on while the hook is broken, so that the agent can find out why."""
         return [name for name, tool in self.tools.items() if tool is writes_nothing or "read" in name.lower()]
 
 
@@ -67,10 +71,10 @@ MEND = (
 
 
 def hook_line(kind: CodingAgent, event: str, arguments: list[str], root: str = ".") -> str:
-    """The shell's line for one event. It has no path of this machine, so it can be committed.
+    """Return the shell's line for one event. It has no path of this machine, so it can be committed.
 
-    It runs the program that `init` has noted. Without a note it tries the `PATH`, and else does nothing. Only the event
-    before a tool may block: at the end of an answer, that would make an agent go on, again and again.
+    It runs the program that `init` has noted. Without a note it tries the `PATH`, and failing that it does nothing.
+    Only the event before a tool may block: at the end of an answer, that would make an agent go on for ever.
     """
     words = " ".join(arguments)
     on_the_path = f"command -v {PROGRAM} >/dev/null || exit 0; exec {PROGRAM} {words}"

@@ -20,11 +20,12 @@ _EVENTS: dict[str, Moment] = {
 }
 # Under GitHub Actions it drops the variables that it doesn't know, which would lead to another table.
 _PASSED_ON = {name: f"${{{name}:-}}" for name in LOCATION_VARIABLES}
-_MOST_SEARCHED = 2000  # folders. It searches 50, but leaves out those that git ignores
+# At most this many folders are searched. Gemini searches only 50, but it leaves out those that git ignores.
+_MOST_SEARCHED = 2000
 
 
 def _locate(name: str, folder: str) -> list[str]:
-    """It takes `@src/a%20b.py` for `src/a b.py`."""
+    """Return the files that Gemini may take a name for. It reads `@src/a%20b.py` as `src/a b.py`."""
     if name.startswith("@") and not os.path.lexists(os.path.join(folder, name.partition("/")[0])):
         name = name[1:].lstrip("/")
     if "%" in name:
@@ -35,7 +36,7 @@ def _locate(name: str, folder: str) -> list[str]:
 
 
 def _search(name: str, folder: str) -> list[str]:
-    """Where a relative name isn't there, `replace` looks for a file that ends so."""
+    """Return the files whose paths end in this name, which `replace` searches for if a relative name isn't there."""
     [file] = _locate(name, folder)
     if os.path.isabs(name) or os.path.lexists(file):
         return [file]
@@ -45,7 +46,7 @@ def _search(name: str, folder: str) -> list[str]:
 
 
 def _nearest_folders(top: str) -> Iterator[tuple[str, list[str]]]:
-    """Breadth first, each with its files."""
+    """Yield the folders under `top`, nearest first, each with its files."""
     todo = deque([top])
     for _ in range(_MOST_SEARCHED):
         if not todo:

@@ -19,7 +19,7 @@ _WRITING_VERBS |= {"save", "update", "write"}
 
 
 class NoFiles(ValueError):
-    """It is a call of an editing tool, but doesn't say what it edits."""
+    """A call of an editing tool doesn't say what it edits."""
 
 
 def locate(name: str, folder: str) -> list[str]:
@@ -29,7 +29,7 @@ def locate(name: str, folder: str) -> list[str]:
 
 
 def writes_nothing(fields: Fields, folder: str) -> Effects:
-    """This is also right for a tool that starts a subagent, since that one's calls have their own events."""
+    """Describe a tool that only reads, or that starts a subagent, whose calls have their own events."""
     return Effects()
 
 
@@ -93,7 +93,7 @@ def runs(field: str, folder_field: str | None = None) -> Tool:
 
 
 def runs_elsewhere(field: str, rewrite: Callable[[str], str] = str) -> Tool:
-    """For text that may not be a line of `sh`. What it seems to write counts, and it is never taken for a read."""
+    """Describe a tool whose text may not be for `sh`. What it seems to write counts, and it never counts as a read."""
 
     def effects(fields: Fields, folder: str) -> Effects:
         effects = runs(field)({field: rewrite(str(fields.get(field) or ""))}, folder)
@@ -104,7 +104,8 @@ def runs_elsewhere(field: str, rewrite: Callable[[str], str] = str) -> Tool:
 
 
 def unknown_tool(name: str, fields: Fields, folder: str) -> Effects:
-    """A tool such as an MCP server's. If its name says that it writes, then it writes the files that it is given."""
+    """Describe a tool such as an MCP server's. If its name says that it writes, it writes the files that it is given.
+    """
     if re.fullmatch(_OWN_TOOL, name):
         return Effects()
     values = (value for key, value in fields.items() if re.fullmatch(_PATH_FIELD, key))

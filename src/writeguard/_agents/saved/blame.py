@@ -11,7 +11,7 @@ from .scan import Step
 
 class Cause(NamedTuple):
     calls: list[Call]  # Any of these may have made the change. If there is none, the user did.
-    write: NamedWrite | None = None  # There is one call, and it had said that it would do this.
+    write: NamedWrite | None = None  # This is set if there is one call, and it had said that it would do this.
     is_quoted: bool = False  # That call is an edit which quoted all that it replaced.
 
     def authors(self) -> list[Author]:
@@ -25,9 +25,9 @@ class Cause(NamedTuple):
 
 
 def cause_of(path: str, step: Step, calls: list[Call], ending: str | None, comparer: Comparer) -> Cause:
-    """`calls` were running when the file changed, and `ending` is the id of the one whose end is being handled.
+    """Decide which of the running `calls` made a change. `ending` is the id of the one whose end is being handled.
 
-    A call that names the file may have failed, or may still be waiting for its user's permission. So where it has said
+    A call that names the file may have failed, or may still be waiting for its user's permission. So if it has said
     what it will write, the change is its own only if it is just that.
     """
     old, new = step.old.content, step.new.content
@@ -49,7 +49,8 @@ def cause_of(path: str, step: Step, calls: list[Call], ending: str | None, compa
     possible = Cause([*free, *(call for call, _ in vague if call.is_an_edit)])
     if vague and not any(author.is_other_to(vague[-1][0].author) for author in possible.authors()):
         return Cause([vague[-1][0]], vague[-1][1])
-    # Others are running too. So a call gets only the first change to a file that it names, and only if that fits.
+    # Other calls are running too. So a call is given only the first change to a file that it names, and only if that
+    # fits what it said.
     awaited = [(call, write) for call, write in vague if path not in call.changed]
     if len(Cause([call for call, _ in awaited]).authors()) == 1:
         call, write = awaited[-1]
@@ -59,7 +60,7 @@ def cause_of(path: str, step: Step, calls: list[Call], ending: str | None, compa
 
 
 def _is_quoted(quotes: list[str], old: Content, new: Content, comparer: Comparer) -> bool:
-    """A quotation may begin and end in the middle of a line."""
+    """Return whether the change is just what an edit quoted. A quotation may begin and end in the middle of a line."""
     earlier, later = comparer.version(old), comparer.version(new)
     pieces = {line.strip().encode(errors="replace") for quote in quotes for line in quote.split("\n")} - {b""}
     lost, gained = earlier.lines - later.lines, later.lines - earlier.lines
@@ -74,7 +75,7 @@ def _is_quoted(quotes: list[str], old: Content, new: Content, comparer: Comparer
 
 
 def is_worth_telling(change: Change, cause: Cause, old: Content, new: Content, comparer: Comparer) -> bool:
-    """Whether undoing this change may have lost something that its author didn't mean to give up."""
+    """Return whether undoing this change may have lost something that its author didn't mean to give up."""
     if not cause.calls:
         return bool(change.authors)
     is_own = all(change.is_own_to(author) for author in cause.authors())
@@ -93,6 +94,6 @@ def is_worth_telling(change: Change, cause: Cause, old: Content, new: Content, c
 
 
 def is_worth_telling_if_ignored(change: Change, cause: Cause, new: Content) -> bool:
-    """Most ignored files are logs and builds, which are there to be written again."""
+    """Return the same for an ignored file. Most of those are logs and builds, which are there to be written again."""
     is_named = cause.write is not None and cause.write.basis == "named"
     return change.basis == "named" or (change.basis == "guess" and (new is None or is_named))

@@ -17,7 +17,7 @@ from .record import Change, Content
 _LARGEST_READ = 64 << 20
 _LARGEST_TEXT = 2 << 20
 _FEW_LINES = 50
-_PHRASE = 5  # words
+_PHRASE = 5  # A phrase has this many words.
 # A formatter adds and removes white space, quotes, commas, semicolons, parentheses and backslashes at will.
 _WORD = rb"""[\w\x80-\xff]+|[^\w\s,;()'"\\]"""
 
@@ -56,14 +56,14 @@ class Version:
 
 
 class Comparer:
-    """Remembers the versions that it has read, so it is for one file or a few."""
+    """Compares versions of files. It keeps all that it has read, so use one for only a few files."""
 
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
         self._versions: dict[Content, Version] = {None: Version(None, b"")}
 
     def version(self, id: Content, data: bytes | None = None) -> Version:
-        """`data` is for a content that hasn't been saved. One that is huge or unreadable is only equal to itself."""
+        """Return a version by its id, or from `data` if it isn't saved. A huge or unreadable one equals only itself."""
         if id is not None and id not in self._versions:
             try:
                 if data is None and self._objects.size(id) <= _LARGEST_READ:
@@ -74,7 +74,7 @@ class Comparer:
         return self._versions[id]
 
     def undone(self, changes: list[Change], old: Content, new: Content) -> list[Change]:
-        """The changes that going from `old` to `new` undoes, wholly or in part."""
+        """Return the changes that going from `old` to `new` undoes, wholly or in part."""
         if new is None:
             return [change for change in changes if change.after is not None]
         for number, change in enumerate(changes):
@@ -87,7 +87,10 @@ class Comparer:
         return [change for change in changes if self.is_reverted(change, old, new) or self._is_cut(change, old, new)]
 
     def touching(self, changes: list[Change], old: Content, new: Content) -> list[Change]:
-        """The changes that have to do with a line of a small edit. Searching for a few lines spares counting all."""
+        """Return the changes that involve a line of a small edit.
+
+        Searching for a few lines is quicker than counting all.
+        """
         earlier, later = self.version(old), self.version(new)
         if len(lines := (earlier.lines - later.lines) + (later.lines - earlier.lines)) > _FEW_LINES:
             return changes
@@ -96,7 +99,7 @@ class Comparer:
         return list(compress(changes, is_touched))
 
     def is_reverted(self, change: Change, old: Content, new: Content) -> bool:
-        """Whether some place that the change touched reads again as it did before."""
+        """Return whether some place that the change touched reads again as it did before."""
         before, after, earlier, later = map(self.version, (change.before, change.after, old, new))
         if before.id == new:
             return True
@@ -113,7 +116,8 @@ class Comparer:
         return bool(back) and back <= before.pairs - after.pairs and gone <= after.pairs - before.pairs
 
     def _is_cut(self, change: Change, old: Content, new: Content) -> bool:
-        """Whether a line that it added is gone with nearly all its words, or went when most of the file did."""
+        """Return whether a line that the change added is gone with nearly all its words, or went with most of the file.
+        """
         before, after, earlier, later = map(self.version, (change.before, change.after, old, new))
         if not (gone := (earlier.lines - later.lines) & (after.lines - before.lines)):
             return False
@@ -122,7 +126,7 @@ class Comparer:
             return True
         for line in gone:
             words = {word for word in re.findall(_WORD, line) if len(word) > 1 or word.isalnum()}
-            # One lost word is a rename.
+            # If only one word is lost, that is a rename.
             if (count := len(words & lost.keys())) > 1 and count * 3 > len(words) * 2:
                 return True
         return False
@@ -138,7 +142,7 @@ class Comparer:
         return None not in (old, new) and self.version(old).words == self.version(new).words
 
     def is_left(self, change: Change, content: Content) -> bool:
-        """Whether anything of the change is still there."""
+        """Return whether anything of the change is still there."""
         before, after, now = map(self.version, (change.before, change.after, content))
         if content is None or change.after is None or content == change.before:
             return content == change.after
@@ -147,7 +151,7 @@ class Comparer:
         return bool((before.lines - after.lines) & (before.lines - now.lines))
 
     def missing(self, changes: list[Change], whole: Content, other: Content) -> list[Change]:
-        """`whole` has all these changes. Return those that `other` doesn't have in full."""
+        """Return those of the changes that `other` doesn't have in full. `whole` is a version that has them all."""
         if other == whole:
             return []
         ends = [number + 1 for number, change in enumerate(changes) if change.after == other]
@@ -168,9 +172,10 @@ class Comparer:
         return not words & (reference.words - now.words) and not removed & (now.lines - reference.lines)
 
     def drops(self, seen: Content, current: Content, new: Version | None, own: list[Change]) -> bool:
-        """Whether writing `new`, which may be unknown, takes back any of what happened between `seen` and `current`.
+        """Return whether writing `new` takes back any of what happened between `seen` and `current`.
 
-        This is stricter than `undone`, since an agent can't mean to rewrite a line that it hasn't seen.
+        `new` is `None` if it isn't known. This is stricter than `undone`, since an agent can't mean to rewrite a line
+        that it hasn't seen.
         """
         earlier, now = self.version(seen), self.version(current)
         if seen == current or (new is not None and new.id == current):

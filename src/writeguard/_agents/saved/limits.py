@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from .record import Change, Content, Loss, Record, places_beside
 
-KEPT_FOR = 7 * 86_400  # seconds
-MOST_BYTES = 1 << 30  # for one checkout, unless its uncommitted files alone have more
+KEPT_FOR = 7 * 86_400  # Copies are kept for this many seconds.
+MOST_BYTES = 1 << 30  # One checkout's copies take at most this, unless its uncommitted files alone have more.
 LARGEST_UNTRACKED = 50 << 20
 MOST_UNTRACKED, MOST_UNTRACKED_BYTES = 10_000, 500 << 20
 
-_PRUNE_EVERY = 3600  # seconds
+_PRUNE_EVERY = 3600  # This is in seconds.
 
 
 def too_large(sizes: dict[str, int]) -> list[str]:
-    """Which files and folders to skip, so that these untracked files are within the limits."""
+    """Return which files and folders to skip, so that these untracked files are within the limits."""
     skipped = [path for path, size in sizes.items() if size > LARGEST_UNTRACKED]
     left = {path: size for path, size in sizes.items() if size <= LARGEST_UNTRACKED}
     count, total = len(left), sum(left.values())
@@ -52,7 +52,7 @@ def _bulk_of(name: str, weights: dict[str, float]) -> tuple[str, dict[str, float
 
 
 def prune_if_due(record: Record) -> None:
-    """The latest copy of an uncommitted file always stays. Older copies go first, and undone work goes last."""
+    """Delete old copies. Undone work goes last, and the latest copy of an uncommitted file always stays."""
     now = time.time()
     if abs(now - record.pruned_at) < _PRUNE_EVERY and record.unpruned < MOST_BYTES // 10:
         return
@@ -78,7 +78,7 @@ def prune_if_due(record: Record) -> None:
     record.losses[:] = [loss for loss in losses if (loss.path, loss.at) not in dropped]
     record.disowned = {path: mark for path, mark in record.disowned.items() if mark[0] > now - KEPT_FOR}
     record.pruned_at, record.unpruned, record.skipped = now, 0, []
-    record.save()  # Nothing may name an object once it is gone.
+    record.save()  # This comes first, since the record mustn't name an object that is gone.
     for id in doomed:
         os.unlink(record.objects.file_of(id))
     _remove_old_work_trees(record, now)

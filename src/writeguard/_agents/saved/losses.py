@@ -14,7 +14,10 @@ _MOST_MINOR = 5  # For each file, this many losses are kept in which an author o
 
 
 class Losses:
-    """For one look. It collects what seems to be undone, and `settle` enters what really is."""
+    """Collects what seems to have been undone during one look. `settle` then enters what really was.
+
+    Work that went into a commit or a stash isn't lost, and work may come back.
+    """
 
     def __init__(self, record: Record, repositories: Repositories, now: float) -> None:
         self._record, self._repositories, self._now = record, repositories, now
@@ -56,7 +59,7 @@ class Losses:
 
     @cached_property
     def _by_path(self) -> dict[str, list[tuple[list[Loss], int]]]:
-        """Where each file's stashed and undone work is in the record's lists, newest first."""
+        """For each file, where its stashed and undone work is in the record's lists, newest first."""
         places = defaultdict(list)
         for losses in (self._record.stashed, self._record.losses):
             for number, loss in reversed(list(enumerate(losses))):

@@ -11,8 +11,8 @@ from .objects import id_of
 from .places import Place
 from .record import Change, Loss, Record
 
-_MOST_NAMED = 10  # A command names this many files, and else their folder.
-_TIME_TO_WRITE = 2.0  # seconds
+_MOST_NAMED = 10  # A suggested command names at most this many files. For more, it names their folder.
+_TIME_TO_WRITE = 2.0  # A file is given this many seconds to be written in full.
 
 
 def take_news(record: Record, author: Author, folder: str) -> list[str]:
@@ -32,13 +32,13 @@ def take_news(record: Record, author: Author, folder: str) -> list[str]:
 
 
 def _hears_for(author: Author, listener: Author) -> bool:
-    """A parent hears for a subagent that has finished."""
+    """Return whether the listener gets this author's news. A parent gets that of a subagent which has finished."""
     is_its_parent = author.session == listener.session and not author.subagent
     return author.is_same_as(listener) or (is_its_parent and not is_working(listener, author))
 
 
 def _may_be_half_written(record: Record, loss: Loss) -> bool:
-    """A look may catch another's call between emptying a file and writing it again."""
+    """Return whether a look may have caught another's call between emptying the file and writing it again."""
     is_recent = loss.left in (None, id_of(b"")) and time.time() < loss.at + _TIME_TO_WRITE
     return is_recent and any(call.began < loss.at and call.author in loss.by for call in record.calls)
 
@@ -68,7 +68,7 @@ def _whose(change: Change) -> str:
 
 
 def command_for(name: str, place: Place, paths: list[str], folder: str) -> str:
-    """A command on these files, that works as it stands in an agent's shell."""
+    """Return a command on these files that works as it stands in an agent's shell."""
     import shlex
     import shutil
     import sysconfig

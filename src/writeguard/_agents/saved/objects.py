@@ -23,7 +23,7 @@ def id_of(content: bytes) -> str:
 
 
 def open_draft(name: str) -> BinaryIO:
-    """Replace what a kill has left under this name. If a sandbox has left a link there, that isn't followed."""
+    """Open a new file, replacing one that a kill has left. If a sandbox has left a link there, that isn't followed."""
     with suppress(FileNotFoundError):
         os.unlink(name)
     return open(name, "xb")
@@ -34,7 +34,7 @@ def _header(size: int) -> bytes:
 
 
 class Objects:
-    """Only the holder of a record's lock writes to its objects."""
+    """One record's saved contents. Only the holder of that record's lock may write to them."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -53,7 +53,7 @@ class Objects:
         return id if self.has(id) else self._write(io.BytesIO(content), len(content))
 
     def save_file(self, name: str, status: os.stat_result) -> str:
-        """A symlink is saved as its target's name."""
+        """Save a file's content, and return its id. A symlink is saved as its target's name."""
         if stat.S_ISLNK(status.st_mode):
             return self.save(os.fsencode(os.readlink(name)))
         with open(name, "rb") as file:
@@ -72,7 +72,7 @@ class Objects:
                     yield id, os.stat(os.path.join(folder, name))
 
     def _write(self, source: BinaryIO, size: int) -> str:
-        """An object gets its name only once it is whole, so a kill or a full disk leaves none that is cut short."""
+        """Write an object. It gets its name only once it is whole, so a kill or a full disk leaves none cut short."""
         os.makedirs(self.folder, exist_ok=True)
         digest, deflater = hashlib.sha1(_header(size), usedforsecurity=False), zlib.compressobj(1)
         with open_draft(draft := os.path.join(self.folder, "draft")) as file:

@@ -15,7 +15,8 @@ class Overview(NamedTuple):
     place: Place
     files: dict[str, File]  # These are the uncommitted ones, by path.
     losses: dict[str, list[Loss]]  # By path, this has what `restore` would bring back.
-    known_until: float  # What has a later time was found just now, and happened at some point after this.
+    # No hook has looked since this time. A change with a later time was made at some unknown point after it.
+    known_until: float
 
 
 def overview_of(root: str) -> Overview | None:
@@ -51,7 +52,7 @@ class _Trial(Record):
 
 
 class _ObjectsInMemory(Objects):
-    """It reads the saved objects, and keeps new ones to itself."""
+    """Reads the saved objects, and keeps new ones in memory."""
 
     def __init__(self, folder: str) -> None:
         super().__init__(folder)

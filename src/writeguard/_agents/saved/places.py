@@ -1,4 +1,4 @@
-"""Where a checkout's saved work is kept."""
+"""A checkout, and where its saved work is kept."""
 
 import os
 from contextlib import suppress
@@ -10,7 +10,7 @@ from ..sessions import digest
 
 
 class Place(NamedTuple):
-    """A checkout, and the folder of its record. That is in git's common folder, so it outlasts a linked work tree."""
+    """A work tree's root, and the folder of its record. That is in git's common folder, and outlasts a linked tree."""
 
     root: str
     folder: str
@@ -23,14 +23,14 @@ class Place(NamedTuple):
 
     @classmethod
     def around(cls, folder: str, stated_root: str | None) -> "Place | None":
-        """A repository inside another belongs to that one's record, once that has come across it."""
+        """Find the checkout around a folder. A nested repository belongs to the outer one, once a look has found it."""
         if (root := work_tree_around(folder)) is None:
             return cls.of(stated_root) if stated_root is not None and stated_root in folders_up(folder) else None
         outer = (cls.of(top) for top in folders_up(os.path.dirname(root)) if own_folder(top) is not None)
         return next((place for place in outer if os.path.exists(place.mark_of_inner(root))), cls.of(root))
 
     def path_of(self, name: str) -> str | None:
-        """The path from the root, with forward slashes, if the name lies in the checkout and not in git's folder."""
+        """Return the path from the root, with forward slashes, or `None` if the name is outside or in git's folder."""
         if name == self.root:
             return "."
         path = name.removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")
@@ -43,7 +43,7 @@ class Place(NamedTuple):
         return os.path.join(self.folder, f"inner-{digest(os.path.relpath(top, self.root))}")
 
     def mark_of_news(self, session: str) -> str:
-        """While this file is missing, that session has nothing to hear, and needn't open the record."""
+        """Return a file's name. While that is missing, the session has nothing to hear, and needn't open the record."""
         return os.path.join(self.folder, f"news-{session}")
 
 

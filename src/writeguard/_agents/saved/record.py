@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 VERSION = 1
 
-# A change is "named" if its call named the file, or if it is the user's. Else its authors are only a "guess".
+# A change is "named" if its call named the file, or if it is the user's. Otherwise its authors are only a "guess".
 Basis = Literal["named", "redirection", "guess"]
 Content = str | None  # This is the id of a saved object, or `None` where there is no file.
 
@@ -45,7 +45,7 @@ class Status(NamedTuple):
     staged: str | None
 
     def has_own_index(self) -> bool:
-        """Whether the index differs both from the last commit and from the work tree."""
+        """Return whether the index differs both from the last commit and from the work tree."""
         return self.staged not in (None, self.head) and "." not in self.letters
 
 
@@ -54,7 +54,7 @@ class File(NamedTuple):
 
     content: Content
     mode: int
-    stamp: str | None  # While its size and times stay the same, it isn't read again.
+    stamp: str | None  # This has its size and times. While they stay the same, it isn't read again.
     status: Status | None  # It is `None` if the file is ignored, or is as committed.
     is_ignored: bool
     changes: list[Change]  # These are oldest first.
@@ -72,7 +72,7 @@ class Loss(NamedTuple):
     saved: Content  # The file was this just before.
     mode: int
     left: Content  # The file was this just after.
-    is_notable: bool  # It is more than an author's taking back its own change.
+    is_notable: bool  # This is false if an author has only taken back its own change.
     untold: list[Author]
     back_at: float  # This is when the work came back, or 0.
 
@@ -98,12 +98,13 @@ class Call(NamedTuple):
     writes: dict[str, NamedWrite]
     mentions: list[str]
     locked_in: list[str]  # These are the roots of the projects in which it has a lock.
-    changed: dict[str, tuple[Content, Content] | None]  # From and to what. It is `None` for text from another commit.
+    # For each file, this has the content before and after, or `None` if the text came from another commit.
+    changed: dict[str, tuple[Content, Content] | None]
     is_abandoned: bool = False  # It is being ended without an event of its own.
 
 
 def places_beside(place: Place) -> list[Place]:
-    """The other work trees of its repository that have a record, even if they have been removed since."""
+    """Return the other work trees of its repository that have a record, even those that have been removed since."""
     store = os.path.dirname(place.folder)
     folders = (os.path.join(store, name) for name in sorted(os.listdir(store))) if os.path.isdir(store) else ()
     roots = {folder: _read(os.path.join(folder, "files.json")).get("root") for folder in folders}
@@ -111,7 +112,7 @@ def places_beside(place: Place) -> list[Place]:
 
 
 class Record:
-    """Each of its files is replaced whole, and only after the objects that it names have been saved."""
+    """What is known of one checkout. Each of its files is replaced whole, and after the objects that it names."""
 
     def __init__(self, place: Place) -> None:
         self.place = place
@@ -133,11 +134,11 @@ class Record:
 
     @cached_property
     def losses(self) -> list[Loss]:
-        """Oldest first. Most events need none of them, so they have a file of their own."""
+        """The undone work, oldest first. Most events need none of it, so it has a file of its own."""
         return self._load("undone.json", lambda fields: list(map(_loss, fields.get("losses", ()))))
 
     def not_yet_said(self, remarks: list[str]) -> list[str]:
-        """Return those that the user hasn't been told, and take them as told from now on."""
+        """Return the remarks that the user hasn't been told yet, and count them as told from now on."""
         new = [remark for remark in dict.fromkeys(remarks) if remark not in self.said]
         self.said += new
         return new
@@ -191,14 +192,14 @@ class Record:
         with open_draft(draft := os.path.join(self.place.folder, "draft")) as file:
             file.write(text)
             file.flush()
-            if name != "calls.json":  # No call outlasts a power cut.
+            if name != "calls.json":  # That one needn't survive a power cut, since no call does.
                 os.fsync(file.fileno())
         files.despite_readers(os.replace, draft, os.path.join(self.place.folder, name))
         self._stored[name]["text"] = text
 
 
 def _read(name: str) -> dict[str, Any]:
-    """Return the file's fields, and its `text`, by which an unchanged file is spared a write."""
+    """Return the file's fields, with its `text`, so that a file which hasn't changed needn't be written."""
     try:
         with open(name, "rb") as file:
             text = file.read()

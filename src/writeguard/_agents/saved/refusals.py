@@ -18,11 +18,11 @@ from .repositories import Repositories
 if TYPE_CHECKING:
     from ..shell.git_commands import Touched
 
-_MOST_LINES_SHOWN, _MOST_BYTES_SHOWN = 150, 8000  # of the diffs in one refusal
+_MOST_LINES_SHOWN, _MOST_BYTES_SHOWN = 150, 8000  # The diffs in one refusal have at most this many lines and bytes.
 
 
 class Judge:
-    """For one call in one checkout. Each `reasons` method yields the lines of a refusal, or nothing."""
+    """Judges one call in one checkout. Each `reasons` method yields the lines of a refusal, or nothing."""
 
     def __init__(self, record: Record, author: Author, notes: dict[str, Note], folder: str, now: float) -> None:
         self._record, self._author, self._notes, self._folder, self._now = record, author, notes, folder, now
@@ -60,12 +60,13 @@ class Judge:
     # Commands that plainly discard work
 
     def _within(self, paths: list[str]) -> list[str]:
-        """The uncommitted files at or under these paths. Git lists a nested repository as one folder."""
+        """Return the uncommitted files at or under these paths. Git lists a nested repository as one folder."""
         uppers = set(paths)
         return [path for path in self._record.files if path in uppers or not uppers.isdisjoint(ancestors(path))]
 
     def _protected(self, path: str) -> list[Change]:
-        """The user's changes and others' named ones, unless they have been disowned."""
+        """Return the changes that mustn't be discarded: the user's and others' named ones, unless they were disowned.
+        """
         if (file := self._record.files.get(path)) is None:
             return []
         disowned_at = self._record.disowned.get(path, (0, None))[0]

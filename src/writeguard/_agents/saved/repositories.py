@@ -34,7 +34,7 @@ Versions = dict[str, list[str | None]]  # By path, these are the ids that some c
 
 
 class Repositories:
-    """Paths start at the checkout's root. One object serves one look, so it may remember its answers."""
+    """Asks git during one look, so it may remember its answers. Paths start at the checkout's root."""
 
     def __init__(self, record: Record) -> None:
         self._record, self._place, self._objects = record, record.place, record.objects
@@ -45,7 +45,7 @@ class Repositories:
         self._top_of = cache(self._find_top)
 
     def uncommitted(self) -> dict[str, Status]:
-        """Each modified, staged or untracked file."""
+        """Return the status of each modified, staged or untracked file."""
         if not self.has_git:
             return {}
         status, output = git_and_status(self._place.root, *_STATUS)
@@ -116,7 +116,8 @@ class Repositories:
         self._copies.update((id, self._objects.save(content)) for id, content in self._blobs(missing))
 
     def copy_of(self, id: str | None) -> Content:
-        """In a repository that uses SHA-256, a copy's id isn't the blob's."""
+        """Copy one of git's blobs, and return the copy's id. In a repository that uses SHA-256, that isn't the blob's.
+        """
         return self._copies.get(id)
 
     def _blobs(self, wanted: dict[str, str]) -> Iterator[tuple[str, bytes]]:
@@ -132,12 +133,13 @@ class Repositories:
                     yield id, output[start : position - 1]
 
     def committed(self, paths: Iterable[str], since: float) -> Versions:
-        """The versions in commits that were made since then, in the repositories of these paths."""
+        """Return the versions in the commits that were made after this time, in the repositories of these paths."""
         recent = f"--since=@{max(since - 2, 1e9):.0f} +0000", f"-n{_MOST_COMMITS}", "--branches", "--tags", "HEAD"
         return self._versions(dict.fromkeys(self._by_repository(paths) if self.has_git else (), recent))
 
     def stashed(self, paths: Iterable[str]) -> Versions:
-        """A stash's second parent has the index, and its third the untracked files."""
+        """Return the versions in the stashes. A stash's second parent has the index, and its third the untracked files.
+        """
         revisions = {
             prefix: ("--no-walk", *(stash + parent for stash in stashes for parent in ("", "^2", "^3")))
             for prefix, stashes in self.stashes(paths).items()
@@ -146,7 +148,7 @@ class Repositories:
         return self._versions(revisions)
 
     def stashes(self, paths: Iterable[str]) -> dict[str, list[str]]:
-        """By repository. A merge or rebase that has stopped keeps its own stash apart from the list."""
+        """Return each repository's stashes, with the one that a stopped merge or rebase keeps apart from the list."""
         found: dict[str, list[str]] = {}
         for prefix in self._by_repository(paths) if self.has_git else ():
             listed = (
@@ -177,7 +179,7 @@ class Repositories:
         return versions
 
     def _by_repository(self, paths: Iterable[str]) -> dict[str, set[str]]:
-        """Each key is the path of a repository's top with a slash after it, or is empty for the root."""
+        """Group paths by repository. A key is the path of its top with a slash after it, or is empty for the root."""
         groups: dict[str, set[str]] = defaultdict(set)
         for path in paths:
             groups[self._top_of(path.rpartition("/")[0])].add(path)

@@ -28,7 +28,7 @@ class Restored(NamedTuple):
 
 
 def last_losses(record: Record, path: str) -> list[Loss]:
-    """What was last undone at or under a path. For a folder, that is all which one call undid there."""
+    """Return what was last undone at or under a path. For a folder, that is all which one call undid there."""
     fold = str.casefold if ignores_case(Path(record.place.root)) else str  # The disk can't spell a name that is gone.
     losses = [loss for loss in record.losses if covers(fold(path), fold(loss.path))]
     # The shell leaves a pattern as it is if the files that it stood for are gone.
@@ -37,7 +37,7 @@ def last_losses(record: Record, path: str) -> list[Loss]:
 
 
 def last_of(losses: list[Loss]) -> list[Loss]:
-    """An author's taking back its own change doesn't hide another's loss that is still waiting to be restored."""
+    """Return the losses of the last event. An author's taking back its own change doesn't hide another's loss."""
     notable = [loss for loss in losses if loss.is_notable]
     if notable and any(loss.event == notable[-1].event and not loss.back_at for loss in notable):
         event = notable[-1].event
@@ -107,7 +107,7 @@ def _merge(record: Record, current: Content, base: Content, other: Content) -> C
 
 
 def note_replaced(record: Record, path: str, replaced: File, restored: Loss) -> None:
-    """`--saved` may replace lines in a way that doesn't count as undoing them. That copy has to be listed too."""
+    """List the copy that `--saved` has replaced, even if replacing it didn't count as undoing its lines."""
     if replaced.changes and replaced.content and all(loss.saved != replaced.content for loss in record.losses):
         at = restored.at - 0.001 if replaced.content == restored.left else record.looked_at
         loss = Loss(
@@ -117,7 +117,7 @@ def note_replaced(record: Record, path: str, replaced: File, restored: Loss) -> 
 
 
 def put_back(files: list[Restored]) -> None:
-    """All are written in full before the first is replaced, so a full disk changes none of them."""
+    """Write the files. All are written in full before the first is replaced, so a full disk changes none of them."""
     drafts = {file.name: _draft_of(file.name) for file in files}
     try:
         for file in files:
@@ -135,7 +135,7 @@ def put_back(files: list[Restored]) -> None:
 
 
 def _draft_of(name: str) -> str:
-    """It is the same each time, so that the next `restore` replaces one that a kill has left."""
+    """Return a name to write under first. It never varies, so the next `restore` replaces one that a kill has left."""
     return os.path.join(os.path.dirname(name), DRAFT + id_of(os.fsencode(name))[:12])
 
 

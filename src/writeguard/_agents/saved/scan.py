@@ -14,7 +14,7 @@ NO_FILE = File(None, 0, "", None, False, [], None)
 
 
 class Step(NamedTuple):
-    """One file, at the last look and now. `new` has no changes yet."""
+    """One file, as it was at the last look and as it is now. `new` doesn't list its changes yet."""
 
     old: File
     new: File
@@ -27,7 +27,7 @@ def stamp_of(status: os.stat_result | None) -> str:
 
 
 def status_of(name: str) -> os.stat_result | None:
-    """Return `None` unless it is a file or a symlink."""
+    """Return the result of `lstat`, or `None` unless the name is that of a file or a symlink."""
     try:
         status = os.lstat(name)
     except PermissionError:
@@ -72,7 +72,7 @@ class Scan:
         return found
 
     def _saved(self, path: str, on_disk: os.stat_result) -> str | None:
-        """Return `None` if it can't be read. If it has only just gone, the next look will see what became of it."""
+        """Save a file, or return `None` if it can't be read. If it has just gone, the next look will see why."""
         name = self._record.place.name_of(path)
         try:
             return self._record.objects.save_file(name, on_disk)
@@ -84,12 +84,16 @@ class Scan:
             return None
 
     def _has_settled(self, status: os.stat_result) -> bool:
-        """A second write within one tick of the disk's clock could leave the same stamp."""
+        """Return whether its fingerprint can be trusted.
+
+        A second write within one tick of the disk's clock leaves the same.
+        """
         tick = 0.02 if status.st_mtime_ns % 1_000_000_000 else 2.0
         return changed_at(status) < self._now - tick
 
     def _on_disk(self, statuses: dict[str, Status]) -> dict[str, os.stat_result | None]:
-        """The files to look at. Untracked ones past the limits are left out, unless an agent is at work on them."""
+        """Return the files to look at. Untracked ones past the limits are left out, unless an agent is at work on them.
+        """
         record, found = self._record, {}
         wanted = self._watched | {path for path, file in record.files.items() if _has_agents_work(file)}
         skipped, folders = set(record.skipped), tuple(name for name in record.skipped if name.endswith("/"))
@@ -116,7 +120,10 @@ class Scan:
         return found
 
     def _too_large_though_named(self, sizes: dict[str, int], statuses: dict[str, Status]) -> list[str]:
-        """A large tracked file is saved only once it has changed, since until then git has it."""
+        """Return the large files to leave out.
+
+        A tracked one is saved only once it has changed, since git has it till then.
+        """
         large = [path for path, size in sizes.items() if size > limits.LARGEST_UNTRACKED]
         known = {path: statuses.get(path) or self._record.files.get(path, NO_FILE).status for path in large}
         left_out = [path for path, status in known.items() if status in (None, UNTRACKED)]
@@ -147,7 +154,7 @@ class Scan:
 
 
 def _is_masked(name: str) -> bool:
-    """A sandbox hides a file by mounting `/dev/null` over it. Seen from outside, the file is still there."""
+    """Return whether a sandbox has hidden the file by mounting `/dev/null` over it. Outside, it is still there."""
     return os.path.exists(name) and stat.S_ISCHR(os.stat(name).st_mode)
 
 

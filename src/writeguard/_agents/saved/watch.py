@@ -1,4 +1,4 @@
-"""One look at a checkout: save what has changed since the last, and note whose change that is and what it undid.
+"""One *look* at a checkout: save what has changed since the last, and record whose change it is and what it undid.
 
 Only the files are trusted to say what happened. Every hook looks under the record's lock, and a call is entered in the
 record by the look before it. So the calls that the record has are all those that can have run since the last look.
@@ -17,12 +17,12 @@ from .repositories import Repositories
 from .scan import Scan, Step
 
 _PLAIN_MODE = stat.S_IFREG | 0o644
-_MOST_CHANGES = 40  # for one file
-_MOST_PAIRS = 400  # of files that are compared to find one that was both moved and changed
+_MOST_CHANGES = 40  # A file keeps at most this many changes apart.
+_MOST_PAIRS = 400  # At most this many pairs of files are compared, to find one that was both moved and changed.
 
 
 def look(record: Record, named: Iterable[str] = (), ending: str | None = None) -> list[str]:
-    """Bring the record up to date. Returns what the user hasn't yet been told can't be saved.
+    """Bring the record up to date. Return the remarks on what can't be saved that the user hasn't had yet.
 
     Args:
         named: The paths that the next call names. They are saved even if git ignores them.
@@ -104,7 +104,7 @@ class _Look:
         changed[path] = None if is_from_a_commit else (start, new.content)
 
     def _staged(self, path: str, step: Step, comparer: Comparer) -> Change | None:
-        """A version that only the index has is work too, and `reset` discards it."""
+        """Return the change that only git's index has, if any. That is work too, and `reset` discards it."""
         old, new = step
         if new.status is not None and new.status.has_own_index():
             head, index = self._repositories.copy_of(new.status.head), self._repositories.copy_of(new.status.staged)
@@ -123,7 +123,7 @@ class _Look:
     # Moves
 
     def _moves(self, steps: dict[str, Step]) -> dict[str, str]:
-        """By each file that has appeared, the one that has gone and had its content, or most of that."""
+        """For each file that has appeared, return the one that has gone and had its content, or most of that."""
         gone = {
             path: old.content for path, (old, new) in steps.items() if old.changes and old.content and not new.content
         }
@@ -145,7 +145,8 @@ class _Look:
         return moves
 
     def _carry_over(self, target: str, source: File) -> None:
-        """Content that moves keeps its authors. The mover has made only the file as it was before their changes."""
+        """Keep the authors of a file that has moved. The mover has made only the file as it was before their changes.
+        """
         file = self._record.files[target]
         if len(file.changes) == 1 and (made := file.changes[0]).before is None:
             around = made._replace(after=source.changes[0].before), made._replace(before=source.content)

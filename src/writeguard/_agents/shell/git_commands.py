@@ -35,7 +35,7 @@ _Answer = Iterator[Touched]
 
 
 def touched_by(commands: list[GitCommand]) -> list[Touched]:
-    """For the commands of one line. What an earlier one has put into a stash or a commit, a later one can't discard."""
+    """Return what the git commands of one line touch. What one has stashed or committed, a later one can't discard."""
     touched: list[Touched] = []
     put_away: set[str] = set()
     for number, command in enumerate(commands):
@@ -61,13 +61,13 @@ def _arguments(command: GitCommand) -> Arguments:
 
 
 def _listed(repository: Repository, pathspecs: list[str], *options: str) -> list[str]:
-    """What is tracked, unless the options say otherwise."""
+    """Return the files that match. Those are the tracked ones, unless the options say otherwise."""
     known = [pathspec for pathspec in pathspecs if pathspec != UNKNOWN]
     return repository.names("ls-files", "-z", "--full-name", *options, "--", *known) if known else []
 
 
 def _replaced(repository: Repository, pathspecs: list[str], commit: str | None) -> _Answer:
-    """Putting back the files of a commit, which may overwrite untracked ones, or else those of the index."""
+    """Describe putting back the files of a commit, which may overwrite untracked ones, or else those of the index."""
     if commit is not None:
         yield Touched("discards", _listed(repository, pathspecs, f"--with-tree={commit}"))
     else:
@@ -144,14 +144,14 @@ def _stash(repository: Repository, arguments: Arguments) -> _Answer:
 
 
 def _stashed(repository: Repository, name: str) -> list[str]:
-    """`stash show` has no way to end its options, and one of them writes a file. So it is given only a hash."""
+    """Return a stash's files. `stash show` is given only a hash, since it has an option that writes a file."""
     commit = repository.commit(f"stash@{{{name}}}" if name.isdecimal() else name)
     listing = "stash", "show", "--include-untracked", "--name-only", "-z", "--no-renames"
     return [] if commit is None else repository.names(*listing, commit)
 
 
 def _merge(repository: Repository, arguments: Arguments, command: GitCommand) -> _Answer:
-    """For `merge`, `rebase`, `pull`, `cherry-pick` and `revert`."""
+    """Describe `merge`, `rebase`, `pull`, `cherry-pick` or `revert`."""
     if arguments.has("--abort", "--skip"):
         # The others keep a change that was never staged, as `reset --merge` does.
         staged = repository.differences("--cached")
@@ -196,10 +196,10 @@ def _staged_after(command: GitCommand, staged: set[str]) -> set[str]:
     if name not in ("add", "stage", "rm", "reset", "restore") or arguments.has("-n", "--dry-run", "--soft"):
         return staged
     repository = Repository.around(command.folder)
-    if name in ("reset", "restore"):  # without --staged, `restore` has been checked as a write of those files
+    if name in ("reset", "restore"):  # Without --staged, `restore` has been checked as a write of those files.
         _, pathspecs = _commit_and_pathspecs(repository, arguments)
         return staged - _matching(repository, pathspecs) if pathspecs and UNKNOWN not in pathspecs else set()
-    if name == "rm":  # of a new file, that leaves nothing to commit
+    if name == "rm":  # Removing a new file leaves nothing to commit.
         deleted = {*_listed(repository, arguments.operands)} - {*repository.differences("--cached", "--diff-filter=A")}
         return (staged - _matching(repository, arguments.operands)) | deleted
     return staged | {*_added(repository, arguments)}
@@ -213,7 +213,7 @@ def _added(repository: Repository, arguments: Arguments) -> list[str]:
 
 
 def _matching(repository: Repository, pathspecs: list[str]) -> set[str]:
-    """With the files that are about to be added, and those whose deletion is staged."""
+    """Return the files that match, with those that are about to be added, and those whose deletion is staged."""
     deleted = ["--with-tree=HEAD"] if repository.commit("HEAD") else []
     return {*_listed(repository, pathspecs, "--cached", "--others", "--exclude-standard", *deleted)}
 

@@ -20,7 +20,7 @@ _Writes = Iterator[tuple[str, Write]]
 _MOST_COPIED = 10_000
 _LARGEST_READ = 1 << 20  # The content of a larger file that is copied counts as unknown.
 _LONGEST_NAME = 4096
-_DEEPEST = 5  # shells within shells
+_DEEPEST = 5  # Shells within shells are followed this deep.
 _SED_SCRIPTS = ("-e", "--expression", "-f", "--file")
 
 # These run the rest of their words as a command. Each has its options that take a value.
@@ -84,7 +84,7 @@ class _Reader:
                 self.effects.may_write = True
 
     def _add_outputs(self, command: Command, program: str, words: list[str], folder: str) -> bool:
-        """Returns whether its standard output is redirected."""
+        """Add the command's redirections as writes. Return whether its standard output is redirected."""
         is_redirected = False
         for operator, word in command.outputs:
             target = self._expander.expand([word], folder)[0]
@@ -155,7 +155,7 @@ class _Reader:
                 self.read(f"git {line}", folder, depth + 1)
 
     def _printed(self, program: str, words: list[str], folder: str, piped: dict[str, int]) -> dict[str, int]:
-        """The files that it prints from their first line on, and how many lines of each."""
+        """Return the files that the command prints from their first line on, and how many lines of each."""
         if program not in ("cat", "nl", "head", "sed"):
             return {}
         # `head -20` is short for `head -n 20`.
@@ -188,7 +188,8 @@ def _unwrapped(words: list[str]) -> tuple[str, list[str]]:
     rest = iter(words)
     valued: tuple[str, ...] | None = None
     for text in map(text_of, rest):
-        if valued is not None and re.match(r"-|\w+=|[\d.]+[smhd]?$", text):  # an option, an assignment or a span
+        # Skip an option, an assignment or a span of time.
+        if valued is not None and re.match(r"-|\w+=|[\d.]+[smhd]?$", text):
             if text in valued:
                 next(rest, None)
         elif (valued := _WRAPPERS.get(program := os.path.basename(text))) is None:
@@ -215,7 +216,7 @@ def _tee(words: list[str], folder: str) -> _Writes:
 
 
 def _sed(words: list[str], folder: str) -> _Writes:
-    # The suffix in `-i.bak` is no run of options.
+    # The suffix in `-i.bak` isn't a run of options.
     arguments = Arguments([re.sub(r"^(-[nErsuz]*i).*", r"\1", word) for word in words], _SED_SCRIPTS)
     operands = list(filter(None, arguments.operands))  # On macOS, it is `-i ''`.
     files = operands if arguments.has(*_SED_SCRIPTS) else operands[1:]
@@ -260,7 +261,7 @@ def _copy(source: str | None, target: str) -> Write:
 
 
 def _transfers(words: list[str], folder: str) -> Iterator[tuple[str | None, str | None]]:
-    """Each source of `cp` or `mv`, and where it ends up."""
+    """Yield each source of `cp` or `mv`, with where it ends up."""
     arguments = Arguments(words, ("-t", "--target-directory", "-S", "--suffix"))
     names = arguments.operands + arguments.values("-t", "--target-directory")
     sources, into = names[:-1], "".join(names[-1:])
@@ -273,7 +274,7 @@ def _transfers(words: list[str], folder: str) -> Iterator[tuple[str | None, str 
 
 
 def _cmdlet(write: Write) -> Callable[[list[str], str], _Writes]:
-    """PowerShell's commands take their file by one of these options, or else first."""
+    """Describe one of PowerShell's commands. They take their file by an option, or else as the first operand."""
 
     def writes(words: list[str], folder: str) -> _Writes:
         options = (

@@ -9,7 +9,7 @@ from ..effects import NoParser
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_LONGEST_LINE = 1_000_000  # characters
+_LONGEST_LINE = 1_000_000  # This is in characters.
 _MOST_HERE_DOCUMENTS = 2000  # The time that tree-sitter takes grows with the square of their number.
 
 _PLAIN_WORD = r"""(?:[\w./=:,@%+*?~^-]|'[^']*'|"[^"$`\\]*")++"""
@@ -32,7 +32,10 @@ SUBSHELL, END_OF_SUBSHELL, NOT_UNDERSTOOD = "(", ")", "?"
 
 
 def parsed(line: str) -> list[Command | str]:
-    """Loading tree-sitter takes longer than the rest of a hook's work, so a line of plain words is split without it."""
+    """Split a line into commands.
+
+    A plain one is split without tree-sitter, which takes longer to load than a hook runs.
+    """
     if len(line) > _LONGEST_LINE or line.count("<<") > _MOST_HERE_DOCUMENTS or "\0" in line:
         return [NOT_UNDERSTOOD]
     return split_plain_line(line) or parse_any_line(line)
@@ -69,7 +72,7 @@ def parse_any_line(line: str) -> list[Command | str]:
 
 
 def _walk(node: "Node", context: Command) -> Iterator[Command | str]:
-    """`context` has what the statements around this node add to it: operators, redirections and further words."""
+    """Yield a node's commands. `context` has what the statements around it add: operators, redirections and words."""
     if node.type in ("command", "redirected_statement"):
         yield from _statement(node, context)
     elif node.type in ("program", "list", "pipeline"):
@@ -87,7 +90,8 @@ def _walk(node: "Node", context: Command) -> Iterator[Command | str]:
 
 
 def _sequence(nodes: list["Node"], context: Command) -> Iterator[Command | str]:
-    """The grammar hangs a redirection on a whole list or pipeline, though it belongs to the last command there."""
+    """Yield the commands of a list or pipeline. The grammar gives a redirection to the whole, but it is the last one's.
+    """
     nodes = [node for node in nodes if node.type != "comment"]
     operators = [context.before, *("" if node.is_named else node.type for node in nodes), context.after]
     for number, node in enumerate(nodes):

@@ -11,7 +11,7 @@ from ..effects import NoParser
 
 UNKNOWN = "\0"  # This stands for a word with a variable in it, and for the folder that such a word led to.
 
-_MOST_NAMES = 10_000  # that the braces and patterns of one line may stand for
+_MOST_NAMES = 10_000  # The braces and patterns of one line may stand for this many names.
 _PIECE = r"""(?s)\$'(?:[^'\\]|\\.)*+'|'[^']*'|"(?:[^"\\]|\\.)*+"|\\.|[^'"\\$`]+|."""
 
 
@@ -82,7 +82,7 @@ def _unescaped(word: str) -> str:
 
 
 def place(folder: str, word: str) -> str | None:
-    """The file that a word names, if it can be told."""
+    """Return the file that a word names, or `None` if that can't be told."""
     name = name_in(folder, word)
     if UNKNOWN in name or word in ("", "-"):
         return None
@@ -95,7 +95,7 @@ class Arguments:
     def __init__(self, words: list[str], valued: Collection[str] = ()) -> None:
         self._options: dict[str, list[str]] = defaultdict(list)
         self.operands: list[str] = []
-        self.dashes: int | None = None  # how many operands came before `--`
+        self.dashes: int | None = None  # This many operands came before `--`.
         rest = iter(words)
         for word in rest:
             if word == "--":

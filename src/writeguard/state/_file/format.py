@@ -28,13 +28,13 @@ CREATE TABLE pins (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE waiters (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
 """
 
-# An empty table that is there while a guard has the file. It shows that the file is incomplete without its log.
+# This empty table exists while a guard has the file open. It shows that a copy is incomplete without the WAL.
 MARK_OPEN = "CREATE TABLE IF NOT EXISTS open (unused)"
 MARK_CLOSED = "DROP TABLE IF EXISTS open"
 
 
 class Progress(NamedTuple):
-    """The row of `guard`. At the last write, the guard's clock read `now` and the wall clock `wall`."""
+    """The one row of the table `guard`. At the last write, the guard's clock read `now` and the wall clock `wall`."""
 
     style: str
     now: float
@@ -53,7 +53,7 @@ class Contents(NamedTuple):
 
 def read_contents(path: Path, database: sqlite3.Connection) -> Contents:
     read_kind(database, path, STATE_FILE)
-    database.text_factory = bytes  # msgspec reports bad UTF-8 as it does any other damage
+    database.text_factory = bytes  # msgspec then reports bad UTF-8 as it does any other damage.
     try:
         with finding_damage(path, STATE_FILE):
             [(style, *figures)] = database.execute("SELECT style, now, wall, seq, next_token FROM guard")
@@ -71,7 +71,7 @@ def read_contents(path: Path, database: sqlite3.Connection) -> Contents:
 
 
 def checked(saved: Contents, style: PathStyle, path: Path) -> Contents:
-    """With its locks spelled as this Python spells them."""
+    """Check the saved locks, and return them spelled as this Python spells paths."""
     try:
         locks = [respelled(lock, style) for lock in saved.locks]
         for lock in locks:
@@ -85,23 +85,24 @@ def checked(saved: Contents, style: PathStyle, path: Path) -> Contents:
     table = ClaimIndex()
     for claim in (Claim.from_lock(lock) for lock in locks if not lock.scoped):  # No hold outlives a restart.
         for asked, held, rival in table.rivals(claim) if table.first_rival(claim) else ():
-            if asked.isascii() and held.isascii():  # others may have been two places to another version of Unicode
+            # Another version of Unicode may have taken two non-ASCII paths for different places, so that isn't damage.
+            if asked.isascii() and held.isascii():
                 raise Corrupt(path, f"the locks #{rival.token} and #{claim.token} conflict")
         table.add(claim)
     return saved._replace(locks=locks)
 
 
 def survivors(saved: Contents, now: float, wall: float, grace: float) -> list[Lock]:
-    """The locks that live on, with their times on the new guard's clock."""
+    """Return the locks that outlive the restart, with their times on the new guard's clock."""
     # Two readings of one pair of clocks differ a little, and that alone shouldn't move any time.
     shift = round((now - wall) - (saved.progress.now - saved.progress.wall), 2)
     found = []
     for lock in saved.locks:
         deadline = math.inf if lock.expires_at is None else lock.expires_at + shift
         if lock.ttl is not None:
-            deadline = min(deadline, now + lock.ttl)  # the wall clock may have gone back
+            deadline = min(deadline, now + lock.ttl)  # The wall clock may have gone back.
         if lock.ttl is None or lock.connection is not None:
-            deadline = min(deadline, now + grace)  # its owner may never come back
+            deadline = min(deadline, now + grace)  # Its owner may never come back.
         if not lock.scoped and now < deadline:
             expires_at = None if deadline == math.inf else deadline
             found.append(replace(lock, acquired_at=lock.acquired_at + shift, expires_at=expires_at))

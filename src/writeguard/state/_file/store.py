@@ -24,7 +24,7 @@ from .._sqlite import files
 from .._sqlite.files import SqliteFile, file_id
 from .format import MARK_CLOSED, MARK_OPEN, SCHEMA, Contents, checked, read_contents
 
-# By a table of the file and a row's id, the row's new value. `None` deletes it.
+# For each of the file's tables and each row's id, this has the row's new value. `None` deletes the row.
 Rows = dict[tuple[str, int], Lock | Waiter | None]
 
 _TABLES = ("locks", "pins", "waiters")
@@ -38,13 +38,13 @@ class SqliteStore:
         self._lock_path = f"{path}.lock"
         self._style = style
         self._on_corrupt = on_corrupt
-        self._held = ExitStack()  # the lock and the file, while this guard has them
+        self._held = ExitStack()  # This has the file and the lock on it, while this guard uses them.
         self._file: SqliteFile | None = None
         self._staged: Rows = {}
         self._rewrite = self._due = self._has_failed = False
 
     def open(self) -> Contents | None:
-        """Become the file's one guard, and return what is in it. The next write replaces that."""
+        """Become the file's only guard, and return what is in it. The next write replaces that."""
         path = self._path
         try:
             with ExitStack() as held:
@@ -90,7 +90,8 @@ class SqliteStore:
         self._due = False
         if self._file is None or self._file.has_moved(self._lock_path, self._lock_id):
             self._take_the_path_again()
-        # After a failure, a backlog goes in parts that double. So a disk that is still full costs each call little.
+        # After a failure, the backlog is written in parts that double, so a disk that is still full costs each call
+        # little.
         size = 1
         while self._has_failed and not self._rewrite and len(self._staged) > size:
             part = dict(islice(reversed(self._staged.items()), size))
@@ -118,7 +119,7 @@ class SqliteStore:
         database = self._file.connection
         execute = database.execute
         try:
-            if database.in_transaction:  # an interrupt left it open
+            if database.in_transaction:  # An interrupt has left it open.
                 execute("ROLLBACK")
             execute("BEGIN IMMEDIATE")
             for table in _TABLES if self._rewrite else ():
@@ -144,7 +145,7 @@ class SqliteStore:
         self._rewrite = False
 
     def _take_the_path_again(self) -> None:
-        """Its files have been deleted or replaced, so another guard could start there and grant the same paths."""
+        """Make the files again after they were deleted or replaced, or another guard could start there."""
         if (file := self._file) is not None:
             has_database, has_log = (file_id(name) == known for name, known in file.ids.items())
             if has_log and not has_database:
@@ -154,7 +155,7 @@ class SqliteStore:
         self.open()
 
     def _lock(self, held: ExitStack) -> None:
-        """The system lets go of the lock when the process dies."""
+        """Lock the file against other guards. The kernel unlocks it if this process dies."""
         try:
             import filelock
         except ImportError as error:
@@ -180,7 +181,7 @@ class SqliteStore:
             return None
         had_log = files.has_log(path)
         saved = files.peek(path, partial(read_contents, path))
-        # Earlier releases saved a subclass of a built-in style under the built-in name.
+        # A file of release 0.1 may have a subclass of a built-in style under the built-in name.
         if saved.progress.style not in (self._style.name, self._style._name):
             raise another_style(path, saved.progress.style, self._style.name)
         if saved.is_open and not had_log:
@@ -193,7 +194,8 @@ class SqliteStore:
 
 
 def _rows(state: LockState, changes: Iterable[Change]) -> Rows:
-    """Connections and the receivers of a key aren't in this format: neither outlives a restart."""
+    """Turn changes into rows. Connections and the receivers of a key aren't stored, since neither outlives a restart.
+    """
     rows: Rows = {}
     for change in changes:
         if type(change) is Granted:

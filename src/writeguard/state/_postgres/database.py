@@ -20,21 +20,22 @@ from . import schema, sql
 from .heartbeat import Heartbeat
 from .link import Link, LinkError, Rows, Statement
 
-# As parts of `timeout`, and in this order: how long a member may stall in its turn, how long one waits for the turn
-# before it looks into why, and how long the server may be silent. A call has time for another try after each.
+# These are parts of `timeout`: how long a member may stall in its turn, how long another waits for the turn before it
+# checks why, and how long the server may be silent. After each, a call still has time for another try.
 _STALL, _WAIT, _SILENCE = 0.5, 0.6, 0.75
-# On a table so large that a sweep would pass for a stall, they are parts of this many seconds for each held path.
+# A sweep of a very large table could look like a stall, so `timeout` is at least this much for each held path.
 _SECONDS_A_PATH = 100e-6
 _SECONDS_A_BYTE = 0.2e-6  # The server is silent for longer while it unpacks or stores a large checkpoint.
 _READERS_TIMEOUT = 10.0
 _NO_LIMIT = 2**31 - 1
 
 _LOCK_TIMEOUT, _NO_SUCH_RELATION = "55P03", "42P01"
-# Classes of SQLSTATE that trying again won't mend: bad data, read-only, authorization, no such schema, no privilege.
+# Trying again won't mend these classes of SQLSTATE: bad data, read-only, authorization, no such schema, no privilege.
 _LASTING_CODES = ("22", "25006", "28", "3F", "42")
-# libpq gives no code for a failure to connect.
+# libpq gives no code for a failure to connect, so its message has to do.
 _is_lasting = re.compile(r"authentication|password|pg_hba|does not exist|no such|denied|invalid|certificate").search
-_may_pass = re.compile(r"refused|timeout|starting up|shutting down").search  # as another of its hosts may
+# One of the URL's other hosts may answer later.
+_may_pass = re.compile(r"refused|timeout|starting up|shutting down").search
 
 
 class PostgresDatabase(Database):
@@ -51,11 +52,11 @@ class PostgresDatabase(Database):
         self._link: Link | None = None
         self._can_listen = False
         self._listens_as = 0
-        self._has_waited_in_vain = False  # for the turn
-        self._schema: str | None = None  # settled once, and then `_sql` names it
-        self._checkpoint: Rows = []  # which one it loaded last
+        self._has_waited_in_vain = False  # Its last wait for the turn has timed out.
+        self._schema: str | None = None  # This is chosen once, and from then on `_sql` names it.
+        self._checkpoint: Rows = []  # This identifies the checkpoint that it loaded last.
         self._damage: Corrupt | None = None
-        # Of the read or the turn under way:
+        # These are about the read or the turn that is under way.
         self._has_turn = False
         self._members: set[int] = set()
         self._is_any_quiet = False
@@ -146,7 +147,10 @@ class PostgresDatabase(Database):
         return sorted({*members} - alive)
 
     def dead_of_format_1(self, members: Collection[int]) -> list[int]:
-        """Nobody is given more time for an outage. A refusal would roll that back, and so give it again at each try."""
+        """Nobody gets more time for an outage here.
+
+        The refusal rolls that back, so it would be given again at each try.
+        """
         [overdue] = self._run((self._sql.remove_overdue, self._name, 0))
         self._members -= {member for (member,) in overdue}
         return sorted({*members} - self._members)
@@ -168,7 +172,7 @@ class PostgresDatabase(Database):
                 statements.append((self._sql.set_version, self._name, SHARED_TABLE.version))
         if gone:
             statements.append((self._sql.remove, self._name, sql.array(gone)))
-        if wake:  # It is only then, since a NOTIFY makes the whole server's commits wait for each other.
+        if wake:  # It notifies only when it must, since a NOTIFY makes the whole server's commits wait for each other.
             statements.append((sql.WAKE, sql.array(wake)))
         self._run(*statements, (sql.COMMIT,))
         self._has_turn, self._due_at = False, math.inf
@@ -241,11 +245,11 @@ class PostgresDatabase(Database):
         return [(sql.BEGIN,), self._settings(), (sql.TAKE_TURN, *self._lock_key)]
 
     def _extending(self) -> Statement:
-        """When all members have gone quiet, the rows can't tell their deaths from a link or a pooler that was down."""
+        """Give all members more time if all have gone quiet, since that may be an outage and not their deaths."""
         return self._sql.extend_after_silence, self._name, self._silence
 
     def _appending(self, entry: Row) -> Statement:
-        """A large entry is sent at once, in parts, so that a slow link doesn't pass for a stall."""
+        """Return the statement that appends an entry. A large one is first sent in parts, so as not to look stalled."""
         if len(entry.body) <= sql.PART_BYTES:
             return self._sql.append, self._name, *entry
         starts = range(0, len(entry.body), sql.PART_BYTES)
@@ -272,7 +276,8 @@ class PostgresDatabase(Database):
         [[(is_read_only, pid)]] = link.run((sql.ABOUT_THE_SERVER,))
         if is_read_only:
             raise LinkError("the session is read-only")
-        self._can_listen = pid == link.pid  # behind a pooler it would hear nothing, and leave its LISTEN to others
+        # A pooler gives another pid. Behind one, it would hear nothing, and leave its LISTEN to other clients.
+        self._can_listen = pid == link.pid
         name, is_complete = schema.find(link, self._url, self._schema)
         if self._schema is None and (flaw := flaw_of_name(self._name)):
             exists = is_complete and link.run((sql.Statements(name).identify_checkpoint, self._name)) != [[]]
@@ -306,7 +311,8 @@ class PostgresDatabase(Database):
             (self._sql.names_in_use,),
             (self._sql.identify_checkpoint, self._name),
         )
-        if checkpoint != self._checkpoint:  # another member may have dealt with it, and this be a sound table
+        # Another member may have dealt with the damage, so this may be a sound table.
+        if checkpoint != self._checkpoint:
             link.run((sql.ROLLBACK,))
             return
         if self._on_corrupt == "raise":
@@ -337,11 +343,11 @@ class PostgresDatabase(Database):
 
 
 def read_saved(url: Url) -> tuple[Saved, set[int], float]:
-    """Without joining: the table, its members that are alive, and the time."""
+    """Return the table, its members that are alive, and the time, without joining it."""
     try:
         with closing(Link(url.for_libpq, _READERS_TIMEOUT, must_write=False)) as link:
             if not (found := schema.find(link, url, None)).is_complete:
-                return Saved(None, []), set(), 0.0  # which the reader refuses
+                return Saved(None, []), set(), 0.0  # The reader refuses an empty table.
             statements = sql.Statements(found.schema)
             [[(size,)]] = link.run((statements.size_of_load, url.table, 0))
             link.timeout += size * _SECONDS_A_BYTE

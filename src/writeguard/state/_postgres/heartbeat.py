@@ -11,7 +11,8 @@ from . import sql
 from .link import Link, LinkError
 
 _BEATS_IN_A_TTL = 5
-_LONGEST_INTERVAL = 1.0  # so that a long ttl doesn't pass for an outage to members with a short one
+# It beats at least this often, so that members with a short ttl don't take a long one's silence for an outage.
+_LONGEST_INTERVAL = 1.0
 _RETRY = 0.05
 
 
@@ -21,12 +22,13 @@ class Heartbeat:
         self._ttl = ttl
         self._timeout = min(timeout, ttl / 4)
         self.member = 0
-        self.heard_at = -math.inf  # when the server last answered this member, on either connection
-        self._sent_at = -math.inf  # of the last beat that was acknowledged
-        self._stop: LockType | None = None  # held until the thread is to stop
+        self.heard_at = -math.inf  # The server last answered this member then, on either connection.
+        self._sent_at = -math.inf  # The last beat that was acknowledged was sent then.
+        self._stop: LockType | None = None  # This is held until the thread is to stop.
 
     def is_sure(self) -> bool:
-        """Others may take the member for dead a whole ttl after a beat. It has its own doubts after half of that."""
+        """Return whether the member surely counts as alive. It allows half a ttl after a beat, and others a whole one.
+        """
         return clocks.steady_time() < self._sent_at + self._ttl / 2
 
     def silence(self) -> float:
@@ -64,7 +66,7 @@ class Heartbeat:
             link.close()
 
     def _beat(self, link: Link, statements: sql.Statements) -> None:
-        """It only updates, so it can't bring back a member that has been taken for dead."""
+        """Send one beat. It only updates a row, so it can't bring back a member that has been taken for dead."""
         member, sent_at, milliseconds = self.member, clocks.steady_time(), math.ceil(self._timeout * 1000)
         *_, beaten, _ = link.run(
             (sql.BEGIN,),

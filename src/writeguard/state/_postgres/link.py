@@ -1,6 +1,6 @@
 """One connection to PostgreSQL, on which several statements take one round trip and silence has a limit.
 
-This uses psycopg's `pq` layer, since its cursors can wait without end for a peer that has gone silent.
+This uses psycopg's `pq` layer, since its cursors can wait for ever for a server that has gone silent.
 """
 
 import math
@@ -17,11 +17,11 @@ from psycopg.pq import DiagnosticField, ExecStatus, Format
 from ..._platform import clocks, threads
 from ..._platform.waiting import wait_until_ready
 
-# SQL, and the values of its $1, $2 and so on.
+# A statement has its SQL, and then the values of its $1, $2 and so on.
 Statement = tuple[bytes, *tuple[bytes | str | float, ...]]
 Rows = list[tuple[Any, ...]]
 
-# By a type's id in PostgreSQL's catalogue: bool, bytea, bigint, text and double precision.
+# The keys are the ids of bool, bytea, bigint, text and double precision in PostgreSQL's catalogue.
 _DECODERS: dict[int, Callable[[bytes], object]] = {
     16: b"\1".__eq__,
     17: bytes,
@@ -34,10 +34,10 @@ _ROWS, _DONE, _END = map(int, (ExecStatus.TUPLES_OK, ExecStatus.COMMAND_OK, Exec
 
 
 class LinkError(Exception):
-    """`code` is the server's SQLSTATE, or empty if the server couldn't be heard."""
+    """A statement has failed. `code` is the server's SQLSTATE, or is empty if the server couldn't be heard."""
 
     def __init__(self, message: object, code: str = "") -> None:
-        cause = re.sub(r"\n\t.*\?", "", str(message))  # without the question that libpq adds as a hint
+        cause = re.sub(r"\n\t.*\?", "", str(message))  # This drops the question that libpq adds as a hint.
         super().__init__(" ".join(cause.split()).rstrip("."))
         self.code = code
 
@@ -45,27 +45,30 @@ class LinkError(Exception):
 class Link:
     def __init__(self, url: str, timeout: float, *, must_write: bool) -> None:
         self.timeout = timeout
-        self.due_at = math.inf  # a monotonic time, past which it waits for nothing
+        self.due_at = math.inf  # It waits for nothing past this monotonic time.
         defaults = {"connect_timeout": math.ceil(timeout), "application_name": "writeguard"}
         if must_write and "PGTARGETSESSIONATTRS" not in os.environ:
-            defaults["target_session_attrs"] = "read-write"  # of several hosts, the primary
+            defaults["target_session_attrs"] = "read-write"  # Of several hosts, this chooses the primary.
         settings = defaults | psycopg.conninfo.conninfo_to_dict(url) | {"client_encoding": "utf8"}
         try:
             self._connection = psycopg.connect(psycopg.conninfo.make_conninfo(**settings), autocommit=True)  # type: ignore[arg-type]
         except (psycopg.Error, UnicodeError) as error:
-            raise LinkError(error) from None  # its cause has the connection's settings
+            # The original error is dropped, since it has the connection's settings, and so its password.
+            raise LinkError(error) from None
         self._pq = self._connection.pgconn
         self._pq.enter_pipeline_mode()
         self.socket = self._pq.socket
-        self.pid = self._pq.backend_pid  # as the peer gave it, which a pooler makes up
-        self.keeps_plans = False  # which takes a session of its own, and so no pooler
-        self._names: dict[bytes, bytes] = {}  # of the statements that it has prepared
+        self.pid = self._pq.backend_pid  # This is the pid as the other end gave it. A pooler makes one up.
+        # Prepared statements need a session of their own, so this stays false behind a pooler.
+        self.keeps_plans = False
+        # These are the names of the statements that it has prepared, by their SQL.
+        self._names: dict[bytes, bytes] = {}
         _links.add(self)
 
     def run(self, *statements: Statement) -> list[Rows]:
-        """After a `LinkError`, close the link."""
+        """Run the statements in one round trip, and return the rows of each. After a `LinkError`, close the link."""
         pq = self._pq
-        preparing: list[int] = []  # the places of the results that only say so
+        preparing: list[int] = []  # The results at these indexes only confirm that a statement was prepared.
         try:
             for number, (sql, *values) in enumerate(statements):
                 texts = [value if isinstance(value, bytes) else str(value).encode() for value in values]
@@ -89,7 +92,7 @@ class Link:
             raise LinkError(error) from None
 
     def take_notifications(self, is_readable: bool) -> bool:
-        """Whether there were any."""
+        """Drop the notifications that have come, and return whether there were any."""
         try:
             if is_readable:
                 self._pq.consume_input()
@@ -133,6 +136,7 @@ class Link:
 
 
 _links: WeakSet[Link] = WeakSet()
-_inherited: list[Link] = []  # in a forked child, kept so that psycopg doesn't warn that they were never closed
+# A forked child keeps its parent's links here, so that psycopg doesn't warn that they were never closed.
+_inherited: list[Link] = []
 
 threads.register_at_fork(after_in_child=lambda: _inherited.extend(_links))

@@ -1,4 +1,4 @@
-"""Which schema has a database's three relations. Members that chose differently would both be granted every path."""
+"""Choosing the schema for a database's three relations. Members that chose differently wouldn't exclude each other."""
 
 import re
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from .link import Link, Statement
 
 class Choice(NamedTuple):
     schema: str
-    is_complete: bool  # it has all three
+    is_complete: bool  # It has all three relations.
 
 
 def find(link: Link, url: Url, settled: str | None) -> Choice:
@@ -26,7 +26,7 @@ def find(link: Link, url: Url, settled: str | None) -> Choice:
 
 
 def create(link: Link, url: Url, settled: str | None, settings: Statement) -> str:
-    """It looks again under a lock, since another role may be making a set in its own schema."""
+    """Make the relations. It looks for them again under a lock, since another role may be making them in its schema."""
     choice = _choose(link, url, settled, (sql.BEGIN,), settings, (sql.TAKE_TURN, SHARED_TABLE.application_id, -1))
     creating = () if choice.is_complete else sql.Statements(choice.schema).create
     link.run(*((text,) for text in creating), (sql.COMMIT,))
@@ -44,7 +44,7 @@ def _choose(link: Link, url: Url, settled: str | None, *beginning: Statement) ->
     found: dict[str, dict[str, set[str]]] = {}
     for schema, relation, column in columns:
         found.setdefault(schema, {}).setdefault(relation, set()).add(column)
-    # Behind a pooler, a path that was SET may be the pooler's own choice, or another client's.
+    # Behind a pooler, a `search_path` that was SET may be the pooler's own choice, or another client's.
     paths = [[name for (name,) in path] for path in (by_default, as_set)]
     chosen = url.schema or settled or _on_the_path(url, paths, set(found))
     relations = found.get(chosen, {})

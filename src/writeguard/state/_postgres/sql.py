@@ -14,7 +14,7 @@ COLUMNS = {
 }
 
 ABOUT_THE_SERVER = b"SELECT current_setting('transaction_read_only')::boolean, pg_backend_pid()::bigint"
-# In every schema, even those that this role may not use.
+# This looks in every schema, even those that this role may not use.
 EXISTING_COLUMNS = b"""
     SELECT nspname::text, relname::text, attname::text FROM pg_catalog.pg_class
     JOIN pg_catalog.pg_namespace ON pg_namespace.oid = relnamespace
@@ -25,18 +25,19 @@ FORGET_SET_SEARCH_PATH = b"SET LOCAL search_path TO DEFAULT"
 
 # Transactions
 
-BEGIN = b"BEGIN ISOLATION LEVEL READ COMMITTED"  # so that a statement after the lock sees what was committed before it
+# At this level, a statement after the lock sees all that was committed before it.
+BEGIN = b"BEGIN ISOLATION LEVEL READ COMMITTED"
 BEGIN_READING = b"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 COMMIT, ROLLBACK = b"COMMIT", b"ROLLBACK"
 
-# $1 is the milliseconds for which this may hold the others up, and $2 those for which it waits for them.
-# The planner can't tell that only the last rows of one table's log are read, and would scan every table's.
+# $1 is the milliseconds for which this session may hold the others up, and $2 those for which it waits for them. The
+# planner is also told not to scan, since it can't tell that only the last rows of one table's log are read.
 SETTINGS = b"""
     SELECT set_config('idle_in_transaction_session_timeout', $1, true), set_config('lock_timeout', $2, true),
         set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true),
         set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)"""
 
-# An advisory lock of the transaction: its waiters are served in order, and taking it writes nothing.
+# The turn is an advisory lock of the transaction. Its waiters are served in order, and taking it writes nothing.
 TAKE_TURN = b"SELECT pg_advisory_xact_lock($1::int, $2::int)"
 
 # A client that stops halfway through a large message isn't idle, so no timeout ends it.
@@ -46,7 +47,8 @@ END_A_STALLED_TURN = b"""
         AND datname = current_database() AND usename = current_user
         AND state = 'active' AND wait_event_type = 'Client' AND query_start < clock_timestamp() - $3 * interval '1 s'"""
 
-# So a large row is sent in parts, each a statement that shows progress. They are kept in settings of the transaction.
+# For that reason a large row is sent in parts, each a statement that shows progress. They are kept in settings of the
+# transaction.
 PART_BYTES = 256 << 10
 KEEP_A_PART = b"SELECT set_config('writeguard.part_' || $1, encode($2::bytea, 'base64'), true) IS NULL"
 _PARTS = b"""(SELECT string_agg(decode(current_setting('writeguard.part_' || n), 'base64'), ''::bytea ORDER BY n)
@@ -54,20 +56,20 @@ _PARTS = b"""(SELECT string_agg(decode(current_setting('writeguard.part_' || n),
 
 WAKE = b"SELECT pg_notify('writeguard_' || member, '') FROM unnest($1::bigint[]) member"
 
-# `now()` is when the transaction began, which may be long before it had the turn.
+# `now()` won't do: it is when the transaction began, which may be long before it had the turn.
 _NOW = "date_part('epoch', clock_timestamp())"
 # A live member beats five times in its ttl. This much of it without a beat means that it has died, or is cut off.
 _QUIET = 0.6
-_MARKER = -1  # the position of a row in the log that is no entry, and is written only once
+_MARKER = -1  # The row at this position in the log is no entry. It is written only once, and shows a restore.
 
 
 def from_parts(statement: bytes) -> bytes:
-    """A statement that saves a row, with the number of its parts in place of its body, which is `$4`."""
+    """Change a statement that saves a row, so that its `$4` is the number of parts in place of the body."""
     return _PARTS.join(statement.rsplit(b"$4::bytea", 1))
 
 
 class Statements:
-    """Those that name a relation, in one schema."""
+    """The statements that name a relation, for one schema."""
 
     def __init__(self, schema: str) -> None:
         self.schema = schema
@@ -86,7 +88,8 @@ class Statements:
             is_extended boolean NOT NULL, PRIMARY KEY (name, id))""".encode(),
         )
 
-        # The log from $2 on, at most $3 rows of at most $4 bytes each. The reader has the body of the first already.
+        # This reads the log from $2 on: at most $3 rows, of at most $4 bytes each. The reader has the first's body
+        # already.
         self.read_log = f"""
             SELECT position, checksum, CASE WHEN position > $2 AND octet_length(body) <= $4 THEN body ELSE '' END
             FROM {log} WHERE name = $1 AND position >= $2 ORDER BY position LIMIT $3""".encode()
@@ -128,7 +131,8 @@ class Statements:
 
         # Members
         self.read_members = f"SELECT id, expires_at < {_NOW} FROM {members} WHERE name = $1".encode()
-        # A reader can't try a row's lock. These rows have been locked, and some transaction still has such a lock.
+        # A reader can't try a row's lock. So this finds the rows that have been locked, while some transaction still
+        # has such a lock.
         self.read_perhaps_fenced = f"""
             SELECT id FROM {members} m WHERE name = $1 AND xmax::text <> '0' AND EXISTS (
                 SELECT FROM pg_catalog.pg_locks WHERE relation = m.tableoid AND mode = 'RowShareLock')""".encode()
@@ -136,14 +140,14 @@ class Statements:
         self.beat = f"""
             UPDATE {members} SET beat_at = {_NOW}, expires_at = {_NOW} + ttl, is_extended = false
             WHERE name = $1 AND id = $2 RETURNING id""".encode()
-        # $2 is the seconds since the caller last heard from the server. It comes before the caller's own beat.
+        # $2 is the seconds since the caller last heard from the server. Run this before the caller's own beat.
         self.extend_after_silence = f"""
             UPDATE {members} SET expires_at = {_NOW} + ttl, is_extended = true WHERE name = $1 AND id IN (
                 SELECT id FROM {members} WHERE name = $1 AND NOT is_extended
                     AND least($2::float8, {_NOW} - (SELECT max(beat_at) FROM {members} WHERE name = $1))
                         > {_QUIET} * ttl
                 FOR NO KEY UPDATE SKIP LOCKED)""".encode()
-        # These pass over a row that is fenced, where a plain DELETE would wait with the turn held.
+        # These skip a row that is fenced. A plain DELETE would wait for it while holding the turn.
         removing = f"DELETE FROM {members} WHERE name = $1 AND id IN (SELECT id FROM {members} WHERE name = $1 AND"
         unfenced = "FOR UPDATE SKIP LOCKED) RETURNING id"
         self.remove_overdue = f"{removing} id <> $2 AND expires_at < {_NOW} {unfenced}".encode()
@@ -151,7 +155,10 @@ class Statements:
 
 
 def fence(schema: str, table: str, member: int) -> str:
-    """This row lock stops a DELETE, and not a heartbeat. No character is left that a driver takes for a parameter."""
+    """Return a statement that locks the member's row, which stops a DELETE but not a heartbeat.
+
+    It has no character that a driver could take for a parameter.
+    """
     plain_schema, name = _escaped(schema, r"\+{:06X}"), _escaped(table, r"\U{:08X}")
     return (
         f'DO $$ BEGIN PERFORM FROM U&"{plain_schema}".writeguard_members '

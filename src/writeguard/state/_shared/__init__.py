@@ -1,1 +1,1 @@
-"""The protocol of a shared table, whatever the database."""
+"""The protocol of a shared table, which is the same for every database."""

@@ -47,9 +47,9 @@ from .replica import Gap, News, is_in_grace
 
 PENDING: Any = object()
 
-# Seconds that a cancelled or interrupted caller stays for its call to be taken back, so that others see that done.
+# A cancelled or interrupted caller stays this many seconds for its call to be undone, so that others see that done.
 _TIME_TO_SETTLE = 0.5
-_CLOCK_ERROR = 0.1  # seconds, in comparing two clocks, which on Windows may tick only every 16 ms
+_CLOCK_ERROR = 0.1  # Comparing two clocks may be off by this many seconds. On Windows, one may tick only every 16 ms.
 
 
 class Stage(Enum):
@@ -77,13 +77,13 @@ class Call:
     stage = NEW
     caller = WAITING
     waker: Waker | None = None
-    waited = 0.0  # how long its caller stayed, if it then gave up
-    result: Any = PENDING  # for the caller
+    waited = 0.0  # If its caller gave up, it had stayed this long.
+    result: Any = PENDING  # This is what the caller gets.
     has_failed = False  # Its result says that there is no answer.
-    # What it did in the table, which its caller may see only after the commit:
+    # These say what it did in the table, which its caller may see only after the commit.
     outcome: Any = None
-    token = 0  # of the lock that it was granted, or that it releases
-    member = arrival = 0  # who decided it, and its place in the queue
+    token = 0  # This is the token of the lock that it was granted, or that it releases.
+    member = arrival = 0  # This member decided it, and gave it this place in the queue.
     long_wait: LongWaitCheck | None = None
     is_used = False  # Its lock has since been renewed by another member, or has gone to another call.
 
@@ -135,14 +135,15 @@ class Call:
 
 
 class Inbox:
-    """Calls on their way to a member, and answers on their way back. It takes no lock, so a finalizer can use it."""
+    """Carries calls to a member, and answers back. It takes no mutex, so a finalizer can use it."""
 
     def __init__(self, process: Process, timeout: float, is_member_busy: Callable[[float], bool]) -> None:
         self.timeout = timeout
         self._is_member_busy = is_member_busy
         self._process = process
         self.calls: deque[Call] = deque()
-        self.untaken: list[weakref.ref[Call]] = []  # grants to tasks, whose loops may close before they run again
+        # These grants went to tasks, whose event loops may close before they run again.
+        self.untaken: list[weakref.ref[Call]] = []
         self._is_closed = False
 
     # For the callers. The generators yield each time that their caller has to sleep, so threads and tasks share them.
@@ -233,7 +234,7 @@ class Inbox:
         self.answer(calls)
 
     def fail_unless_retried(self, error: BaseException) -> None:
-        """After an error that nobody foresaw, give another try only to what lets go of something."""
+        """After an unforeseen error, fail the calls that don't release anything. The others get another try."""
         calls = [c for c in list(self.calls) if c.operation.if_unanswered is FAIL and c.stage in (NEW, DECIDED)]
         for call in calls:
             call.due_at = -math.inf
@@ -261,16 +262,18 @@ class Inbox:
     def note_uses(self, news: News, member: int, real_ahead: float) -> None:
         """Mark the calls whose locks other members have come to rely on, so that a late release or undo spares them.
 
-        The database's clock is `real_ahead` of the monotonic one.
+        The database's clock is `real_ahead` seconds ahead of the monotonic one.
         """
         if not (calls := [call for call in list(self.calls) if call.token]):
             return
         renewed_at, shared_at = _uses(news, member)
         for call in calls:
-            if call.request is not None:  # An undo gives back only its own share, so a key does no harm.
+            # An undo gives back only this call's share, so it can't harm another call that has repeated the key.
+            if call.request is not None:
                 call.is_used = call.is_used or call.token in renewed_at
             else:
-                # A use while the caller still waited may count as earlier. That leaves room for error on both sides.
+                # The two clocks can't be compared exactly, so a use while the caller was still waiting may count as
+                # earlier.
                 released_at = call.made_at + min(call.waited / 2, _CLOCK_ERROR) + real_ahead
                 used_at = max(renewed_at.get(call.token, -math.inf), shared_at.get(call.token, -math.inf))
                 call.is_used = call.is_used or used_at >= released_at
@@ -300,16 +303,17 @@ class Turn(Driver):
     """
 
     is_in_doubt = False
-    checksum: int | None = None  # of its entry, once that may have been committed
+    checksum: int | None = None  # This is its entry's checksum, once that may have been committed.
 
     def __init__(self, manager: LockManager, membership: "Membership", now: float, monotonic: float) -> None:
         self.manager, self._state = manager, manager.state
         self.membership = membership
         self.now = now
         self.changes: list[Change] = []
-        self._calls: list[tuple[Call, Stage]] = []  # each with the stage that it had before
+        self._calls: list[tuple[Call, Stage]] = []  # Each comes with the stage that it had before this turn.
         self._monotonic = monotonic
-        self._outcomes: dict[int, Lock | Exception | None] = {}  # of this member's waits, by arrival
+        # These are the outcomes of this member's waits, by arrival.
+        self._outcomes: dict[int, Lock | Exception | None] = {}
         self._totals_before = manager.totals.__dict__.copy()
 
     def handle(self, call: Call, objection: BaseException | None) -> None:
@@ -373,16 +377,17 @@ class Turn(Driver):
     # After a commit that got no reply
 
     def doubt(self, inbox: Inbox) -> None:
-        """Put its calls back, for the next turn to go on with once that knows whether this one has committed."""
+        """Put its calls back in the inbox. The next turn goes on with them, once it knows whether this one committed.
+        """
         self.is_in_doubt = True
         inbox.calls.extendleft(call for call, _ in reversed(self._calls))
 
     def calls_to_fail(self) -> list[Call]:
-        """Return those that can't simply be made again. If the turn has committed after all, they are taken back."""
+        """Return the calls that can't simply be made again. If the turn has committed after all, they are undone."""
         return [call for call, _ in self._calls if call.stage is DECIDED and not call.is_retried]
 
     def roll_back(self) -> None:
-        """It isn't in the table. The replica has been loaded again, so this is all that is left of it."""
+        """Reset its calls, since it didn't commit. The replica has been loaded again, so nothing else is left of it."""
         vars(self.manager.totals).update(self._totals_before)
         for call, before in reversed(self._calls):
             if call.stage is UNDOING:
@@ -402,7 +407,7 @@ class Turn(Driver):
         if call.request is None:
             return _perform(manager, now, operation, call.args)
         wanted = replace(call.request)
-        if wanted.ttl == math.inf:  # None was stated.
+        if wanted.ttl == math.inf:  # The caller gave no ttl.
             wanted.ttl, wanted.ends_with_member = None, type(wanted.owner) is str
         if wanted.scoped or wanted.ends_with_member:
             wanted.member = me.id
@@ -443,12 +448,13 @@ class Membership:
     """The running blocks and the waits of one member, from when it joins until it leaves or is taken for dead."""
 
     def __init__(self, member: int) -> None:
-        self.id = member  # 0 for a member that isn't in the table
-        self.blocks: dict[int, Claim] = {}  # by token, the callers' own claims for their running holds and pins
-        self.waits: dict[int, Call] = {}  # by arrival
+        self.id = member  # This is 0 while the member isn't in the table.
+        # These are the callers' own claims for their running holds and pins, by token.
+        self.blocks: dict[int, Claim] = {}
+        self.waits: dict[int, Call] = {}  # The key is the wait's arrival.
 
     def runs(self, block: Claim) -> bool:
-        """Any other block has ended, was never entered, or is the parent process's."""
+        """Return whether the block is running here. If not, it has ended, was never entered, or is the parent's."""
         return self.blocks.get(block.token) is block
 
     def end_blocks(self, changes: Iterable[Change]) -> None:

@@ -1,7 +1,7 @@
 """What a member needs of a database: turns, an ordered log, and news of the other members.
 
-A database knows nothing of locks. Its methods raise `Unavailable` for what may pass, `Corrupt` for damage, and a plain
-`StateError` for what won't get better.
+A database knows nothing of locks. Its methods raise `Unavailable` for a fault that may pass, `Corrupt` for damage, and
+a plain `StateError` for one that won't get better.
 """
 
 import math
@@ -25,7 +25,7 @@ class Row(NamedTuple):
 
 
 class Saved(NamedTuple):
-    checkpoint: Row | None  # A table that is new has none.
+    checkpoint: Row | None  # A new table has none.
     log: list[Row]
 
 
@@ -33,9 +33,9 @@ class Tail(Struct):
     """The end of the log, and what the database said just after that was read."""
 
     log: list[Row]  # The first row is the one that was asked for, without its body.
-    real: float  # the database's time
-    read_at: float  # the latest monotonic time at which it surely hadn't read that yet
-    version: int  # of the table's format
+    real: float  # This is the database's own time.
+    read_at: float  # The database surely read its clock after this monotonic time.
+    version: int  # This is the version of the table's format.
     storage: str  # This changes whenever the table may have lost its last entries, as it does in a restore.
 
 
@@ -50,19 +50,19 @@ class TurnTaken(Exception):
 class Database(ABC):
     """One thread calls it at a time, except for `why_stuck`, `is_surely_alive` and `fence_sql`."""
 
-    place: str  # for messages
-    busy: RLock  # held while a caller's thread uses it
-    transfers_until = -math.inf  # the monotonic time until which a large load or checkpoint may take
+    place: str  # Messages name the table by this.
+    busy: RLock  # This is held while a caller's thread uses the database.
+    transfers_until = -math.inf  # A large load or checkpoint may take until this monotonic time.
 
     # Without the turn
 
     @abstractmethod
     def load(self, since: int) -> Saved:
-        """Return the checkpoint, and the log from there or from `since` if that is earlier. It works in a turn too."""
+        """Return the checkpoint, and the log from there or from `start` if that is earlier. It works in a turn too."""
 
     @abstractmethod
     def read(self, since: int, due_at: float) -> Tail | None:
-        """Return the log from `since` on, by this monotonic time. Return `None` if it would have to connect first."""
+        """Return the log from `start` on, by this monotonic time. Return `None` if it would have to connect first."""
 
     @abstractmethod
     def are_alive(self, members: Collection[int]) -> bool:
@@ -70,7 +70,7 @@ class Database(ABC):
 
     @abstractmethod
     def may_have_changed(self, position: int, checksum: int, storage: str) -> bool:
-        """Return whether the table may have gone back or lost this member, since that saw this row. This is cheap."""
+        """Return whether the table may have gone back, or lost this member, since it had this row. This is cheap."""
 
     @abstractmethod
     def save_checkpoint(self, checkpoint: Row, of_entry: int, trim_before: int) -> None:
@@ -83,33 +83,36 @@ class Database(ABC):
 
     @abstractmethod
     def begin(self, since: int, most: int | None, held_paths: int) -> Tail:
-        """Wait for the turn, which one member has at a time. Read at most `most` rows of the log from `since` on.
+        """Wait for the turn, which one member has at a time. Read at most `most` rows of the log from `start` on.
 
-        With `most`, a row that is very large may come without its body. A sweep takes time in proportion to the
-        `held_paths`. It may raise `TurnTaken`.
+        With `most`, a row that is very large may come without its body. `held_paths` says how long the turn may take,
+        since a sweep's time grows with those. It may raise `TurnTaken`.
         """
 
     @abstractmethod
     def enrol(self, member: int) -> None:
-        """From now on this is the member that is alive here, and any earlier one isn't."""
+        """Make this the id under which the member counts as alive. Its earlier ids no longer do."""
 
     @abstractmethod
     def dead(self, members: Collection[int]) -> list[int]:
         """Return those of the other members that have died. One that a transaction has fenced hasn't."""
 
     def dead_of_format_1(self, members: Collection[int]) -> list[int]:
-        """The same for a table that is to be migrated, before this member has enrolled. The turn may be aborted."""
+        """Do as `dead` for a table that is to be migrated, before this member has enrolled. It may abort the turn."""
         return self.dead(members)
 
     def retire(self, members: Collection[int]) -> list[int]:
-        """Take these former selves of this member for dead. Return those that weren't fenced."""
+        """Count these former ids of this member as dead. Return those that no transaction has fenced."""
         return list(members)
 
     @abstractmethod
     def commit(
         self, entry: Row | None, first_checkpoint: Row | None, wake: Collection[int], gone: Collection[int]
     ) -> None:
-        """End the turn. An entry also sets the table's version to this release's. If this raises, it may be written."""
+        """End the turn.
+
+        An entry also sets the table's version to this release's. It may be written even if this raises.
+        """
 
     @abstractmethod
     def abort(self) -> None:
@@ -133,7 +136,7 @@ class Database(ABC):
 
     @abstractmethod
     def wake_up_descriptor(self) -> int | None:
-        """It becomes readable at a wake-up, and perhaps during a turn."""
+        """Return a descriptor that becomes readable at a wake-up, and perhaps during a turn."""
 
     def is_surely_alive(self) -> bool:
         """Return whether no other member can take this one for dead just yet."""

@@ -1,4 +1,4 @@
-"""Bringing a replica up to date, while keeping the other members waiting as little as can be."""
+"""Bringing a replica up to date, while keeping the other members waiting as little as possible."""
 
 import math
 
@@ -6,7 +6,8 @@ from ..._engine.deadlock import DeadlockDetector
 from .database import Database, Row, Tail
 from .replica import Gap, News, Replica, is_in_grace
 
-# A longer backlog is applied outside the turn. Each other member may add its rows while this one waits for the turn.
+# A longer backlog than this is applied outside the turn. The allowance grows with the members, since each may add rows
+# while this one waits for the turn.
 _MOST_ROWS, _MOST_ROWS_A_MEMBER, _MOST_BYTES = 32, 2, 256 << 10
 
 
@@ -15,14 +16,16 @@ class Follower:
         self._detector = detector
         self._replica = replica
         self._database = database
-        self.most_rows = _MOST_ROWS  # to read in a turn
-        # What it has learnt, for the member to take:
+        self.most_rows = _MOST_ROWS  # A turn reads at most this many rows.
+        # The member takes these after each read or turn.
         self.news: News = []
         self.has_gone_back = False
-        self.revived: set[int] = set()  # the locks that had ended, and that the table has brought back by going back
+        # These locks had ended, and came back when the table went back to an earlier state.
+        self.revived: set[int] = set()
 
     def read(self, member: int, due_at: float) -> Tail | None:
-        """Catch up without a turn. Return `None` if that can't be done. With a `due_at`, it has no time to reload."""
+        """Catch up without a turn, or return `None` if that can't be done. With a `due_at`, there is no time to reload.
+        """
         replica = self._replica
         tail = self._database.read(replica.position, due_at)
         if tail is not None and not replica.continues_in(tail.log) and due_at == math.inf:
@@ -37,7 +40,7 @@ class Follower:
     def begin(self, member: int, doubt: int | None, has_failed: bool) -> Tail:
         """Take the turn, and catch up. `doubt` is the checksum of an entry of this member's that may have committed."""
         replica, database = self._replica, self._database
-        is_behind = has_failed  # A turn that failed may have been ended for reading too much.
+        is_behind = has_failed  # The server may have ended the failed turn because it read for too long.
         for is_last_try in (False, False, True):
             if replica.is_stale:
                 self._reload(member, doubt)
@@ -70,7 +73,10 @@ class Follower:
             self.most_rows = _MOST_ROWS + _MOST_ROWS_A_MEMBER * len(self._replica.state.members)
 
     def _is_short(self, log: list[Row]) -> bool:
-        """The first row is the one that the replica has already. A row that is too large comes without its body."""
+        """Return whether these rows are few and small enough to apply in a turn.
+
+        The replica has the first row already. One that is too large has come without its body.
+        """
         sizes = [len(row.body) for row in log[1:]]
         return len(log) < self.most_rows and sum(sizes) < _MOST_BYTES and all(sizes)
 
@@ -92,7 +98,7 @@ class Follower:
         before = dict(replica.state.claims.by_token)
         news = replica.reload(saved)
         after = replica.state.claims.by_token
-        self._detector.reset()  # The waits that it has seen are other objects now.
+        self._detector.reset()  # The waits that it has seen have been replaced by new objects.
         if went_back or replica.last_checksums.get(member) not in (own_last, doubt):
             self.has_gone_back = True
             self.revived = {token for token in after if token not in before or token in self.revived}

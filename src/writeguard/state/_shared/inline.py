@@ -18,24 +18,25 @@ from .calls import Call
 from .database import Removed, TurnTaken
 from .member import IDLE_POLL, POLL, Member
 
-# Seconds between a caller's tries for a turn that is taken. Meanwhile the member that has it can take several in a row,
-# which costs all of them much less. After the last try, the member's thread queues for the turn.
+# A caller pauses this many seconds between its tries for a turn that is taken. Meanwhile the member that has it can
+# take several in a row, which costs all of them much less. After the last try, the member's thread queues for the turn.
 # A queue that never empties lets nobody take two in a row, so with more members there are more tries.
 _FIRST_PAUSES, _PAUSE, _MEMBERS_A_PAUSE = (0.0002, 0.004), 0.008, 3
-_REST = 0.05  # seconds for which the member's thread ignores a descriptor that callers' turns keep making readable
+# For this many seconds, the member's thread ignores a descriptor that callers' turns keep making readable.
+_REST = 0.05
 
 _AN_INTERRUPT = Exception()
 
 
 class InlineMember(Member):
     _is_open_to_callers = _has_had_a_caller = _was_turn_taken = False
-    _cut_short_by: Exception | None = None  # if a caller's read or turn never finished
+    _cut_short_by: Exception | None = None  # This is set if a caller's read or turn never finished.
     _expects_blocks_until = -math.inf
 
     # On a caller's thread
 
     def run_inline(self, call: Call) -> None:
-        """If the call has no result afterwards, its caller has to submit it."""
+        """Try to perform the call on this thread. If it has no result afterwards, its caller has to submit it."""
         # Other greenlets would stand still while this one waited for the database.
         if not call.operation.is_brief or threads.has_green_threads() or not self._try(call):
             return
@@ -47,19 +48,20 @@ class InlineMember(Member):
                 return
 
     def _try(self, call: Call) -> bool:
-        """Return whether another member has the turn, so that it is worth trying again in a moment."""
+        """Try once. Return whether another member has the turn, so that it is worth trying again in a moment."""
         busy, self._has_had_a_caller = self.database.busy, True
         try:
             return busy.acquire(blocking=False) and self._is_open_to_callers and self._run_here(call)
         finally:
-            # No call comes before this one, since an interrupt can come at any.
+            # No function call may come before the release, since an interrupt can come at any.
             try:  # noqa: SIM105
                 busy.release()
             except RuntimeError:  # Another thread has it.
                 pass
 
     def _run_here(self, call: Call) -> bool:
-        # It serves no other caller, runs none of the program's code, and leaves all clearing up to the member's thread.
+        # A caller's thread serves no other caller, runs none of the program's code, and leaves recovery to the
+        # member's.
         serves_others = self.inbox.calls or self.me.waits or self._events.listeners or self._owes_a_checkpoint
         if serves_others or self._settings.clock or self._cut_short_by or not self._is_settled():
             return False
@@ -95,7 +97,8 @@ class InlineMember(Member):
         if self._owes_a_checkpoint:
             self._process.wake_member()
         elif self.me.blocks:
-            # A member with blocks sleeps less. It is woken for that once, and not for each block.
+            # A member with running blocks polls more often. Its thread is woken to start that once, and not for each
+            # block.
             if call.made_at >= self._expects_blocks_until:
                 self._process.wake_member()
             self._expects_blocks_until = call.made_at + IDLE_POLL
@@ -112,7 +115,8 @@ class InlineMember(Member):
         wakes_at = monotonic() + self.longest_sleep()
         self._is_open_to_callers, self._has_had_a_caller = True, False
         ready = wait_until_ready([own, databases], wakes_at)
-        while ready == [databases] and self._has_had_a_caller:  # It may only be the database's reply to that caller.
+        # The descriptor may be readable only because of the database's reply to that caller.
+        while ready == [databases] and self._has_had_a_caller:
             self._has_had_a_caller = False
             ready = wait_until_ready([own], min(wakes_at, monotonic() + _REST))
             if not ready and monotonic() < wakes_at:

@@ -36,9 +36,9 @@ class Damage(Exception):
 
 
 class Time(Struct, array_like=True):
-    now: float  # the table's time, which never goes back
-    offset: float  # how far that is ahead of its clock, because the clock has stepped back
-    real: float  # the database's own time, whatever `clock=` says
+    now: float  # This is the table's time, which never goes back.
+    offset: float  # The table's time is this far ahead of its clock, because the clock has stepped back.
+    real: float  # This is the database's own time, whatever `clock=` says.
 
 
 class Entry(Struct, array_like=True):
@@ -49,21 +49,24 @@ class Entry(Struct, array_like=True):
     time: Time
     starts_checkpoint: bool  # This member is about to write one, so no other has to.
     changes: list[Change]
-    history: int = 0  # its length
+    history: int = 0  # This is the length of the table's history.
     has_new_history: bool = False
-    storage: str = ""  # what the database says of itself, if that has changed
+    storage: str = ""  # This is how the database describes its storage, if that has changed.
 
 
 class Checkpoint(Struct):
     style: str
     time: Time
-    last_checksums: dict[int, int]  # of each member's last entry, so that it can tell whether a commit landed
-    segments: list[tuple[int, int]]  # the log between checkpoints, as far as it is kept: first position, and bytes
+    # From the checksum of its last entry, a member can tell whether a commit that got no reply was written.
+    last_checksums: dict[int, int]
+    # These are the parts of the log between checkpoints that are still kept, each with its first position and its
+    # bytes.
+    segments: list[tuple[int, int]]
     image: Image
     storage: str = ""
 
 
-# The errors that can end a wait, and the fields that make each.
+# These errors can end a wait. Each has the fields from which it is made again.
 _ERRORS: dict[type[WriteGuardError], dict[str, Any]] = {
     BadArgument: {"message": str},
     Deadlock: {"denied": Denied, "cycle": tuple[str, ...]},
@@ -137,7 +140,7 @@ def _checked(row: Row) -> bytes:
 
 
 def _respell(changes: list[Change], style: PathStyle) -> None:
-    """Another member's Python may have another version of Unicode."""
+    """Spell the paths as this Python does, since another member's may have another version of Unicode."""
     for change in changes:
         if type(change) is Granted:
             change.lock = respelled(change.lock, style)

@@ -34,17 +34,19 @@ from .notices import Notices
 from .process import Process
 from .replica import Gap, Replica
 
-POLL = 0.25  # seconds between steps while it has something to hear of, in case a wake-up is lost or a holder dies
-IDLE_POLL = 1.0  # and between checks that the table is still the same one
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.25  # after a failure
-_LONGEST_TURN = 0.1  # seconds, after which it takes on no more calls, so that the other members get their turns
+# While a member waits for something, it takes a step this often, in case a wake-up is lost or a holder dies. It is in
+# seconds, like the next three.
+POLL = 0.25
+IDLE_POLL = 1.0  # An idle member checks this often that the table is still the same one.
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.25  # After a failure it pauses, for twice as long each time.
+_LONGEST_TURN = 0.1  # After this long, a turn takes on no more calls, so that the other members get theirs.
 
 _hears_of_waits = attrgetter("hears_of_waits")
 
 
 class Status(Enum):
     OUTSIDE = auto()  # It isn't in the table, and joins when it has a call.
-    JOINING = auto()  # It takes turns until one commits, since its former self may still be in the table.
+    JOINING = auto()  # It takes turns until one commits, since it may still be in the table under a former id.
     JOINED = auto()
     CLOSING = auto()  # It refuses new work, and leaves once no block is running.
     CLOSED = auto()
@@ -54,7 +56,7 @@ OUTSIDE, JOINING, JOINED, CLOSING, CLOSED = Status
 
 
 class _NoFirstTime(Exception):
-    """The clock raised its cause, and a table that is new has no earlier time to go by."""
+    """The guard's clock has raised, and a new table has no earlier time to use instead."""
 
 
 class Member:
@@ -72,7 +74,7 @@ class Member:
         self.replica = Replica(manager.state, database.place, settings.style)
         self.status = OUTSIDE
         self.me = Membership(0)
-        self.pause = 0.0  # the seconds to let pass before the next step, whatever happens meanwhile
+        self.pause = 0.0  # This many seconds must pass before the next step, whatever happens meanwhile.
         self._process = process
         self._manager = manager
         self._state = manager.state
@@ -80,10 +82,10 @@ class Member:
         self._settings = settings
         self._follower = Follower(self.replica, database, manager.detector)
         self._notices = Notices(process, database.place)
-        self._former_ids: list[int] = []  # its own, under which it may still have something in the table
-        self._open_turn: Turn | None = None  # the one under way, or one that failed and may or may not have committed
-        self._failure: Exception | None = None  # of the last step
-        self._storage = ""  # as it was in this member's last turn
+        self._former_ids: list[int] = []  # It may still have something in the table under these ids.
+        self._open_turn: Turn | None = None  # This turn is under way, or has failed and may or may not have committed.
+        self._failure: Exception | None = None  # The last step failed with this.
+        self._storage = ""  # This is how the database described its storage in this member's last turn.
         self._needs_new_history = False  # It has seen writes that the table has lost.
         self._owes_a_checkpoint = self._is_making_a_checkpoint = False
         self._checks_waits_at = -math.inf
@@ -97,12 +99,12 @@ class Member:
         return call
 
     def close_soon(self, waker: Waker | None = None) -> float:
-        """Return the monotonic time until which that is worth waiting for. The first close decides."""
+        """Submit a close, and return the monotonic time until which to wait for it. The first close sets that time."""
         self.inbox.submit(self.close_call(self.inbox.timeout), waker)
         return self._closes_by
 
     def _is_busy_with_a_large_table(self, monotonic: float) -> bool:
-        """Return whether it is loading or saving the table. That takes as long as it takes, and is no outage."""
+        """Return whether it is loading or saving the table. That may take long, and doesn't count as an outage."""
         return self.replica.is_applying or self._is_making_a_checkpoint or monotonic < self.database.transfers_until
 
     def unavailable(self) -> Unavailable:
@@ -124,7 +126,7 @@ class Member:
         return math.inf if self.status is OUTSIDE else IDLE_POLL
 
     def step(self, was_woken: bool) -> None:
-        """`was_woken` says that another member has news for this one."""
+        """Do whatever is due. `was_woken` says that another member has news for this one."""
         try:
             self._step(was_woken)
             self._failure, self.pause = None, 0.0
@@ -188,7 +190,8 @@ class Member:
         return True
 
     def _has_something_to_decide(self, monotonic: float) -> bool:
-        self._manager.next_in_line()  # No turn leaves a waiter that could be served, so this only parks the new ones.
+        # No turn leaves a waiter that could be served, so this only parks the new ones for deadlock detection.
+        self._manager.next_in_line()
         return (
             self.me.id in self._state.unconfirmed
             or self._own_record() is not self._state.members[self.me.id]
@@ -198,7 +201,7 @@ class Member:
     # A turn
 
     def _begin(self) -> Tail:
-        """Take the turn, and settle all that depends on what has happened since the last."""
+        """Take the turn, catch up, and find out whether the last turn that failed has committed."""
         follower, doubted = self._follower, self._open_turn
         try:
             tail = follower.begin(self.me.id, doubted.checksum if doubted else None, self._failure is not None)
@@ -214,7 +217,8 @@ class Member:
             else:
                 doubted.roll_back()
         if Gap in map(type, follower.news):
-            self._tell_the_news()  # It does that now, before a new listener could be made to lag.
+            # The events that were lost are reported now, or a listener that joins in this turn would lag too.
+            self._tell_the_news()
         if self.me.id and self.me.id not in self._state.members:
             self._lose_everything("has taken this member for dead" if self.status is JOINED else None)
         return tail
@@ -253,7 +257,7 @@ class Member:
         if self.status is CLOSING:
             self._events.close()
             if self.me.id not in state.members:
-                self._end()  # This is first, so that `close` returns only once the files are let go.
+                self._end()  # This comes first, so that `close` returns only once the files are closed.
         self.inbox.answer(finished)
 
     def _join(self, tail: Tail) -> None:
@@ -275,7 +279,8 @@ class Member:
         """Return this turn's entry, and whether that is worth writing even if no change is added to it."""
         replica, history = self.replica, self._state.history
         size = 0 if history is None else history.size
-        # Each member reports a storage only once, so that two which see it differently don't do so for ever.
+        # Each member reports a storage only once. Otherwise two that see it differently would take turns at it for
+        # ever.
         storage = "" if tail.storage in (self._storage, replica.storage) else tail.storage
         is_new = self._needs_new_history and history is not None
         entry = Entry(
@@ -307,9 +312,10 @@ class Member:
         for _ in range(len(calls)):
             try:
                 call = calls.popleft()
-            except IndexError:  # Its caller has taken it out.
+            except IndexError:  # Its caller has withdrawn it.
                 return
-            # A lease mustn't begin before its call, and a call can't be taken back before it has committed.
+            # This call has to wait for the next turn: a lease mustn't begin before its call was made, and a call can't
+            # be undone before it has committed.
             if call.made_at > read_at or call.stage is DECIDED or call.stage is UNDOING:
                 calls.appendleft(call)
                 return
@@ -378,7 +384,7 @@ class Member:
     # What a read and a turn have in common
 
     def _read_the_time(self, tail: Tail) -> tuple[Time, float, BaseException | None]:
-        """Return the table's time, a monotonic time at which that wasn't yet read, and what the clock raised."""
+        """Return the table's time, a monotonic time at which that wasn't yet read, and the clock's error, if any."""
         real, read_at, monotonic = tail.real, tail.read_at, self._process.monotonic()
         if (clock := self._settings.clock) is None:
             return self.replica.tell_time(real, real, (read_at, monotonic)), read_at, None
@@ -409,7 +415,7 @@ class Member:
         self._follower.news = []
 
     def _check_long_waits(self, now: float, monotonic: float) -> None:
-        """Reading all the waits at every step would make each hand-over as slow as the queue is long."""
+        """Warn of long waits now and then. Reading them all at every step would slow each hand-over."""
         if monotonic >= self._checks_waits_at:
             self._checks_waits_at = monotonic + POLL
             for arrival, call in self.me.waits.items():
@@ -419,7 +425,7 @@ class Member:
     # A checkpoint
 
     def _write_checkpoint(self) -> None:
-        """Nothing depends on this one. If it fails, the log is trimmed by the next."""
+        """Try to write a checkpoint. Nothing depends on it: if it fails, the next one trims the log."""
         self._owes_a_checkpoint, self._is_making_a_checkpoint = False, True
         try:
             checkpoint = self.replica.checkpoint()
@@ -437,7 +443,8 @@ class Member:
         self.database.abort()
         self._doubt_the_turn()
         is_repeated = self._failure is not None and not isinstance(self._failure, StateError | Removed)
-        # It finds damage anew at every other try, and a caller who gives up at either should hear the same.
+        # It finds the damage again only at every other try. A caller who gives up after either should get the same
+        # error.
         self._failure = error.while_members_remain() if isinstance(error, Corrupt) else error
         self.pause = min(2 * self.pause or _FIRST_PAUSE, _LONGEST_PAUSE)
         if isinstance(error, Unavailable):
@@ -456,7 +463,7 @@ class Member:
             self.inbox.fail_unless_retried(error)
 
     def _doubt_the_turn(self) -> None:
-        """The next turn loads the table to see whether this one has committed, and then goes on with its calls."""
+        """Mark the open turn as in doubt. The next turn loads the table to see whether it has committed."""
         if (turn := self._open_turn) is not None and not turn.is_in_doubt:
             self.replica.mark_stale()
             turn.doubt(self.inbox)
@@ -466,7 +473,7 @@ class Member:
             self.inbox.fail([call], Unavailable(message, self.database.place))
 
     def _give_up(self, error: BaseException | None) -> None:
-        """Trying again won't help. A later call starts anew."""
+        """Fail all calls after an error that trying again won't mend. A later call starts anew."""
         calls, self._open_turn = self.inbox.take_all(), None
         is_closing = any(call.operation is CLOSE for call in calls)
         self._lose_everything(None, GuardClosed() if is_closing else error)
@@ -476,7 +483,7 @@ class Member:
         self.inbox.turn_away(calls, error)
 
     def _lose_everything(self, what_happened: str | None, error: BaseException | None = None) -> None:
-        """This member isn't in the table any more."""
+        """End this member's blocks and waits, since it isn't in the table any more."""
         me, self.me = self.me, Membership(0)
         if not me.id:
             return

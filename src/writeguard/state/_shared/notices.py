@@ -1,4 +1,4 @@
-"""What a member logs. Handlers are the program's code, so they run with its callbacks."""
+"""What a member tells Python's logger. The handlers are the program's code, so they run with its callbacks."""
 
 from collections.abc import Iterable
 from logging import INFO
@@ -12,7 +12,7 @@ from .process import Process
 
 
 class Notices:
-    """Each trouble is logged once for as long as it lasts."""
+    """Logs each kind of trouble once for as long as it lasts."""
 
     def __init__(self, process: Process, place: str) -> None:
         self._process = process

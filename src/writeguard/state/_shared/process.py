@@ -24,9 +24,9 @@ class Process:
 
     def __init__(self) -> None:
         self.callbacks = CallbackThread()
-        self._close_self_pipe: Callable[[], object] = lambda: None  # until it has one
+        self._close_self_pipe: Callable[[], object] = lambda: None  # There is no pipe until `start`.
         self.is_member_asleep = False
-        self._busy = threads.RLock()  # the database's, once there is one
+        self._busy = threads.RLock()  # `start` replaces this with the database's.
         self._thread_id: int | None = None
 
     def introduce(self) -> Joined:
@@ -49,17 +49,17 @@ class Process:
     def _run(self, run: Callable[[], None]) -> None:
         self._thread_id = threads.thread_id()
         run()
-        self._thread_id = None  # A later thread may get the same.
+        self._thread_id = None  # A later thread may get the same id.
         self.callbacks.stop()
 
     def wake_member(self) -> None:
-        """It takes no lock, so a finalizer can do it anywhere."""
+        """Wake the member's thread. This takes no mutex, so a finalizer can call it anywhere."""
         if self.is_member_asleep:
             self.is_member_asleep = False
             try:
                 self.self_pipe.wake()
             except BaseException:
-                self.self_pipe.wake()  # an interrupt may have come first, and other callers now count on this one
+                self.self_pipe.wake()  # An interrupt may have come before the write, and other callers now count on it.
                 raise
 
     def tell(self, wakers: Collection[Waker] = ()) -> None:
@@ -77,9 +77,9 @@ class Process:
         self.callbacks.wait_until_stopped(timeout)
 
     def leave_to_the_parent(self) -> None:
-        """Call this in a forked child. By the time it is collected, other files may have these descriptors."""
+        """Drop what a forked child has inherited. Left to the garbage collector, it might close other files."""
         self.is_member_asleep = False
-        self.callbacks.pending.clear()  # under gevent, their thread lives on
+        self.callbacks.pending.clear()  # Under gevent, the thread that runs them lives on in the child.
         self._close_self_pipe()
 
 
@@ -91,7 +91,7 @@ def _program() -> str:
 
 @cache
 def _where(pid: int) -> str:
-    """The same for all of a process's members. The random part is for containers, which can share the rest."""
+    """Name this process for all its members. The random part is for containers, which can share the rest."""
     return f"of process {pid} on {printable(platform.node())[:64]} [{os.urandom(4).hex()}]"
 
 

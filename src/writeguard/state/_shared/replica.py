@@ -18,12 +18,14 @@ from .database import Row, Saved
 from .log import Checkpoint, Damage, Entry, Time, checkpoint_row, read_checkpoint, read_entry
 
 # A *segment* is the log between two checkpoints. It has at least this many bytes, and at least this share of the last
-# checkpoint's. So whatever makes a checkpoint large, its cost for each byte of log is bounded.
+# checkpoint's size. So however large a checkpoint is, its cost for each byte of log is bounded.
 _SHORTEST_SEGMENT, _SHARE_OF_A_CHECKPOINT = 128 << 10, 0.25
-_LEAST_KEPT = 512 << 10  # bytes of log before the checkpoint, for members that are behind
-_FORMER_MEMBERS = 256  # how many can still find out whether their last commit landed
-_STEP_BACK = 0.5  # seconds, beside a thousandth for drift. Less than this is put right only if time would go back
-# This isn't `Exception`, since an error from a signal handler is no bad row.
+_LEAST_KEPT = 512 << 10  # This many bytes of log are kept from before the checkpoint, for members that are behind.
+_FORMER_MEMBERS = 256  # This many former members can still find out whether their last commit was written.
+# A clock that is behind by more than this many seconds, plus a thousandth for drift, has stepped back. Less is
+# corrected only if the table's time would otherwise go back.
+_STEP_BACK = 0.5
+# This isn't `Exception`, since an error from a signal handler isn't a bad row.
 _ERRORS_OF_A_ROW = (
     MsgspecError,
     zlib.error,
@@ -38,10 +40,10 @@ _ERRORS_OF_A_ROW = (
 
 
 class Gap(NamedTuple):
-    """Some of the log was gone, so what happened can only be told from the result."""
+    """A part of the log was gone before this member read it, so what happened can only be told from the result."""
 
     seq: int
-    used: set[int]  # the locks that have been renewed, adopted or taken by their keys
+    used: set[int]  # These locks have been renewed, adopted or taken by their keys meanwhile.
 
 
 News = list[Entry | Gap]
@@ -53,13 +55,13 @@ def is_in_grace(lock: Lock) -> bool:
 
 
 class _Condition(Enum):
-    CURRENT = auto()  # `state` is the table as of `position`
+    CURRENT = auto()  # `state` is the table as of `position`.
     APPLYING = auto()
-    STALE = auto()  # it has to be loaded anew
+    STALE = auto()  # It has to be loaded again.
 
 
 class Replica:
-    """A reader, which only looks, has no `style`."""
+    """One process's copy of the table. A reader, which only looks, passes no `style`."""
 
     def __init__(self, state: LockState, place: str, style: PathStyle | None) -> None:
         self.state = state
@@ -67,13 +69,14 @@ class Replica:
         self._style = style
         self.style_name = "" if style is None else style.name
         self._condition = _Condition.STALE
-        self.position = self.checksum = 0  # of the last entry
+        self.position = self.checksum = 0  # These are those of the last entry that it has applied.
         self.time = Time(-math.inf, 0.0, 0.0)
         self.storage = ""
         self.last_checksums: dict[int, int] = {}
-        self._checkpoint_bytes = 0  # of the last one that this process has loaded or made
+        self._checkpoint_bytes = 0  # This is the size of the last checkpoint that this process has loaded or made.
         self._segments: list[tuple[int, int]] = []
-        self._last_reading = -math.inf, math.inf  # the table's time, and this process's monotonic time just after
+        # This has the table's time, and this process's monotonic time just after that was read.
+        self._last_reading = -math.inf, math.inf
 
     @property
     def last_reading(self) -> float:
@@ -93,7 +96,7 @@ class Replica:
     # Following
 
     def continues_in(self, log: list[Row]) -> bool:
-        """Whether this log, from `position` on, is the one that the replica has followed."""
+        """Return whether this log, from `position` on, is the one that the replica has followed."""
         return log[0][:2] == (self.position, self.checksum) if log else self.position == 0
 
     def follow(self, log: list[Row], news: News) -> None:
@@ -106,7 +109,7 @@ class Replica:
         self._condition = _Condition.CURRENT
 
     def reload(self, saved: Saved) -> list[Entry] | None:
-        """Start again from the checkpoint. Returns the entries that are new, or `None` if some of those are gone."""
+        """Start again from the checkpoint. Return the entries that are new, or `None` if some of those are gone."""
         unseen = [row for row in saved.log if row.position >= self.position]
         is_whole = self.position > 0 and self.continues_in(unseen)
         self.state.is_recording, self._condition = False, _Condition.APPLYING
@@ -127,7 +130,7 @@ class Replica:
         return news
 
     def went_back(self, saved: Saved) -> bool:
-        """Whether the table lacks something that the replica has seen, as far as its log can tell."""
+        """Return whether the table lacks something that the replica has seen, as far as its log shows."""
         if saved.log and saved.log[0].position > self.position:
             return False
         return self.position > 0 and not self.continues_in([row for row in saved.log if row.position == self.position])
@@ -167,7 +170,7 @@ class Replica:
         """Move on to an entry whose changes have been made to the state."""
         self.storage = entry.storage or self.storage
         self.position, self.checksum, self.time = row.position, row.checksum, entry.time
-        self.last_checksums.pop(entry.member, None)  # so that the latest are last
+        self.last_checksums.pop(entry.member, None)  # Removing it first keeps the most recent members last.
         self.last_checksums[entry.member] = row.checksum
         if self._segments:
             start, size = self._segments[-1]
@@ -190,7 +193,7 @@ class Replica:
     # Time
 
     def tell_time(self, reading: float, real: float, between: tuple[float, float] | None) -> Time:
-        """The table's time for a reading of its clock. A real clock was read `between` these monotonic times."""
+        """Return the table's time for a reading of its clock. A real clock was read `between` these monotonic times."""
         last, last_at = self._last_reading
         now, offset = reading + self.time.offset, self.time.offset
         least = max(last, self.time.now)
@@ -202,7 +205,7 @@ class Replica:
         return Time(now, offset, real)
 
     def last_time(self, real: float) -> Time:
-        """For when its clock can't be read."""
+        """Return the table's last known time, for when its clock can't be read."""
         return Time(max(self.last_reading, self.time.now), self.time.offset, real)
 
     # Checkpoints

@@ -44,7 +44,7 @@ class SharedRunner:
         _runners.add(self)
 
     def join(self) -> None:
-        """Now, and not at the first call."""
+        """Join the table now, and not at the first call."""
         try:
             self.run(NOW)
         except BaseException:
@@ -100,7 +100,7 @@ class SharedRunner:
             return self.run(IS_OPEN, connection)
         except (GuardClosed, Disconnected):
             return False
-        except Unavailable:  # as far as this member knows
+        except Unavailable:  # The answer is then what this member last knew.
             known = self.manager.state.connections.get(connection)
             return known is not None and known.member == self._started().me.id
 
@@ -113,13 +113,13 @@ class SharedRunner:
         return member.database.fence_sql(me.id)
 
     def stream_alarms(self) -> list[Alarm]:
-        return []  # the member wakes for the leases
+        return []  # The member's thread wakes for the leases, so a stream needn't.
 
     # A call, from top to bottom
 
     def _call_for(self, operation: Operation[Any, *Args], args: tuple[*Args]) -> Call | None:
-        """`None` if there is nothing to do."""
-        if operation.if_unanswered is RETRY_AS_LOST:  # a running block is left even after `close`
+        """Make a `Call`, or return `None` if there is nothing to do."""
+        if operation.if_unanswered is RETRY_AS_LOST:  # A running block can be left even after `close`.
             if self._member is None or not self._member.me.runs(args[0]):  # type: ignore[misc]
                 return None
         elif self.closed:
@@ -175,11 +175,11 @@ class SharedRunner:
         member.inbox.abandon(call, GONE)
         return call.operation.if_closed
 
-    # Its member, of which each process has its own
+    # The member, of which each process has its own
 
     def _prepare(self, subscribers: list[Subscriber]) -> None:
         self._process = self._new_process()
-        self._member: InlineMember | None = None  # until the first call
+        self._member: InlineMember | None = None  # It is made at the first call.
         self._starting = threading.RLock()
         self.events = EventBus(self._process.callbacks)
         for subscriber in subscribers:
@@ -193,7 +193,8 @@ class SharedRunner:
                 member = InlineMember(database, process, self.manager, self.events, self._settings, self._timeout)
                 start_thread(member, process)
                 self._member = member
-                # Nothing of the member's refers to this runner. A guard that is dropped unclosed leaves no thread.
+                # Nothing of the member's refers to this runner, so a guard that is dropped without `close` leaves no
+                # thread.
                 self._finalizer = weakref.finalize(self, member.close_soon)
                 self._finalizer.atexit = False
             return self._member

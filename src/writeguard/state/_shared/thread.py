@@ -30,7 +30,8 @@ def _run(member: InlineMember, process: Process) -> None:
 def _sleep(member: InlineMember, process: Process) -> bool:
     """Sleep until there may be something to do. Return whether another member has woken this one.
 
-    It makes no system call before it sleeps, or the caller that it has just answered would run and find it busy.
+    It makes no system call before it sleeps. That would let the caller whom it has just answered run, and find it still
+    busy.
     """
     process.is_member_asleep, database, ready = True, member.database, []
     own, databases = process.self_pipe.descriptor, database.wake_up_descriptor()
@@ -46,14 +47,15 @@ def _sleep(member: InlineMember, process: Process) -> bool:
 class _AtExit:
     """Closes this process's members after all of the program's own `atexit` functions, which may still use them.
 
-    Those that were registered earlier run later than ours would. But Python drops the arguments only after the last.
+    Functions that were registered before ours would run after it. So this object is only an argument of one, and does
+    its work when Python drops the arguments, which is after the last has run.
     """
 
     _registered: "weakref.ref[_AtExit] | None" = None
 
     @classmethod
     def register(cls) -> None:
-        if cls._registered is None or cls._registered() is None:  # a child of `multiprocessing` may have dropped it
+        if cls._registered is None or cls._registered() is None:  # A child of `multiprocessing` may have dropped it.
             cls._registered = weakref.ref(closer := cls())
             atexit.register(id, closer)
 

@@ -1,1 +1,1 @@
-"""SQLite: safe use of its files, and a shared table in one."""
+"""SQLite: using its files safely, and a shared table in one."""

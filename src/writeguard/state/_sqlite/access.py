@@ -10,7 +10,7 @@ from typing import NamedTuple
 class Access(NamedTuple):
     """Files are private, unless their folder is one that a group can write to and others can't.
 
-    What root makes in a user's folder is that user's, who would otherwise be shut out.
+    What root makes in a user's folder is given to that user, who would otherwise be shut out.
     """
 
     group: int | None
@@ -30,7 +30,7 @@ class Access(NamedTuple):
                 cls.in_folder(folder.parent).grant(folder)
 
     def grant(self, path: Path | str) -> None:
-        """For something that this process may have made. What another user has made is right already."""
+        """Set the owner and mode of something that this process may have made. Another user's is right already."""
         self.hand_to_the_owner(path)
         if self.group is not None:
             with suppress(PermissionError):
@@ -40,7 +40,7 @@ class Access(NamedTuple):
     def hand_to_the_owner(self, path: Path | str) -> None:
         if self.owner is None:
             return
-        # Never through a link, by which the user could be given another file of root's.
+        # A link is never followed, since the user could get another file of root's in that way.
         with suppress(PermissionError):
             made = os.lstat(path)
             if not made.st_uid and (stat.S_ISDIR(made.st_mode) or made.st_nlink == 1):

@@ -35,11 +35,12 @@ _REPLACE_CHECKPOINT = """
     UPDATE checkpoint SET position = :position, checksum = :checksum, body = :body
     WHERE position < :position AND EXISTS (SELECT * FROM log WHERE position = :position AND checksum = :of_entry)"""
 _BUSY_TIMEOUT = 0.1  # Members take turns, so only another program can have SQLite's own lock.
-# Seconds for which it waits for the turn before its member sees to other things, and before it skips a checkpoint.
+# It waits this many seconds for the turn before its member does other work, and before it skips a checkpoint.
 _TURN_TIMEOUT, _CHECKPOINT_TIMEOUT = 0.25, 2.0
 _ERRORS = sqlite3.Error, OSError
 
-_as_row: Callable[[object], Row] = partial(tuple.__new__, Row)  # `Row._make` is Python, at several times the cost
+# `Row._make` is written in Python, and costs several times as much.
+_as_row: Callable[[object], Row] = partial(tuple.__new__, Row)
 
 
 def read_saved(database: sqlite3.Connection, since: int) -> Saved:
@@ -57,17 +58,18 @@ class SqliteDatabase(Database):
         self._folder = MembersFolder(path)
         self._folder_name = str(self._folder.path)
         self._liveness = self._folder.liveness
-        self._turns: Turns | None = None  # once the folder is open
+        self._turns: Turns | None = None  # This is made once the folder is open.
         self._file: SqliteFile | None = None
-        self._file_ids: dict[str, files.FileId | None] = {}  # of the last connection's database and log
+        # These identify the database and the WAL of the last connection.
+        self._file_ids: dict[str, files.FileId | None] = {}
         self._storage = ""
         self._member = 0
-        self._version = 0  # of the file's format, as last read
-        self._has_turn = False  # on the member's own thread
+        self._version = 0  # This is the version of the file's format, as last read.
+        self._has_turn = False  # This is true only for a turn on the member's own thread.
         self._must_check = False  # Another member has found damage.
         self._lacked_log = False
-        self._is_first = False  # Nothing that this member has written is in the database itself yet.
-        self._damage: tuple[Corrupt, object] | None = None  # and the file that had it
+        self._is_first = False  # All that this member has written is still in the WAL.
+        self._damage: tuple[Corrupt, object] | None = None  # The damage comes with the id of the file that had it.
         # This is held while it uses SQLite or changes its descriptors, and so across a fork.
         self.busy = threads.RLock()
         _databases.add(self)
@@ -81,7 +83,7 @@ class SqliteDatabase(Database):
                     return read_saved(self._file.connection, since)
                 if (database := self._usable_connection()) is not None:
                     return self._load(database, since)
-            database = self._take_turn(_TURN_TIMEOUT)  # This is only to connect.
+            database = self._take_turn(_TURN_TIMEOUT)  # It takes the turn only in order to connect.
             with self.busy:
                 self._end_turn()
                 return self._load(database, since)
@@ -101,7 +103,7 @@ class SqliteDatabase(Database):
             return not self.dead(members)
 
     def may_have_changed(self, position: int, checksum: int, storage: str) -> bool:
-        """Files that are only missing don't count. A turn could get in the way of deleting their folder."""
+        """A file that is only missing doesn't count, since a turn could get in the way of deleting its folder."""
         try:
             ids = [(file_id(name), known) for name, known in self._file_ids.items()]
             if self._must_check or any(found not in (None, known) for found, known in ids):
@@ -132,7 +134,8 @@ class SqliteDatabase(Database):
         except _ERRORS as error:
             self._fail(error)
         if self._must_check:
-            self._must_check, tail.log = False, []  # The member finds its place missing, and reads it all again.
+            # The member then finds its position missing from the log, and reads it all again.
+            self._must_check, tail.log = False, []
         return tail
 
     def try_begin(self, since: int, most: int, due_at: float) -> Tail | None:
@@ -182,7 +185,7 @@ class SqliteDatabase(Database):
                     execute(f"PRAGMA user_version = {SHARED_TABLE.version}")
             execute("COMMIT")
             if self._is_first:
-                # From now on the database itself lists a member, which shows that a copy of it needs the log.
+                # From now on the database itself lists a member, which shows that a copy of it needs the WAL.
                 self._is_first = False
                 with suppress(sqlite3.Error):
                     self._file.checkpoint()
@@ -237,7 +240,8 @@ class SqliteDatabase(Database):
     def close(self) -> None:
         with self.busy:
             self._folder.resign()
-            self._disconnect(keep_log=self._member != 0)  # A file with members and no log passes for a bad copy.
+            # Without its WAL, a file that lists members would look like a bad copy.
+            self._disconnect(keep_log=self._member != 0)
             self._member = 0
             self._close_folder()
 
@@ -301,7 +305,8 @@ class SqliteDatabase(Database):
         try:
             log = list(map(_as_row, database.execute(_READ_LOG, (since, since, most or -1))))
         finally:
-            self._check_version(database)  # This comes after, so that nothing of a newer format can pass for damage.
+            # This comes last, so that a newer format is reported as that, and not as damage.
+            self._check_version(database)
         read_at = clocks.monotonic()
         return Tail(log, clocks.wall_time(), read_at, self._version, self._storage)
 
@@ -315,7 +320,7 @@ class SqliteDatabase(Database):
         if self._member and not self._path.exists():
             raise Removed("The table was deleted.")
         files.require_plain_file(self._path)
-        with suppress(Corrupt):  # perhaps it is only being made. That shows in the turn
+        with suppress(Corrupt):  # Another member may be making it just now. The turn will show that.
             files.has_contents(self._path, SHARED_TABLE)
 
     def _connect(self, turns: Turns) -> None:
@@ -352,7 +357,8 @@ class SqliteDatabase(Database):
         self._storage = f"{path.stat().st_ino} {self._folder.identity()}"
 
     def _log_is_anothers(self, record: Path) -> bool:
-        """Whether live members have lost their database or their log, and left the rest of that pair's files behind."""
+        """Return whether live members have lost their database or their WAL, and the other of the two is left behind.
+        """
         with suppress(FileNotFoundError, ValueError):
             database, log = map(int, record.read_text().split())
             if not files.has_log(self._path):
@@ -381,7 +387,7 @@ class SqliteDatabase(Database):
         raise (StateError if will_last and not self._member else Unavailable)(message, self.place) from error
 
 
-# A connection mustn't cross a fork, and a child that kept the descriptors would keep a dead parent alive.
+# A connection mustn't cross a fork, and a child that kept the descriptors would make a dead parent look alive.
 
 _databases: WeakSet[SqliteDatabase] = WeakSet()
 _forking = threads.RLock()
@@ -391,7 +397,8 @@ _paused: list[SqliteDatabase] = []
 def _before_fork() -> None:
     _forking.acquire()
     for database in list(_databases):
-        is_in_turn = threads.is_mine(database.busy)  # a finalizer or a signal handler is forking
+        # If this thread has it, a finalizer or a signal handler is forking.
+        is_in_turn = threads.is_mine(database.busy)
         database.busy.acquire()
         _paused.append(database)
         if not is_in_turn:

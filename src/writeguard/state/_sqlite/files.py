@@ -1,4 +1,7 @@
-"""Using a SQLite file safely inside someone else's program, which may read it, delete it or fork at any time."""
+"""Using a SQLite file safely inside someone else's program, which may read it, delete it or fork at any time.
+
+The *WAL* is SQLite's write-ahead log, the file beside the database whose name ends in `-wal`.
+"""
 
 import itertools
 import os
@@ -24,21 +27,23 @@ FileId = tuple[int, int]
 
 MAGIC = b"SQLite format 3\0"
 
-_COARSEST_FILE_TIME = 2 * 10**9  # nanoseconds
-_LONGEST_IDLE_LOG = 6 << 20  # a little over what SQLite writes between two checkpoints
-# The bytes that a connection keeps a shared lock on, to say that the database and its log's index are in use.
+_COARSEST_FILE_TIME = 2 * 10**9  # Some file systems keep times only to this many nanoseconds.
+_LONGEST_IDLE_LOG = 6 << 20  # This is a little over what SQLite writes between two of its own checkpoints.
+# A connection keeps a shared lock on these bytes, to show that the database and the WAL's index are in use.
 _IN_USE = {"": (0x40000002, 510), "-shm": (128, 1)}
-# The database last, so that a crash in between never leaves a log beside a new one.
+# The database comes last, so that a crash in between never leaves a WAL beside a new one.
 _PARTS = ("-wal", "-shm", "-journal", "")
 
-# Held while this process opens, closes or reads a file, since those disturb each other, and across a fork.
+# This is held while this process opens, closes or reads a file, since those disturb each other. It is also held across
+# a fork.
 _opening = threads.RLock()
 _open_files: WeakSet["SqliteFile"] = WeakSet()
-_inherited: dict[FileId | None, FileId | None] = {}  # the databases that were open at a fork, and their logs' indexes
+# These databases were open at a fork. Each comes with the index of its WAL.
+_inherited: dict[FileId | None, FileId | None] = {}
 
 
 class SqliteFile:
-    """A connection that writes, with a log. A file that is missing or empty gets the `schema`."""
+    """A connection that writes, in WAL mode. A file that is missing or empty gets the `schema`."""
 
     def __init__(self, path: Path, schema: Callable[[sqlite3.Connection], object], *, busy_timeout: float) -> None:
         self.path = path
@@ -55,7 +60,7 @@ class SqliteFile:
                 # On macOS, a plain `fsync` leaves data in the drive's cache, so a power cut could damage the file.
                 self.connection.execute("PRAGMA checkpoint_fullfsync = ON")
                 self.connection.execute(f"PRAGMA journal_size_limit = {_LONGEST_IDLE_LOG}")
-                self.connection.execute("SELECT count(*) FROM sqlite_master").fetchall()  # opens the log
+                self.connection.execute("SELECT count(*) FROM sqlite_master").fetchall()  # This opens the WAL.
                 self.ids = {name: file_id(name) for name in (str(path), f"{path}-wal")}
                 self._mark_in_use()
             except BaseException:
@@ -64,8 +69,9 @@ class SqliteFile:
             _open_files.add(self)
 
     def has_moved(self, other: str, other_id: FileId | None) -> bool:
-        """Whether the database, its log or one other entry of their folder has been deleted or replaced."""
-        # Any of that changes the folder, which is one look instead of three. A recent time might not have moved yet.
+        """Return whether the database, its WAL or the `other` entry of their folder has been deleted or replaced."""
+        # Any of those changes the folder's time, which is one `stat` instead of three. A recent time can't be relied
+        # on, since a second change within the same tick wouldn't move it.
         folder = _last_change(self._folder)
         if folder is not None and folder == self._folder_at_rest:
             return False
@@ -76,11 +82,11 @@ class SqliteFile:
         return False
 
     def checkpoint(self) -> None:
-        """Copy the log into the database, as far as readers allow."""
+        """Copy the WAL into the database, as far as readers allow."""
         self.connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def close(self, *, keep_log: bool = False) -> None:
-        """The last connection to close empties the log into the database, and deletes it."""
+        """Close it. Unless `keep_wal` is set, the last connection empties the WAL into the database and deletes it."""
         with _opening:
             if not keep_log:
                 for part, descriptor in self._in_use.items():
@@ -90,10 +96,10 @@ class SqliteFile:
             _open_files.discard(self)
 
     def _mark_in_use(self) -> None:
-        """Take SQLite's two lasting locks again, in a form that stays.
+        """Take SQLite's two lasting locks again, in a form that can't be lost.
 
-        Its own are POSIX locks, which a process loses when it closes any descriptor of the file, as a backup would.
-        The next connection would then delete the log, or truncate its index and kill this process with SIGBUS.
+        Its own are POSIX locks, which a process loses when it closes any descriptor of the file, as a backup would. The
+        next connection would then delete the WAL, or truncate its index and kill this process with SIGBUS.
         """
         for part in _IN_USE if sys.platform in ("linux", "darwin") else ():
             self._in_use[part] = os.open(sidecar(self.path, part), os.O_RDONLY)
@@ -104,19 +110,19 @@ class SqliteFile:
             os.close(self._in_use.popitem()[1])
 
     def _disown(self) -> None:
-        """In a forked child."""
+        """Drop the parent's connection in a forked child, without closing it."""
         _inherited[self.ids[str(self.path)]] = file_id(sidecar(self.path, "-shm"))
         self._close_descriptors()
-        # Closing a connection can checkpoint the file and delete its log, and Python closes whatever it frees, even
-        # at exit. A reference that is never given back is the only way to keep it from that.
+        # Closing a connection can checkpoint the file and delete its WAL, and Python closes whatever it frees, even at
+        # exit. A reference that is never given back is the only way to prevent that.
         import ctypes
 
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.connection))
 
 
 def _create(path: Path, schema: Callable[[sqlite3.Connection], object]) -> None:
-    """In one write, so that a process that is killed leaves either an empty file or one that says whose it is."""
-    draft = sidecar(path, "-new")  # a file, since not every SQLite can serialize a database in memory
+    """Make the database in one write, so that a kill leaves either an empty file or one that is marked as ours."""
+    draft = sidecar(path, "-new")  # The draft is a file, since not every SQLite can serialize a database in memory.
     try:
         draft.unlink(missing_ok=True)
         draft.touch(0o600)
@@ -127,7 +133,7 @@ def _create(path: Path, schema: Callable[[sqlite3.Connection], object]) -> None:
     finally:
         draft.unlink(missing_ok=True)
     if not path.exists():
-        path.touch(0o600)  # SQLite gives its log the same mode
+        path.touch(0o600)  # SQLite gives the WAL the same mode.
     try:
         path.write_bytes(contents)
     except OSError:
@@ -136,16 +142,16 @@ def _create(path: Path, schema: Callable[[sqlite3.Connection], object]) -> None:
 
 
 def _lock_bytes(descriptor: int, start: int, length: int, *, take: bool) -> None:
-    """A shared lock of the open file description, if the system has those."""
+    """Take or drop a shared lock that belongs to the open file and not to the process, if the system has those."""
     import fcntl
 
     kind = fcntl.F_RDLCK if take else fcntl.F_UNLCK
-    # F_OFD_SETLK by its number, since a Python that was built against an old C library lacks the name.
+    # These numbers are F_OFD_SETLK. A Python that was built against an old C library lacks that name.
     if sys.platform == "darwin":
         command, flock = 90, struct.pack("qqihh", start, length, 0, kind, os.SEEK_SET)
     else:
         command, flock = 37, struct.pack("hhqqi0q", kind, os.SEEK_SET, start, length, 0)
-    with suppress(OSError):  # SQLite's own locks are still there, and no member counts on these to exclude another
+    with suppress(OSError):  # SQLite's own locks are still there, and no member relies on these to exclude another.
         fcntl.fcntl(descriptor, command, flock)
 
 
@@ -174,15 +180,16 @@ def require_plain_file(path: Path) -> None:
 
 
 def has_contents(path: Path, kind: Kind) -> bool:
-    """False for a file that is missing or empty. Anything but one of this kind is refused, and left as it is."""
+    """Return `False` for a file that is missing or empty. Refuse any that isn't of this kind, and leave it as it is."""
     if not _size(path):
         if path.exists() and _size(sidecar(path, "-wal")):
             raise Corrupt(path, "only its log is left", kind)
-        return False  # someone made it for us with `touch`, or a first start was killed
-    # SQLite mustn't open another program's file: it may roll it back, or delete its log.
+        return False  # Someone has made it for us with `touch`, or a first start was killed.
+    # SQLite mustn't open another program's file, since it may roll that back or delete its WAL.
     with _opening:
         if any(file.ids[str(file.path)] == file_id(path) for file in _open_files):
-            peek(path, lambda database: read_kind(database, path, kind))  # closing it would drop SQLite's locks
+            # Opening and closing it ourselves would drop SQLite's locks.
+            peek(path, lambda database: read_kind(database, path, kind))
             return True
         with path.open("rb") as file:
             header = file.read(100)
@@ -193,9 +200,9 @@ def has_contents(path: Path, kind: Kind) -> bool:
 
 
 def escape_inherited_state(path: Path) -> None:
-    """For the only user of a file that was open when this process was forked.
+    """Give a file a new inode if it was open when this process was forked. Only its one user may do this.
 
-    SQLite would go by what the parent knew of its locks and log. It knows a file by its inode, so give it a new one.
+    SQLite knows a file by its inode, and would otherwise go by what the parent knew of its locks and its WAL.
     """
     if path.exists() and file_id(path) in _inherited:
         os.replace(shutil.copy(path, sidecar(path, ".new")), path)
@@ -203,7 +210,7 @@ def escape_inherited_state(path: Path) -> None:
 
 
 def remove_log(path: Path) -> None:
-    """For a log whose database has gone. SQLite would apply it to the next file of that name."""
+    """Remove a WAL whose database has gone. SQLite would apply it to the next file of that name."""
     for part in ("-wal", "-shm"):
         sidecar(path, part).unlink(missing_ok=True)
 
@@ -225,8 +232,8 @@ def set_aside(path: Path, error: Corrupt, on_corrupt: str) -> None:
 
 def peek(path: Path, read: Callable[[sqlite3.Connection], T]) -> T:
     """Read a file as of one moment, without changing it or getting in its writer's way."""
-    # Even a read-only connection creates a log beside a file that has none. Such a file is at rest, so read it as
-    # immutable, and trust the result unless a guard started meanwhile.
+    # Even a read-only connection creates a WAL beside a file that has none. Nobody is using such a file, so read it as
+    # immutable, and trust the result unless a guard has started meanwhile.
     if (before := _rest_state(path)) is not None:
         try:
             contents = _read(path, "immutable=1", read)
@@ -257,9 +264,9 @@ def finding_damage(path: Path, kind: Kind) -> Iterator[None]:
 
 
 def is_damage(error: Exception) -> bool:
-    """Anything else, such as a lack of permission, says nothing about the contents."""
+    """Return whether the error shows damage. A lack of permission, say, tells nothing about the contents."""
     is_said = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
-    return is_said or str(error).startswith("no such table")  # whose rows are all missing
+    return is_said or str(error).startswith("no such table")  # All the rows of that table are missing.
 
 
 def why_it_failed(error: Exception) -> str:

@@ -14,8 +14,8 @@ from .access import Access
 from .files import file_id, sidecar
 
 WAKE, CHECK_THE_FILE = b"\0", b"!"
-_ON_WINDOWS = "windows"  # a file that says whose folder it is
-_SYSTEM = "system"  # a file with the name of the system, and a random word that `renew` changes
+_ON_WINDOWS = "windows"  # This file is there if the folder was made on Windows.
+_SYSTEM = "system"  # This file has the name of the system, and a random word that `renew` changes.
 
 
 class MembersFolder:
@@ -33,9 +33,10 @@ class MembersFolder:
         self.id = file_id(self.path)
 
     def require_this_system(self) -> None:
-        """Two systems don't see each other's locks, so each would take the other's members for dead.
+        """Refuse a folder that another system has made. Two systems don't see each other's locks.
 
-        Windows and WSL can meet in one folder, and so can a Mac and its Linux containers.
+        Each would take the other's members for dead. Windows and WSL can meet in one folder, and so can a Mac and its
+        Linux containers.
         """
         if not self.path.exists():
             return
@@ -52,12 +53,12 @@ class MembersFolder:
         )
 
     def close(self) -> None:
-        """It only closes, so that a forked child can use it too."""
+        """Close its descriptors and change nothing, so that a forked child can call this too."""
         self.liveness.forget()
         self.liveness.hide()
 
     def _make(self) -> None:
-        """It is made under another name, so that no other user finds it before they may use it."""
+        """Make the folder under another name first, so that no other user finds it before they may use it."""
         draft = Path(tempfile.mkdtemp(dir=self.path.parent, prefix=f".{self.path.name[:100]}-"))
         for name in ("turn", _ON_WINDOWS) if IS_WINDOWS else ("turn",):
             (draft / name).touch(0o600)
@@ -104,7 +105,7 @@ class MembersFolder:
             self.liveness.remove(member)
 
     def living(self) -> list[int]:
-        """Go by the folder alone, and clear the dead out of it."""
+        """Return the members that are alive by the folder alone, and remove the files of the dead."""
         members = self.liveness.numbers()
         for member in self.liveness.dead(members):
             members.remove(member)

@@ -1,6 +1,7 @@
 """Taking turns at a SQLite file, by a lock on another file. SQLite's own lock makes its waiters poll, and some starve.
 
-That file also says which process has the turn, for messages, and how far the log has ever been written.
+That file also has the pid of the process that has the turn, for messages, and the last position ever written to the
+log.
 """
 
 import os
@@ -16,9 +17,10 @@ _PID_BYTES = 10
 class Turns:
     def __init__(self, path: Path, no_fork: RLock) -> None:
         self._path = path
-        self._no_fork = no_fork  # It is held while a descriptor is on its way to where a forked child would find it.
+        # This is held while a new descriptor isn't yet stored where a forked child would find it.
+        self._no_fork = no_fork
         self._own = files.open_for_locking(path)
-        self._held: int | None = None  # the descriptor through which it has the turn, or may have
+        self._held: int | None = None  # It has the turn through this descriptor, or may have.
         self._waiter: _Waiter | None = None
         self._signature = b"%-*d" % (_PID_BYTES, os.getpid())
 
@@ -67,7 +69,8 @@ class Turns:
         with suppress(OSError):
             if signed := self._path.read_bytes()[:_PID_BYTES].strip():
                 return int(signed) if signed.isdigit() else None
-        return files.locker_of(self._path)  # It was stopped just before it signed, or just after it wiped that.
+        # The holder was stopped just before it wrote its pid, or just after it wiped that.
+        return files.locker_of(self._path)
 
     def _wait(self, timeout: float) -> int | None:
         if self._waiter is None:
@@ -79,12 +82,12 @@ class Turns:
         try:
             files.write_at_the_start(self._own, text)
         except OSError as error:  # Turns don't depend on it, and the disk may be full.
-            if error.errno is None:  # It is a signal handler's, such as TimeoutError.
+            if error.errno is None:  # An error with no number comes from a signal handler, and isn't ours to drop.
                 raise
 
 
 class _Waiter:
-    """A thread that waits for the lock. Nothing can end that wait, and the member has to be able to stop waiting."""
+    """A thread that waits for the file's lock. Nothing can end that wait, and the member has to be able to give up."""
 
     def __init__(self, path: Path) -> None:
         self.descriptor = files.open_for_locking(path)
@@ -96,7 +99,7 @@ class _Waiter:
         threads.start_thread(self._run, "writeguard turn")
 
     def lock(self, timeout: float) -> bool:
-        """Return whether the descriptor was locked in time. If it is only later, the thread unlocks it again."""
+        """Return whether the descriptor was locked in time. If the lock comes later, the thread unlocks it again."""
         with self._mutex:
             self._is_wanted = True
             self._ask()
