@@ -8,7 +8,12 @@ from subprocess import PIPE
 
 from timing import DOCS, Trial, machine, publish, ratio, table
 
-RELEASE = "27ba918"
+from writeguard.testing import Sandbox
+
+sys.path.insert(0, str(DOCS.parent))
+
+from tests.support.releases import LAST_OF_FORMAT_1, source_of
+
 QUERIES = {"the whole table": "", "one folder": "path=/part/777", "one agent": "agent=agent-7", "*Find*": "find=77777"}
 
 # Each line of its input is a query. It answers with the seconds that a new inspector, with no copy kept, has taken.
@@ -53,9 +58,8 @@ def loading(process: "subprocess.Popen[str]", query: str) -> Trial:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", RELEASE, "src"], cwd=DOCS.parent, stdout=PIPE, check=True)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        with host(DOCS.parent / "src") as ours, host(Path(folder, "src")) as theirs:
+        earlier = source_of(LAST_OF_FORMAT_1, Sandbox(Path(folder, "sandbox")), Path(folder))
+        with host(DOCS.parent / "src") as ours, host(Path(earlier)) as theirs:
             rows = []
             for name, query in QUERIES.items():
                 times = ratio(loading(ours, query), loading(theirs, query), rounds=9)

@@ -1,7 +1,6 @@
 """This code beside an earlier commit's: `python benchmarks/release.py COMMIT [process] [sqlite] [postgres]`."""
 
 import importlib.util
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -17,6 +16,11 @@ from timing import Trial, progress, ratio, timed
 from workload import held, request_and_release, work_paths
 
 import writeguard
+from writeguard.testing import Sandbox
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from tests.support.releases import source_of
 
 PATHS = work_paths()
 ROUNDS = 5  # of each run with several processes
@@ -24,10 +28,8 @@ ROUNDS = 5  # of each run with several processes
 
 def package_at(commit: str, folder: str) -> ModuleType:
     """Import that commit's package under another name, so that the two can be timed in turns."""
-    project = Path(__file__).parents[1]
-    archive = subprocess.run(["git", "-C", project, "archive", commit, "src"], capture_output=True, check=True)
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    spec = importlib.util.spec_from_file_location("earlier", f"{folder}/src/writeguard/__init__.py")
+    source = source_of(commit, Sandbox(Path(folder, "sandbox")), Path(folder))
+    spec = importlib.util.spec_from_file_location("earlier", f"{source}/writeguard/__init__.py")
     assert spec is not None
     assert spec.loader is not None
     package = sys.modules["earlier"] = importlib.util.module_from_spec(spec)

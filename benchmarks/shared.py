@@ -1,7 +1,8 @@
-"""A shared table in a file, beside `filelock`, and as it grows. Rewrites a table in docs/performance.md."""
+"""A shared table beside `filelock`, as it grows, and during a checkpoint. Rewrites a table in docs/performance.md."""
 
 import asyncio
 import itertools
+import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -9,12 +10,15 @@ from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 
-from crowds import Locker, comparison, in_processes, member, pairs_in_tasks
+from crowds import Locker, comparison, guard_lock, in_processes, member, one_caller, pairs_in_tasks
 from filelock import FileLock
+from servers import Server
 from timing import Trial, progress, publish, ratio
 from workload import held, request_and_release, work_paths
 
 from writeguard import WriteGuard
+from writeguard.state import SharedTable
+from writeguard.state._shared import replica
 
 PATHS = work_paths(count=200)
 
@@ -69,10 +73,66 @@ def when_old(folder: Path) -> None:
     progress("the files then take {1:.1f} MB, against {0:.1f}".format(*sizes))
 
 
+def beside_one_that_checkpoints(
+    location: str, with_checkpoint: bool, number: int, start: Callable[[], float]
+) -> list[float]:
+    """Worker 0 writes one checkpoint, or none, while the others make calls and write none."""
+    replica._SHORTEST_SEGMENT = 1 << 40
+    if number:
+        return one_caller(partial(guard_lock, location), number, start)
+    with member(location) as guard:
+        stop = start()
+        if with_checkpoint:
+            replica._SHORTEST_SEGMENT = replica._SHARE_OF_A_CHECKPOINT = 0
+        guard.request("checkpointer", "/other", ttl=0.001)
+        replica._SHORTEST_SEGMENT = 1 << 40
+        guard.stats()  # This waits for the checkpoint.
+        assert time.monotonic() < stop, "the others stopped before the checkpoint was written"
+        time.sleep(stop - time.monotonic())
+    return []
+
+
+def slowest_pair(location: str) -> float:
+    fill(member(location), 100_000).close()
+
+    def slowest(with_checkpoint: bool) -> float:
+        return max(in_processes(partial(beside_one_that_checkpoints, location, with_checkpoint), 3))
+
+    return statistics.median(slowest(True) / slowest(False) for _ in range(5))
+
+
+def bytes_for_a_hold(file: Path, paths: int) -> float:
+    """Count all that this process writes, which includes SQLite's copying of its own log into the file."""
+
+    def written() -> int:
+        return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
+
+    def hold(count: int) -> None:
+        for number in range(count):
+            with guard.hold("me", *(f"/src/part{number}/file{each}.py" for each in range(paths))):
+                pass
+
+    with WriteGuard(state=SharedTable(file), history=1000) as guard:
+        hold(1000)
+        before = written()
+        hold(1000)
+        return (written() - before) / 1000
+
+
+def checkpoints(folder: Path) -> None:
+    few, many = (bytes_for_a_hold(folder / f"{paths}.db", paths) for paths in (20, 200))
+    progress(f"with a full history, a hold of 200 paths writes {many:,.0f} bytes, {many / few:.1f} times one of 20")
+    with Server() as server:
+        for name, location in (("SQLite", f"{folder}/large.db"), ("PostgreSQL", server.url(server.new_database()))):
+            times = slowest_pair(location)
+            progress(f"{name}: during a checkpoint of 100,000 locks, others' slowest pair is {times:.1f} times as slow")
+
+
 def main(folder: Path) -> None:
     publish("performance.md", "shared", comparison(folder / "table.db", {"filelock": partial(file_lock, folder)}))
     when_large(folder)
     when_old(folder)
+    checkpoints(folder)
 
 
 if __name__ == "__main__":

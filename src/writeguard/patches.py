@@ -42,14 +42,14 @@ class Footprint(Struct, frozen=True, eq=False):
         return hash((self.write, self.read))
 
 
-class _Operation(NamedTuple):
+class _PatchOperation(NamedTuple):
     kind: str
     path: Tokens
     source: Tokens  # Only a move or a copy has a source.
     given: Mapping[str, object]
 
 
-class _Touched(NamedTuple):
+class _Effect(NamedTuple):
     """What one operation writes and reads, and how it is spelled in plain RFC 6902."""
 
     writes: list[Tokens]
@@ -103,7 +103,7 @@ def footprint(
     return Footprint(write, tuple(path for path in _outermost(reads) if not lies_within(path, covered)), plain)
 
 
-def _checked(operation: object) -> _Operation:
+def _checked(operation: object) -> _PatchOperation:
     if not isinstance(operation, Mapping):
         raise ValueError(f"it must be an object, not {type(operation).__name__}.")
     kind = operation.get("op")
@@ -115,7 +115,7 @@ def _checked(operation: object) -> _Operation:
     source = _tokens(operation, "from") if kind in ("move", "copy") else ()
     if kind == "move" and _lies_beneath(path, source):
         raise ValueError("it moves a value into itself.")
-    return _Operation(kind, path, source, operation)
+    return _PatchOperation(kind, path, source, operation)
 
 
 def _tokens(operation: Mapping[str, object], member: str) -> Tokens:
@@ -137,16 +137,16 @@ def _lies_beneath(lower: Tokens, upper: Tokens) -> bool:
 # changed what a pointer leads through, that one's footprint covers this one's.
 
 
-def _by_index(operation: _Operation, document: object) -> _Touched:
+def _by_index(operation: _PatchOperation, document: object) -> _Effect:
     kind, path, source, given = operation
     if kind == "test":
-        return _Touched([], [_place(path, document, shifts=False)], [given])
+        return _Effect([], [_place(path, document, shifts=False)], [given])
     target = _place(path, document, shifts=kind != "replace")
     if kind == "copy":
-        return _Touched([target], [_place(source, document, shifts=False)], [given])
+        return _Effect([target], [_place(source, document, shifts=False)], [given])
     if kind == "move":
-        return _Touched([_place(source, document, shifts=True), target], [], [given])
-    return _Touched([target], [], [given])
+        return _Effect([_place(source, document, shifts=True), target], [], [given])
+    return _Effect([target], [], [given])
 
 
 def _place(tokens: Tokens, document: object, *, shifts: bool) -> Tokens:
@@ -170,28 +170,28 @@ def _place(tokens: Tokens, document: object, *, shifts: bool) -> Tokens:
 # With ids, an operation writes less than what it shifts, so each is judged on the document as the earlier ones left it.
 
 
-def _by_id(operation: _Operation, draft: Draft) -> _Touched:
+def _by_id(operation: _PatchOperation, draft: Draft) -> _Effect:
     kind, path, source, given = operation
     if kind == "move":
         return _moved(operation, draft)
     spot = draft.find(path, to_add=kind in ("add", "copy"))
     plain = {**given, "path": pointer_of(spot.plain)}
     if kind == "test":
-        return _Touched([], [path], [plain])
+        return _Effect([], [path], [plain])
     if kind == "copy":
         original = draft.find(source)
         writes = draft.add(spot, detached(original.value, whole=False))
-        return _Touched(writes, [source], [{**plain, "from": pointer_of(original.plain)}])
+        return _Effect(writes, [source], [{**plain, "from": pointer_of(original.plain)}])
     if kind == "remove":
-        return _Touched(draft.remove(spot), [], [plain])
-    return _Touched((draft.add if kind == "add" else draft.replace)(spot, given["value"]), [], [plain])
+        return _Effect(draft.remove(spot), [], [plain])
+    return _Effect((draft.add if kind == "add" else draft.replace)(spot, given["value"]), [], [plain])
 
 
-def _moved(operation: _Operation, draft: Draft) -> _Touched:
+def _moved(operation: _PatchOperation, draft: Draft) -> _Effect:
     origin = draft.find(operation.source)
     value, source = origin.value, pointer_of(origin.plain)
     if operation.path == operation.source:
-        return _Touched([operation.path], [], [{**operation.given, "from": source, "path": source}])
+        return _Effect([operation.path], [], [{**operation.given, "from": source, "path": source}])
     writes = draft.remove(origin)
     spot = draft.find(operation.path, to_add=True)
     target = pointer_of(spot.plain)
@@ -199,7 +199,7 @@ def _moved(operation: _Operation, draft: Draft) -> _Touched:
     if _lies_beneath(spot.plain, origin.plain):
         # The target lies in the item that has taken the source's index, which the RFC would read as a move into itself.
         plain = [{"op": "remove", "path": source}, {"op": "add", "path": target, "value": detached(value, whole=True)}]
-    return _Touched(writes + draft.add(spot, value), [], plain)
+    return _Effect(writes + draft.add(spot, value), [], plain)
 
 
 def _pointer(root: str, tokens: Tokens) -> str:

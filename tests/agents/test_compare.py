@@ -9,7 +9,7 @@ import pytest
 
 from writeguard._agents.saved.compare import Comparer
 from writeguard._agents.saved.objects import Objects
-from writeguard._agents.saved.record import Change
+from writeguard._agents.saved.record import FileChange
 
 from ..support.checkout import PROGRAMS
 from ..support.common import PROJECT
@@ -38,7 +38,7 @@ def test_formatting_renaming_and_adding_undo_nothing_and_nearly_every_revert_is_
     choices, objects, alarms = random.Random(1), Objects(str(tmp_path)), Counter()
     for line in choices.sample([line for line in log.decode().splitlines() if line], CHANGES):
         before, after = (output("git", "show", id) for id in line.split()[2:4])
-        change = Change([], "named", objects.save(before), objects.save(after), 0)
+        change = FileChange([], "named", objects.save(before), objects.save(after), 0)
         names = set(re.findall(rb"[a-z_]{4,}", after)) - set(re.findall(rb"[a-z_]{4,}", before))
         versions = {
             "formatted": formatted(after),

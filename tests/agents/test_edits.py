@@ -247,7 +247,7 @@ def test_a_read_or_a_command_that_writes_nothing_loads_no_guard(start, kind):
     for event in (agent.before("read", "README.md"), agent.before("shell", command="git status 2>&1 | grep -c 'a b'")):
         hook = f"writeguard hook --for {kind}"
         loaded = agent.run(hook, {"PYTHONPROFILEIMPORTTIME": "1"}, input=json.dumps(event)).stderr
-        assert "writeguard._agents.events" in loaded
+        assert "writeguard._agents.hook_events" in loaded
         assert [
             name for name in ("msgspec", "sqlite3", "argparse", "subprocess", "tree_sitter") if name in loaded
         ] == []

@@ -15,9 +15,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from writeguard._agents.coding_agents import coding_agent
-from writeguard._agents.events import Event
+from writeguard._agents.hook_events import HookEvent
 from writeguard._agents.incoming import Options
-from writeguard._agents.saved.places import Place
+from writeguard._agents.saved import checkouts
 from writeguard._agents.saved.record import Record
 
 from ..support.checkout import Checkout
@@ -137,7 +137,7 @@ class Crew:
                 self.victims.add((author, line))
 
     def is_running(self, author):
-        with Record.locked(Place.of(str(self.checkout.root))) as record:
+        with Record.locked(checkouts.Checkout.of(str(self.checkout.root))) as record:
             return any(not are_others(self.names[call.author.name], author) for call in record.calls)
 
     def send(self, who, name, **fields):
@@ -149,7 +149,7 @@ class Crew:
             "agent_id": subagent or None,
             "cwd": root,
         }
-        event = Event(coding_agent("codex"), fields, Options(table=str(self.checkout.table)))
+        event = HookEvent(coding_agent("codex"), fields, Options(table=str(self.checkout.table)))
         if output := event.handle():
             self.heard[who] += json.loads(output)["hookSpecificOutput"]["additionalContext"]
         self.names[event._author.name] = who
@@ -161,7 +161,7 @@ class Crew:
             self.step(who, "tests", 3, fails=False)
         assert not self.checkout.table.exists() or self.checkout.held() == []
         kept = self.kept()
-        with Record.locked(Place.of(str(self.checkout.root))) as record:
+        with Record.locked(checkouts.Checkout.of(str(self.checkout.root))) as record:
             copies = [record.objects.read(loss.saved).decode() for loss in record.losses if loss.saved]
         assert self.saved - kept - {line for copy in copies for line in copy.splitlines()} == set()
         for author, line in self.victims:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from writeguard._agents.processes import process
+from writeguard._agents.sessions import process
 
 from ..support.checkout import assert_one_line_error
 from ..support.common import PROJECT

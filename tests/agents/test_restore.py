@@ -10,10 +10,9 @@ from contextlib import suppress
 
 import pytest
 
-from writeguard._agents.saved import limits
-from writeguard._agents.saved.places import Place
+from writeguard._agents.saved import checkouts, limits
+from writeguard._agents.saved.git_status import Repositories
 from writeguard._agents.saved.record import Record
-from writeguard._agents.saved.repositories import Repositories
 from writeguard._agents.saved.watch import look
 
 from ..support.checkout import Checkout, assert_one_line_error
@@ -28,7 +27,7 @@ WIPE = "git diff --binary | git apply -R"
 
 @pytest.fixture
 def place(checkout):
-    return Place.of(str(checkout.root))
+    return checkouts.Checkout.of(str(checkout.root))
 
 
 @pytest.fixture

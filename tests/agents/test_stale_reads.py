@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from writeguard._agents.sessions import SessionFolder
-from writeguard._platform.names import real_name
+from writeguard._platform.file_names import real_name
 
 from ..support.common import delete_at_once
 from .conftest import CART as TEXT

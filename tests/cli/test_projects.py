@@ -8,7 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from writeguard import FilePaths, StateError, WriteGuard
-from writeguard._cli.sources import choose
+from writeguard._cli.locating import choose
 from writeguard.state import StateFile, project_guard, read_state, resolve_state_path
 
 from ..support.checkout import PROGRAMS, Checkout, assert_one_line_error

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from writeguard import InvalidPath, SlashPaths
-from writeguard._engine.claim import Claim
-from writeguard._engine.denial import denial_in
+from writeguard._engine.explain import why_not
+from writeguard._values.styles import Places
 
 from ..support.callers import Thread, queued
 
@@ -25,30 +25,30 @@ def crowded(guard, clock):
 @pytest.mark.parametrize("writes", [True, False])
 def test_it_answers_as_the_guard_does(crowded, agent, path, writes):
     paths, reads = ((path,), ()) if writes else ((), (path,))
-    answer = denial_in(crowded.snapshot(), SlashPaths(), Claim(agent, paths, reads))
+    answer = why_not(crowded.snapshot(), SlashPaths(), agent, Places(paths, reads))
     expected = crowded.request(agent, *paths, read=reads)
     assert answer == (None if expected else expected)
 
 
 @pytest.mark.parametrize(
-    ("wanted", "ahead"),
+    ("agent", "wanted", "ahead"),
     [
-        (Claim("bob", ("/a",)), []),
-        (Claim("bob", (), ("/r",)), []),
-        (Claim("bob", ("/r",)), ["dave"]),
-        (Claim("bob", (), ("/",)), ["dave"]),
-        (Claim("dave", ("/r",)), ["bob"]),
+        ("bob", Places(("/a",), ()), []),
+        ("bob", Places((), ("/r",)), []),
+        ("bob", Places(("/r",), ()), ["dave"]),
+        ("bob", Places((), ("/",)), ["dave"]),
+        ("dave", Places(("/r",), ()), ["bob"]),
     ],
 )
-def test_an_owner_that_waits_for_it_already_has_that_place_in_line(crowded, wanted, ahead):
-    denied = denial_in(crowded.snapshot(), SlashPaths(), wanted)
+def test_an_owner_that_waits_for_it_already_has_that_place_in_line(crowded, agent, wanted, ahead):
+    denied = why_not(crowded.snapshot(), SlashPaths(), agent, wanted)
     assert [waiter.agent for waiter in getattr(denied, "waiters", ())] == ahead
 
 
 def test_an_ended_lease_does_not_count_and_a_misspelled_path_is_refused(crowded):
     snapshot = crowded.snapshot()
     late = replace(snapshot, now=60.0)
-    assert denial_in(late, SlashPaths(), Claim("alice", ("/a/2",))).waiters[0].blocked_by == ()
+    assert why_not(late, SlashPaths(), "alice", Places(("/a/2",), ())).waiters[0].blocked_by == ()
     misspelled = replace(snapshot, waiters=(replace(snapshot.waiters[0], paths=("a",)),))
     with pytest.raises(InvalidPath):
-        denial_in(misspelled, SlashPaths(), Claim("zoe", ("/a",)))
+        why_not(misspelled, SlashPaths(), "zoe", Places(("/a",), ()))

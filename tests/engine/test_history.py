@@ -5,8 +5,7 @@ import random
 import pytest
 
 from writeguard._engine.claim import Claim
-from writeguard._engine.history import History
-from writeguard._engine.staleness import staleness
+from writeguard._engine.history import History, staleness
 
 from ..support import naive
 from ..support.consistency import check_history
@@ -27,7 +26,7 @@ def test_it_finds_the_newest_ten_that_a_scan_finds(seed):
         if token % 5 == 0:
             since = max(0, token - chance.choice([1, size // 2, size]))
             asked = naive.Item(chance.choice("pqr"), (chance.choice(PATHS),))
-            stale = staleness(history, 0, Claim(asked.owner, asked.paths, since=since))
+            stale = staleness(history, 0, Claim(asked.owner, asked.paths, stamp=since))
             expected = [write.token for write in naive.overwritten_by(asked, writes[since:])]
             assert [entry.lock.token for entry in (stale.writes if stale else ())] == expected[::-1][:10]
             check_history(history)

@@ -7,7 +7,7 @@ import pytest
 
 from writeguard._engine.claim import Claim
 from writeguard._engine.deadlock import find_cycles
-from writeguard._engine.state import LockState
+from writeguard._engine.lock_state import LockState
 
 from ..support import naive
 

@@ -57,7 +57,7 @@ def test_an_agent_is_the_same_owner_after_the_hosts_name_has_changed(checkout, s
 def test_a_process_is_the_same_after_the_clock_was_set(checkout):
     code = """
 import os, psutil
-from writeguard._agents.processes import process
+from writeguard._agents.sessions import process
 before, boot = process(os.getpid()), psutil._pslinux.boot_time()
 psutil._pslinux.boot_time = lambda: boot + 3600
 print(before.has_ended(), before._replace(start="another").has_ended())
@@ -149,5 +149,5 @@ with project_guard() as guard:
 
 
 def test_an_accented_name_is_spelled_as_git_reports_it_there(checkout):
-    code = "from writeguard._platform.names import real_name; print(ascii(real_name('cafe\\u0301.md')))"
+    code = "from writeguard._platform.file_names import real_name; print(ascii(real_name('cafe\\u0301.md')))"
     assert python(checkout, code) == ascii(os.path.join(checkout.root, "caf\xe9.md")) + "\n"

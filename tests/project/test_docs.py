@@ -66,10 +66,9 @@ def test_no_table_of_figures_is_empty():
 
 def test_the_reference_has_every_public_name_and_its_real_arguments():
     reference = (PROJECT / "docs/api.md").read_text(encoding="utf-8")
+    documented = set(re.findall(r"`(\w+)", reference))
     for module in ("", ".patches", ".state", ".inspector", ".testing", ".otel"):
-        assert [
-            name for name in importlib.import_module(f"writeguard{module}").__all__ if f"`{name}" not in reference
-        ] == []
+        assert {*importlib.import_module(f"writeguard{module}").__all__} - documented == set()
     constructor = inspect.signature(writeguard.WriteGuard).parameters
     assert all(f"{name}={constructor[name].default!r}," in reference for name in ("style", "deadlock_after"))
     for owner in (writeguard.WriteGuard, writeguard.LockRegistry):

@@ -1,8 +1,11 @@
+"""What `docs/architecture.md` says of the layers, with their order read from that page."""
+
 import ast
 import graphlib
 import importlib.util
 import re
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,21 +15,20 @@ import writeguard
 from ..support.common import PROJECT, python
 
 PACKAGE = Path(writeguard.__file__).parent
-EDGES = ("_cli", "__main__", "inspector", "otel", "testing")
-LAYERS = {
-    "_platform": 0,
-    "_values": 1,
-    "_engine": 2,
-    "_runtime": 3,
-    "_api": 3,
-    "__init__": 3,
-    "patches": 3,
-    "state": 4,
-}
-LAYERS |= {"_checkout": 1, "_internal": 5, "_agents": 6} | dict.fromkeys(EDGES, 7)
 FILES = {
-    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): file for file in sorted(PACKAGE.rglob("*.py"))
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in sorted(PACKAGE.rglob("*.py"))
 }
+
+
+def layers():
+    page = (PROJECT / "docs/architecture.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (`.*?) \|", page.split("## Layers")[1].split("##")[0], re.MULTILINE)
+    found = {name: level for level, row in enumerate(reversed(rows)) for name in re.findall(r"`(\w+)`", row)}
+    return found | {"__init__": found["_api"], "__main__": found["_cli"]}
+
+
+LAYERS = layers()
 
 PURE = {
     "abc",
@@ -48,12 +50,17 @@ def package(module):
     return [*module.split("."), "__init__"][1]
 
 
+def syntax(module):
+    return ast.parse(FILES[module].read_text(encoding="utf-8"))
+
+
 def imports(module):
-    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
+    here = module if FILES[module].name == "__init__.py" else module.rpartition(".")[0]
+    for node in ast.walk(syntax(module)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), here)
             yield from (f"{base}.{alias.name}" if f"{base}.{alias.name}" in FILES else base for alias in node.names)
 
 
@@ -61,34 +68,54 @@ def ours(modules):
     return {module for module in modules if module.split(".")[0] == "writeguard"}
 
 
+def with_parents(module):
+    parts = module.split(".")
+    return {".".join(parts[:end]) for end in range(1, len(parts) + 1)}
+
+
 @pytest.mark.parametrize("module", FILES)
 def test_imports_point_down_and_each_layer_touches_only_what_it_may(module):
     own, imported = LAYERS[package(module)], set(imports(module))
     assert [other for other in ours(imported) if LAYERS[package(other)] > own] == []
     foreign = {other.split(".")[0] for other in imported - ours(imported)}
-    if own == 1:
+    if own == LAYERS["_values"]:
         assert foreign & WORLD == set()
-    elif own == 2:
+    elif own == LAYERS["_engine"]:
         assert foreign <= PURE
         assert not re.search(r"\bopen\(", FILES[module].read_text(encoding="utf-8"))
-    elif own == 3:
+    elif own == LAYERS["_runtime"]:
         assert foreign & {"sqlite3", "socket", "pathlib"} == set()
-    elif own >= 5:
-        assert "_runtime" not in map(package, ours(imported)), "the edges use a guard only through its public calls"
-    if package(module) == "_agents":
-        assert [
-            other for other in ours(imported) if other.startswith(("writeguard._engine", "writeguard.state."))
-        ] == []
+    elif own > LAYERS["_internal"]:
+        private = ("writeguard._engine", "writeguard._runtime", "writeguard.state.")
+        assert [other for other in imported if other.startswith(private)] == []
 
 
 def test_no_imports_go_round_in_a_circle():
-    graph = {module: ours(imports(module)) for module in FILES}
-    assert set(graphlib.TopologicalSorter(graph).static_order()) >= FILES.keys()
+    def loaded_by(module):
+        """Importing a module runs the `__init__` of each package above it, unless that one is running already."""
+        named = ours(imports(module))
+        return named | {parent for other in named for parent in with_parents(other)} - with_parents(module)
+
+    graphlib.TopologicalSorter({module: loaded_by(module) for module in FILES}).prepare()
+    between_packages = {}
+    for module in FILES:
+        between_packages.setdefault(package(module), set()).update(
+            {*map(package, loaded_by(module))} - {package(module)}
+        )
+    graphlib.TopologicalSorter(between_packages).prepare()
+
+
+def test_no_two_modules_or_classes_have_the_same_name():
+    modules = [module.rpartition(".")[2].lstrip("_") for module in FILES]
+    classes = [
+        node.name.lstrip("_") for module in FILES for node in syntax(module).body if isinstance(node, ast.ClassDef)
+    ]
+    assert [name for name, count in Counter(modules + classes).items() if count > 1] == []
 
 
 def test_the_engine_returns_its_refusals_and_raises_nothing():
-    for name in ("driver", "manager", "state", "scheduler", "queue", "deadlock", "index", "tree"):
-        tree = ast.parse(FILES[f"writeguard._engine.{name}"].read_text(encoding="utf-8"))
+    for name in ("driver", "manager", "lock_state", "scheduler", "queue", "deadlock", "index", "tree"):
+        tree = syntax(f"writeguard._engine.{name}")
         assert [node.lineno for node in ast.walk(tree) if isinstance(node, ast.Raise)] == [], name
 
 
@@ -119,11 +146,11 @@ def test_the_tests_of_the_public_api_use_nothing_private(file):
         assert re.findall(r"(?<!\bself)\._(?!_)\w+|\bconsistency\b", source) == []
 
 
-@pytest.mark.parametrize("name", ["member", "calls", "follower", "replica"])
+@pytest.mark.parametrize("name", ["member", "calls", "replica"])
 def test_a_members_protocol_has_no_thread_socket_or_clock(name):
     imported = set(imports(f"writeguard.state._shared.{name}"))
     assert imported & {"time", "threading", "_thread", "os", "select", "socket", "sqlite3", "random"} == set()
-    assert [other for other in imported if other.endswith((".thread", ".threads", ".caller"))] == []
+    assert [other for other in imported if other.endswith((".shared_runner", ".threads", ".caller"))] == []
 
 
 def test_only_one_module_changes_a_call_of_a_shared_table():

@@ -1,7 +1,7 @@
 """Record, then tell."""
 
 from writeguard import WriteGuard
-from writeguard._engine import state
+from writeguard._engine import lock_state
 from writeguard._runtime.events import EventBus
 from writeguard._runtime.wakers import ThreadWaker
 from writeguard.state import StateFile, read_state
@@ -31,7 +31,7 @@ def test_with_no_store_and_no_listener_no_change_is_built(guard, monkeypatch):
     unsubscribe()
     guard.request("alice", "/a")
     for name in ("Granted", "Updated", "Ended", "Pinned", "Unpinned", "Connected", "Closed"):
-        monkeypatch.setattr(state, name, None)
+        monkeypatch.setattr(lock_state, name, None)
     with guard.connect("bob") as tab, guard.writing(tab, "/b", allow_unlocked=True):
         guard.renew(tab, guard.request(tab, "/b"), 5)
     assert guard.stats().swept == 1

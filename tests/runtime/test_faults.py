@@ -108,7 +108,7 @@ def interrupt(s):
 def check_whole(s):
     guard = s.guard
     check_guard(guard)  # before any other call could mend it
-    assert not guard._runner._torn
+    assert not guard._runner._needs_repair
     snapshot = guard.snapshot()
     s.loop.turn()
     served = sum(task.done() for task in s.tasks)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from writeguard import Unavailable
 from writeguard.state._identity import SHARED_TABLE
-from writeguard.state._shared.database import Database, Row, Saved, Tail, TurnTaken
+from writeguard.state._shared.database import Database, LogRow, Saved, Tail, TurnTaken
 
 from ..support.common import PROJECT
 
@@ -20,12 +20,12 @@ class Contents(NamedTuple):
     members: dict  # by id, the link through which it counts as alive
     version: int = SHARED_TABLE.version
 
-    def since(self, position):
+    def start(self, position):
         return list(self.log[max(0, position - self.log[0].position) :]) if self.log else []
 
-    def saved(self, since):
-        start = 0 if self.checkpoint is None else min(since or self.checkpoint.position, self.checkpoint.position)
-        return Saved(self.checkpoint, self.since(start))
+    def saved(self, start):
+        start = 0 if self.checkpoint is None else min(start or self.checkpoint.position, self.checkpoint.position)
+        return Saved(self.checkpoint, self.start(start))
 
 
 def released_table():
@@ -33,7 +33,7 @@ def released_table():
     uri = (PROJECT / "tests/fixtures/shared-v1-killed.db").as_uri()
     with closing(sqlite3.connect(f"{uri}?immutable=1", uri=True)) as database:
         [checkpoint], log = (
-            map(Row._make, database.execute(f"SELECT * FROM {name}")) for name in ("checkpoint", "log")
+            map(LogRow._make, database.execute(f"SELECT * FROM {name}")) for name in ("checkpoint", "log")
         )
         return Contents(checkpoint, tuple(log), {}, 1)
 
@@ -64,7 +64,7 @@ class Server:
 
 
 class Link(Database):
-    place = "the simulated table"
+    location = "the simulated table"
 
     def __init__(self, world, process):
         self._world, self._server, self._process = world, world.server, process
@@ -73,13 +73,13 @@ class Link(Database):
         self.removing = []  # the members that its turn has taken for dead
         self._backlog = 0
 
-    def load(self, since):
+    def load(self, start):
         self._backlog = 0  # in a turn, it is the last resort of a member whose log is trimmed again and again
-        return self._reply(lambda: self._server.contents.saved(since))
+        return self._reply(lambda: self._server.contents.saved(start))
 
-    def read(self, since, due_at):
+    def read(self, start, due_at):
         self._world.seen["a read beside a turn"] += self._server.has_the_turn is not None
-        log = self._reply(lambda: self._server.contents.since(since))
+        log = self._reply(lambda: self._server.contents.start(start))
         return self._tail(log)  # The world has moved on, and so has the clock.
 
     def are_alive(self, members):
@@ -106,7 +106,7 @@ class Link(Database):
         self._world.during_a_checkpoint()
         self._reply(save)
 
-    def begin(self, since, most, held_paths):
+    def begin(self, start, most, held_paths):
         def take_the_turn():
             server, world = self._server, self._world
             if server.has_the_turn is not None and not server.has_heartbeats:
@@ -115,16 +115,16 @@ class Link(Database):
             if server.has_the_turn is not None and not world.happens(0.3, "ended turn"):
                 raise Unavailable("Another member has the turn.")
             server.has_the_turn, self._enrolling, self.removing = self, {}, []
-            self._backlog = self._process.woke_at_position - since
-            return self._tail(server.contents.since(since)[:most])
+            self._backlog = self._process.woke_at_position - start
+            return self._tail(server.contents.start(start)[:most])
 
         return self._reply(take_the_turn)
 
-    def try_begin(self, since, most, due_at):
+    def try_begin(self, start, most, due_at):
         if self._server.has_the_turn is not None and not self._server.has_heartbeats:
             raise TurnTaken
         self._world.seen["a caller's turn"] += 1
-        return self.begin(since, most, 0)
+        return self.begin(start, most, 0)
 
     def reset(self):
         self.abort()

@@ -10,16 +10,15 @@ from collections import Counter
 import pytest
 
 from writeguard._engine import history, replication
-from writeguard._engine.index import ClaimIndex
+from writeguard._engine.lock_state import LockState
 from writeguard._engine.manager import LockManager
+from writeguard._engine.registry import ClaimRegistry
 from writeguard._engine.scheduler import Scheduler
-from writeguard._engine.state import LockState
 from writeguard._runtime.blocks import Writing
 from writeguard.state._shared.calls import Inbox, Turn
-from writeguard.state._shared.follower import Follower
 from writeguard.state._shared.inline import InlineMember
-from writeguard.state._shared.member import Member
-from writeguard.state._shared.replica import Replica
+from writeguard.state._shared.member import LocalMember
+from writeguard.state._shared.replica import Follower, Replica
 
 from ..support.common import PROJECT, python
 from .world import CALLS_A_SEED, World
@@ -82,7 +81,7 @@ PLANTED = {
     ),
     "a clock's error drops an undo": (
         "stranded|will never come|closed loop",
-        (Member._decide_calls, "turn.handle(", "clock_error and call.has_left or turn.handle("),
+        (LocalMember._decide_calls, "turn.handle(", "clock_error and call.has_left or turn.handle("),
     ),
     "a cancelled block is given back by a plain call": (
         "blocked an event loop",
@@ -90,7 +89,7 @@ PLANTED = {
     ),
     "a lease begins before its call": (
         "began before its call",
-        (Member._decide_calls, "call.made_at > read_at or ", ""),
+        (LocalMember._decide_calls, "call.made_at > read_at or ", ""),
     ),
     "an idle member catches up in its turn": (
         "kept the turn",
@@ -99,7 +98,7 @@ PLANTED = {
     "an idle member doesn't notice a failover": (
         "stranded|will never come",
         (
-            Member._step,
+            LocalMember._step,
             "self.database.may_have_changed(replica.position, replica.checksum, self._storage)",
             "False",
         ),
@@ -110,12 +109,12 @@ PLANTED = {
     ),
     "a hold that has waited isn't checked": (
         "a stale write has passed",
-        (LockManager.serve, "wanted.since is not None and", "False and"),
+        (LockManager.serve, "wanted.stamp is not None and", "False and"),
     ),
     "blocks of one owner don't exclude each other": (
         "conflicting paths|increment is lost",
         (
-            ClaimIndex.excludes,
+            ClaimRegistry.excludes,
             "if wanted.scoped and other.scoped:",
             "if wanted.scoped and other.scoped and wanted.owner != other.owner:",
         ),
@@ -134,15 +133,15 @@ PLANTED = {
     ),
     "a member that rejoins ends its fenced blocks": (
         "holds what the table doesn't have",
-        (Member._remove_the_dead, "self.database.retire(former) if former else []", "[*former]"),
+        (LocalMember._remove_the_dead, "self.database.retire(former) if former else []", "[*former]"),
     ),
     "a caller's turn that is cut short is trusted": (
         "differs|never came back|stranded|holds what|will never come",
-        (InlineMember._step, "self._doubt_the_turn()", "self._open_turn = None"),
+        (InlineMember._step, "self._mark_turn_in_doubt()", "self._open_turn = None"),
     ),
     "no new history after going back": (
         "a stale write has passed",
-        (Member._begin, "self._needs_new_history = False, True", "self._needs_new_history = False, False"),
+        (LocalMember._begin, "self._needs_new_history = False, True", "self._needs_new_history = False, False"),
     ),
     "a restore that no member saw leaves the stamps fresh": (
         "a stale write has passed",
@@ -150,12 +149,12 @@ PLANTED = {
     ),
     "a question is answered although a lease is due": (
         "an answer is out of date",
-        (Member._read, " or at.now >= state.next_deadline", ""),
+        (LocalMember._read, " or at.now >= state.next_deadline", ""),
     ),
     "a question is answered from a log that was read before it was asked": (
         "an answer is out of date|doesn't go on from its stamp",
         (
-            Member._read,
+            LocalMember._read,
             "answer_questions(questions,",
             "answer_questions([c for c in self.inbox.calls if not c.operation.changes],",
         ),
@@ -170,7 +169,7 @@ PLANTED = {
     ),
     "a grant to a closed loop waits for the collector": (
         "closed loop",
-        (Member._step, "if self.inbox.untaken:", "if False:"),
+        (LocalMember._step, "if self.inbox.untaken:", "if False:"),
     ),
 }
 

@@ -15,8 +15,8 @@ from weakref import WeakSet
 from writeguard import Limits, SlashPaths, Unavailable, WriteGuard
 from writeguard._engine import manager
 from writeguard._runtime.runner import StateSource
-from writeguard.state._shared import follower, replica, runner
-from writeguard.state._shared.database import Row
+from writeguard.state._shared import replica, shared_runner
+from writeguard.state._shared.database import LogRow
 from writeguard.state._shared.member import CLOSED
 
 from .callers import Caller, ClockError
@@ -86,16 +86,16 @@ class WithLinks(SlashPaths):
 
 
 class Table(StateSource):
-    _unstated_ttl = math.inf
+    _implicit_ttl = math.inf
 
     def __init__(self, world, process):
         self._world, self._process = world, process
 
-    def _place(self):
+    def _location(self):
         return Link.place
 
     def _start(self, settings):
-        new = runner.SharedRunner(
+        new = shared_runner.SharedRunner(
             Link.place, lambda: Link(self._world, self._process), lambda: self._process, TIMEOUT, settings
         )
         self._world.runners.add(new)
@@ -136,10 +136,10 @@ class World:
             for module, name, value in (
                 (replica, "_SHORTEST_SEGMENT", self._segment),
                 (replica, "_SHARE_OF_A_CHECKPOINT", 0),
-                (runner, "InlineMember", SimulatedMember),
-                (runner, "start_thread", lambda member, process: process.start(member)),
+                (shared_runner, "InlineMember", SimulatedMember),
+                (shared_runner, "start_thread", lambda member, process: process.start(member)),
                 (replica, "_LEAST_KEPT", self._kept),
-                (follower, "_MOST_ROWS", _MOST_ROWS),
+                (replica, "_MOST_ROWS", _MOST_ROWS),
                 (manager, "MAX_PATHS", 2),
                 (manager, "GRACE_AFTER_A_MEMBER", GRACE),
                 (logging.getLogger("writeguard"), "disabled", True),
@@ -399,7 +399,7 @@ class World:
             return False
         self._backup, self._unreadable_until = server.contents, self.now + 0.5
         body = json.dumps([server.position + 1, 1, [self.now, 0, self.now], False, [["unknown"]]]).encode()
-        row = Row(server.position + 1, zlib.crc32(body), body)
+        row = LogRow(server.position + 1, zlib.crc32(body), body)
         server.contents = server.contents._replace(log=(*server.contents.log, row))
         return True
 

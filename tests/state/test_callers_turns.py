@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from writeguard import LockLost, Unavailable
-from writeguard.state._shared.member import Member
+from writeguard.state._shared.member import LocalMember
 
 from ..simulator.judge import everything_in
 from ..support.callers import Thread, queued
@@ -24,13 +24,13 @@ def location(request, new_location):
 @pytest.fixture
 def turns(monkeypatch):
     """The thread of each turn. No member looks round of its own accord meanwhile."""
-    threads, take_turn = [], Member._take_turn
+    threads, take_turn = [], LocalMember._take_turn
 
     def spy(*args, **options):
         threads.append(threading.current_thread())
         take_turn(*args, **options)
 
-    monkeypatch.setattr(Member, "_take_turn", spy)
+    monkeypatch.setattr(LocalMember, "_take_turn", spy)
     monkeypatch.setattr("writeguard.state._shared.member.IDLE_POLL", 600)
     return threads
 
@@ -90,7 +90,7 @@ def test_an_interrupt_anywhere_reaches_the_caller_and_loses_nothing(join, locati
     def interrupt():
         raise error
 
-    monkeypatch.setattr("writeguard.state._shared.member.Member._who_must_hear", lambda member, changes: ((), ()))
+    monkeypatch.setattr("writeguard.state._shared.member.LocalMember._who_must_hear", lambda member, changes: ((), ()))
     for place, raised in at_each_point(prepare, interrupt, monkeypatch, 3 if "://" in location else 1):
         assert type(raised) is error, place
         assert agree(guard, other)

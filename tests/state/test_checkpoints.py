@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from writeguard import Unavailable
-from writeguard.state._shared.database import Row
+from writeguard.state._shared.database import LogRow
 
 from ..support.common import PATIENCE, held, in_thread, until
 from .rows import Rows
@@ -77,9 +77,9 @@ def test_one_that_does_not_fit_the_table_changes_nothing(join, table, misfit):
     }[misfit]
     with closing(guard._runner._new_database()) as database:
         database.load(0)
-        database.save_checkpoint(Row(position, 0, b"?"), checksum, position)
+        database.save_checkpoint(LogRow(position, 0, b"?"), checksum, position)
         assert table.all() == before
-        database.save_checkpoint(Row(last, 0, b"?"), checksums[last], last)
+        database.save_checkpoint(LogRow(last, 0, b"?"), checksums[last], last)
     assert table.sql("SELECT position FROM writeguard_log WHERE position > 0") == [(checkpoint_of(table),)] == [(last,)]
 
 

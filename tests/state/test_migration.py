@@ -108,7 +108,9 @@ def test_a_migration_that_fails_halfway_through_its_commit_leaves_format_1_as_it
     before = table.all()
     with monkeypatch.context() as patch:
         # The entry has been written by the time that this version is refused.
-        patch.setattr(f"writeguard.state._{table.kind}.database.SHARED_TABLE", SHARED_TABLE._replace(version="'"))
+        patch.setattr(
+            f"writeguard.state._{table.kind}.{table.kind}_database.SHARED_TABLE", SHARED_TABLE._replace(version="'")
+        )
         with pytest.raises(StateError):
             join(at=table.location, clock=ManualClock(1002), timeout=0.5)
         until(lambda: (table.all(), table.version()) == (before, 1))

@@ -12,7 +12,7 @@ import pytest
 from writeguard import Disconnected, LockLost, StateError, Unavailable, WriteGuard
 from writeguard.state import SharedTable, read_state
 from writeguard.state._identity import Corrupt
-from writeguard.state._postgres.database import PostgresDatabase
+from writeguard.state._postgres.postgres_database import PostgresDatabase
 from writeguard.state._url import as_url
 
 from ..support.callers import Thread, queued

@@ -23,9 +23,9 @@ def kind(request):
 
 @pytest.fixture
 def start(kind, path):
-    patience = {"timeout": 1} if kind == "SharedTable" else {}
+    timeout = {"timeout": 1} if kind == "SharedTable" else {}
     return lambda file=path, **options: WriteGuard(
-        state=getattr(state, kind)(file, **patience), default_ttl=600, **options
+        state=getattr(state, kind)(file, **timeout), default_ttl=600, **options
     )
 
 

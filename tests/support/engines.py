@@ -80,7 +80,7 @@ class Engine(Driver):
         claims = {
             token: (c.to_lock(), c.pinned, c.receivers, c.outer_owners) for token, c in state.claims.by_token.items()
         }
-        waits = [Queued.of(wait.arrival, wait.since, wait.claim) for wait in state.queue.by_arrival.values()]
+        waits = [Queued.of(wait.arrival, wait.queued_at, wait.claim) for wait in state.queue.by_arrival.values()]
         history = (saved := state.history.saved()).floor, saved.read()
         return claims, waits, state.connections, state.next_token, state.last_arrival, state.seq, history
 

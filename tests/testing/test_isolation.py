@@ -126,6 +126,7 @@ EXEMPT = {
     "children/forks.py": r"os\.fork|multiprocessing.*",
     "children/member.py": r"os\.fork",
     "inspector/conftest.py": r"playwright.*sync_playwright",
+    "stress/processes.py": r"multiprocessing.*",
 }
 
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from writeguard import FilePaths, InvalidPath, JsonPointers, SlashPaths, WriteGuard
-from writeguard._values import disk, file_paths
+from writeguard._values import file_paths
 from writeguard._values.style_names import style_named
 from writeguard.state import StateFile
 
@@ -213,13 +213,15 @@ def test_case_is_probed_without_writing(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("system", "spelling"), [("ext4", "A"), ("vfat", "a"), (None, "a")])
 def test_an_empty_mount_point_does_not_go_by_its_parents_disk(tmp_path, monkeypatch, system, spelling):
     (root := tmp_path / "mount").mkdir()
-    monkeypatch.setattr(disk.os.path, "ismount", lambda folder: folder == root)
-    monkeypatch.setattr(disk, "_file_system_at", lambda folder: system)
+    monkeypatch.setattr(file_paths.os.path, "ismount", lambda folder: folder == root)
+    monkeypatch.setattr(file_paths, "_file_system_at", lambda folder: system)
     assert FilePaths(root).normalize("A") == spelling
 
 
 def test_linux_says_which_file_system_is_mounted():
-    assert disk._file_system_at(PurePosixPath("/proc")) == ("proc" if os.path.exists("/proc/self/mounts") else None)
+    assert file_paths._file_system_at(PurePosixPath("/proc")) == (
+        "proc" if os.path.exists("/proc/self/mounts") else None
+    )
 
 
 @pytest.mark.parametrize(("written", "read"), [("a.txt.", "a.txt"), ("b. /a.txt ", "b/a.txt"), ("link/../x", "x")])

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypedDict
 
-from .processes import Process
-from .sessions import SessionFolder, digest
+from .sessions import ProcessId, SessionFolder, digest
 
 IDLE_AFTER = 600.0  # An agent that has made no call for this many seconds is no longer working.
 
 # This has the id of a file's content as an author last saw all of it, and when that was.
-Note = tuple[str | None, float]
+Seen = tuple[str | None, float]
 
 
 class Author(NamedTuple):
@@ -40,15 +39,15 @@ USER = Author("user", "", "the user")  # This stands among the authors who may h
 
 
 class OpenCall(TypedDict):
-    places: list[tuple[str, str]]  # The call has been entered in the records of these checkouts.
+    checkouts: list[tuple[str, str]]  # The call has been entered in the records of these checkouts.
     reads: dict[str, str | None]  # These files count as seen if the call succeeds.
 
 
-class Work(TypedDict):
+class AuthorState(TypedDict):
     """What is known of one author. Files are listed by their real names."""
 
     last_call: float  # This is 0 once its answer has ended.
-    notes: dict[str, Note]
+    seen_files: dict[str, Seen]
     calls: dict[str, OpenCall]
     news: list[str]  # It will hear these at its next event that can tell it something.
     remarks: list[str]  # Its user will hear these then.
@@ -59,18 +58,18 @@ class Work(TypedDict):
 class Activity(TypedDict):
     """What is known of one session, with its subagents."""
 
-    process: Process | None
-    places: list[tuple[str, str]]  # It has been in these checkouts.
-    work: dict[str, Work]  # The key is a subagent's id, or is empty for the agent itself.
+    process: ProcessId | None
+    checkouts: list[tuple[str, str]]  # It has been in these checkouts.
+    work: dict[str, AuthorState]  # The key is a subagent's id, or is empty for the agent itself.
 
 
-def work_of(activity: Activity, author: Author) -> Work:
-    new = Work(last_call=0, notes={}, calls={}, news=[], remarks=[], warned=[], refusal=None)
+def work_of(activity: Activity, author: Author) -> AuthorState:
+    new = AuthorState(last_call=0, seen_files={}, calls={}, news=[], remarks=[], warned=[], refusal=None)
     return activity["work"].setdefault(author.subagent, new)
 
 
 def activity_of(author: Author) -> Activity:
-    return _folder(author).read("activity") or Activity(process=None, places=[], work={})
+    return _folder(author).read("activity") or Activity(process=None, checkouts=[], work={})
 
 
 @contextmanager
@@ -84,7 +83,7 @@ def changing(author: Author) -> Iterator[Activity]:
 def is_working(author: Author, asker: Author | None) -> bool:
     """Return whether the author is working. To another session, a subagent is for as long as its parent is."""
     activity = activity_of(author)
-    if activity["process"] is not None and Process(*activity["process"]).has_ended():
+    if activity["process"] is not None and ProcessId(*activity["process"]).has_ended():
         return False
     members = {author.subagent} if asker is not None and asker.session == author.session else {author.subagent, ""}
     works = (work for member, work in activity["work"].items() if member in members)

@@ -7,17 +7,16 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from .. import Denied, LockConflict, WriteGuard
-from .._checkout import has_other_work_trees, init_notes
+from .._git import has_other_work_trees, init_notes
 from .._internal import Project, by_project, table_exists
 from .._values.arguments import MAX_PATHS, places
 from .._values.file_paths import LiteralName
 from .._values.paths import lies_within
 from . import leases
+from .git_queries import lockable
 from .incoming import Options
-from .leases import CALL_NOTE, is_of_a_call
-from .names import own_names
-from .repository import lockable
-from .work_trees import explained
+from .leases import CALL_NOTE, explained, is_of_a_call
+from .owners import own_names
 
 EDIT_ADVICE = "Work on other files meanwhile, and don't write this one in another way."
 _COMMAND_ADVICE = "Leave that out of the command, naming only your own files, or work on something else meanwhile."
@@ -89,15 +88,15 @@ class CallLocks(ExitStack):
                     if lock.key == call and is_of_a_call(lock):
                         guard.release(owner, lock)
 
-    def note_writes(self, owner: str, names: list[str]) -> None:
+    def record_writes(self, owner: str, names: list[str]) -> None:
         """Put these writes into the history, except those to a file that another holds, which the table refuses."""
         for project, inside in self._by_project(name for name in names if lockable(name) == name):
             guard = self._guard(project)
             for start in range(0, len(inside), MAX_PATHS):
                 batch = inside[start : start + MAX_PATHS]
-                if not _note_write(guard, owner, batch):
+                if not _record_write(guard, owner, batch):
                     for name in batch:  # A subagent writes under its parent's lock.
-                        _note_write(guard, owner, [name]) or _note_write(guard, self._parent, [name])
+                        _record_write(guard, owner, [name]) or _record_write(guard, self._parent, [name])
 
     def _guard(self, project: Project) -> WriteGuard:
         if (root := str(project.root)) not in self._guards:
@@ -114,7 +113,7 @@ class CallLocks(ExitStack):
         return ValueError(f"{explained(denied, project.root)} {advice}")
 
 
-def _note_write(guard: WriteGuard, owner: str, names: list[LiteralName]) -> bool:
+def _record_write(guard: WriteGuard, owner: str, names: list[LiteralName]) -> bool:
     with suppress(LockConflict, ValueError), guard.writing(owner, *names, allow_unlocked=True):
         return True
     return False

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any, NamedTuple, TypeVar
 
-from .._platform.names import native
+from .._platform.file_names import native
 
 T = TypeVar("T")
 
@@ -19,7 +19,7 @@ class Options(NamedTuple):
     user: bool = False  # With `--user`, it guards only the checkouts where `init` was run.
 
 
-class Refusal(ValueError):
+class Blocked(ValueError):
     """A call is blocked, for reasons that take several lines."""
 
     def __init__(self, lines: list[str]) -> None:

@@ -6,26 +6,29 @@ Each path gets a lock of its own, so that it can be renewed or released without 
 import hashlib
 import math
 import os
+import re
 import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from .. import Denied, FilePaths, Lock, LockLost, WriteGuard
-from .._internal import NOBODY, Claim, ClaimIndex, denied_by
+from .. import Denied, FilePaths, HistoryEntry, Lock, LockLost, WriteGuard
+from .._git import has_other_work_trees, work_trees
+from .._internal import denial_of, is_wholly_within
 from .._values.arguments import MAX_PATHS, places
 from .._values.file_paths import LiteralName
 from .._values.paths import lies_within
+from .._values.snapshot import Filter
 from .._values.styles import Places
 from .._values.text import duration, is_child
-from .names import own_names
-from .sessions import sessions
-from .work_trees import mark_of
+from .owners import own_names
+from .sessions import digest, sessions
 
 CALL_NOTE = "a tool call is writing it"  # The note of each lock that `hook --for` takes begins with this.
 # A waiter also checks this often, in seconds, since no event tells of an agent's death or of a lease that is due.
-_LOOK_EVERY = 0.5
+_CHECK_EVERY = 0.5
 _TIME_TO_SPLIT = 60.0  # The lock that holds all the paths until each has its own lasts at least this many seconds.
 
 
@@ -35,14 +38,16 @@ class Unlocked(NamedTuple):
 
 
 class Leases:
-    """The locks that an agent takes in one way, which `origin` names. It never renews or replaces the agent's others.
+    """The locks that an agent takes in one way, which `origin` names.
+
+    It never renews or replaces the agent's others.
     """
 
-    def __init__(self, guard: WriteGuard, style: FilePaths, agent: str, taker: str = "shell") -> None:
+    def __init__(self, guard: WriteGuard, style: FilePaths, agent: str, origin: str = "shell") -> None:
         self._guard = guard
         self._style = style
         self._agent = agent
-        self._key_prefix = f"{taker} "
+        self._key_prefix = f"{origin} "
 
     def taken(self) -> list[Lock]:
         return [lock for lock in self._all() if (lock.key or "").startswith(self._key_prefix)]
@@ -54,7 +59,7 @@ class Leases:
         ttl: float | None,
         note: str | None,
         wait: float = 0,
-        is_ttl_stated: bool = False,
+        is_ttl_explicit: bool = False,
     ) -> list[Lock]:
         """Lock all of the paths, or raise `LockConflict` and lock none. One that the agent has already is renewed.
 
@@ -72,7 +77,7 @@ class Leases:
                 whole = guard.acquire(agent, *paths, read=reads, ttl=lease, note=note or "", timeout=wait)
                 stack.callback(guard.release, agent, whole)
             had = {Places(lock.paths, lock.reads, lock.links, lock.leads_to): lock for lock in self.taken()}
-            return self._lock_each(wanted, had, ttl, is_ttl_stated, note)
+            return self._lock_each(wanted, had, ttl, is_ttl_explicit, note)
 
     def lock_what_is_not_held_by(
         self, own: set[str], names: Sequence[LiteralName], ttl: float, note: str | None, undo: ExitStack
@@ -94,12 +99,11 @@ class Leases:
         def is_meant(lock: Lock) -> bool:
             # Naming a folder names the links in it too.
             links = (link for link in lock.links if lies_within(link, uppers))
-            return not names or Claim.from_lock(lock).lies_within(uppers.union(links))
+            return not names or is_wholly_within(lock, uppers.union(links))
 
         released = [lock for lock in self._all() if is_meant(lock) and self._guard.release(self._agent, lock)]
-        left = ClaimIndex(map(Claim.from_lock, self._all() if names else ()))
-        remaining = {claim.token: claim.to_lock() for _, _, claim in left.rivals(Claim.on(NOBODY, asked))}
-        return Unlocked(released, list(remaining.values()))
+        still_there = Filter(uppers).picks
+        return Unlocked(released, list(filter(still_there, self._all())) if names else [])
 
     def release_taken(self) -> None:
         for lock in self.taken():
@@ -125,27 +129,27 @@ class Leases:
         wanted: dict[Places, LiteralName],
         had: dict[Places, Lock],
         ttl: float | None,
-        is_stated: bool,
+        is_explicit: bool,
         note: str | None,
     ) -> list[Lock]:
         locks: dict[Places, Lock] = {}
         try:
             for place, name in wanted.items():
                 old = had.get(place)
-                locks[place] = self._lock_one(place, name, old, self._lease(old, ttl, is_stated), note)
+                locks[place] = self._lock_one(place, name, old, self._lease(old, ttl, is_explicit), note)
         except BaseException:
             for place in locks.keys() - had.keys():
                 self._guard.release(self._agent, locks[place])
             raise
         return list(locks.values())
 
-    def _lease(self, old: Lock | None, ttl: float | None, is_stated: bool) -> float | None:
+    def _lease(self, old: Lock | None, ttl: float | None, is_explicit: bool) -> float | None:
         """Return the length of the lease from now on, which later renewals will use too."""
         if old is None or ttl is None:
             return ttl
         if old.ttl is None or old.expires_at is None:
             return math.inf
-        return ttl if is_stated and ttl >= old.expires_at - self._guard.now() else max(ttl, old.ttl)
+        return ttl if is_explicit and ttl >= old.expires_at - self._guard.now() else max(ttl, old.ttl)
 
     def _lock_one(
         self, place: Places, name: LiteralName, old: Lock | None, ttl: float | None, note: str | None
@@ -165,7 +169,9 @@ class Leases:
 
 
 def not_held_by(guard: WriteGuard, agent: str, own: set[str], names: Sequence[LiteralName]) -> Sequence[LiteralName]:
-    """Return the files that the `own` owners don't hold on purpose. The others can't be locked again, and needn't be.
+    """Return the files that the `own` owners don't hold on purpose.
+
+    The others can't be locked again, and needn't be.
     """
 
     def is_held(name: LiteralName) -> bool:
@@ -217,7 +223,7 @@ def in_the_way(
     batches = (names[start : start + MAX_PATHS] for start in range(0, len(names), MAX_PATHS))
     found = [conflict for batch in batches for conflict in guard.conflicts(asker, *batch)]
     living = {lock.token for lock in without_the_dead(guard, (c.lock for c in found if not is_passed(c.lock)))}
-    denied = denied_by((c for c in found if c.lock.token in living), (), Claim(agent or NOBODY, ()), guard.now())
+    denied = denial_of((conflict for conflict in found if conflict.lock.token in living), agent, guard.now())
     return denied if denied.conflicts else None
 
 
@@ -238,7 +244,7 @@ def wait_until_free(
             if is_hopeless or (left := deadline - time.monotonic()) <= 0:
                 return denied
             if is_listening:
-                changed.wait(min(left, _LOOK_EVERY))
+                changed.wait(min(left, _CHECK_EVERY))
                 changed.clear()
             else:
                 stack.callback(guard.subscribe(lambda _: changed.set()))
@@ -258,7 +264,7 @@ def unlocked(agent: str, outcome: Unlocked, asked: Sequence[str]) -> list[str]:
     lines = [f"{agent} released {places_of(outcome.released)}."] if outcome.released else []
     for lock in outcome.remaining:
         lines.append(f"{agent} still holds {places_of([lock])} (#{lock.token}), which is wider. Unlock all of that.")
-    return lines or [f"{agent} holds nothing{' at or under ' * bool(asked)}{', '.join(asked)}."]
+    return lines or [f"{agent} holds nothing at or under {', '.join(asked)}." if asked else f"{agent} holds nothing."]
 
 
 def free(paths: Sequence[str], agent: str | None) -> str:
@@ -270,3 +276,55 @@ def places_of(locks: Iterable[Lock]) -> str:
     for lock in locks:
         names += (*lock.paths, *(f"the link {link}" for link in lock.links), *(f"{p} as a reader" for p in lock.reads))
     return ", ".join(dict.fromkeys(names))
+
+
+# A lock's key, or a run's name, ends in a mark of its work tree, so that a refusal can say where it comes from.
+
+
+def mark_of(root: Path | str) -> str:
+    return f"@{digest(str(root))[:8]}"
+
+
+def explained(denied: Denied, root: Path) -> str:
+    marks = [re.search(r"@[0-9a-f]{8}$", conflict.lock.key or conflict.lock.agent) for conflict in denied.conflicts]
+    others = {mark[0] for mark in marks if mark} - {mark_of(root)}
+    trees = work_trees(str(root)) if others and has_other_work_trees(str(root)) else []
+    if named := [tree for tree in trees if mark_of(os.path.realpath(tree)) in others]:
+        return f"{denied} That is in another work tree, {' and '.join(named)}, which shares its locks with this one."
+    return str(denied)
+
+
+# Which entries of a table's history tell a person something
+
+
+def worth_listing(entries: Sequence[HistoryEntry], live: Iterable[Lock], only: Filter) -> list[HistoryEntry]:
+    """Leave out the releases that would mislead. The entries are oldest first, and they and `live` are filtered.
+
+    A tool call's lock says nothing, since a call that has written has an entry of its own for that. And a lock wasn't
+    given up if its owner had taken its paths again by then, as `lock a b` does, or `lock` with another note.
+    """
+    released = {path for entry in entries if _is_a_plain_release(entry) for path in entry.lock.paths}
+    successors: dict[tuple[str, int | None, str], Lock] = {}  # These outlasted the entry that is being judged.
+
+    def add(lock: Lock) -> None:
+        if not (lock.scoped or is_of_a_call(lock)):
+            successors.update(((lock.agent, lock.connection, path), lock) for path in lock.paths)
+
+    def is_handed_on(entry: HistoryEntry) -> bool:
+        lock = entry.lock
+        later = [successors.get((lock.agent, lock.connection, path)) for path in filter(only.is_near, lock.paths)]
+        return all(other is not None and other.token > lock.token and other.acquired_at < entry.at for other in later)
+
+    for lock in live:
+        if not released.isdisjoint(lock.paths):
+            add(lock)
+    listed = []
+    for entry in reversed(entries):
+        if not (_is_a_plain_release(entry) and (is_of_a_call(entry.lock) or is_handed_on(entry))):
+            listed.append(entry)
+        add(entry.lock)
+    return listed[::-1]
+
+
+def _is_a_plain_release(entry: HistoryEntry) -> bool:
+    return entry.kind == "released" and not entry.lock.scoped

@@ -13,8 +13,44 @@ from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from .._platform import files
-from .._platform.processes import origin_of_starts
-from .processes import Process
+from .._platform.processes import namespace, origin_of_starts, program, status
+
+# These programs may stand between a coding agent and the command of its hook.
+_LAUNCHERS = {"sh", "bash", "dash", "zsh", "ksh", "fish", "busybox", "env", "timeout", "uv", "uvx"}
+_LAUNCHERS |= {"cmd", "powershell", "pwsh", "writeguard", "writeguard-hook"}  # These do so on Windows.
+
+
+class ProcessId(NamedTuple):
+    pid: int
+    start: str  # This tells it from a later process with the same pid.
+    namespace: str  # The pid means this process only in this namespace.
+
+    def has_ended(self) -> bool:
+        """Return `False` where that can't be seen, as from inside a sandbox."""
+        with suppress(PermissionError):
+            return self.namespace == namespace() and process(self.pid) != self
+        return False
+
+
+def process(pid: int) -> ProcessId | None:
+    return None if (found := status(pid)) is None else ProcessId(pid, found.start, namespace())
+
+
+def ancestors() -> Iterator[ProcessId]:
+    """Yield this process's ancestors, nearest first, as far up as a sandbox lets them be seen."""
+    pid, here = os.getppid(), namespace()
+    with suppress(PermissionError):
+        while pid and (found := status(pid)) is not None:
+            yield ProcessId(pid, found.start, here)
+            pid = found.parent
+
+
+def starter() -> ProcessId | None:
+    """Return the nearest ancestor that is no shell, or `None` if that can't be seen."""
+    with suppress(PermissionError):
+        return next((ancestor for ancestor in ancestors() if program(ancestor.pid) not in _LAUNCHERS), None)
+    return None
+
 
 SANDBOX_VARIABLE = "WRITEGUARD_SANDBOX"
 
@@ -26,13 +62,13 @@ class Session(NamedTuple):
     key: str  # This is its folder's name, and the agent's too unless it was given one.
     kind: str
     name: str
-    stated: str | None  # Its environment gave it this name, which may have been meant for another agent.
+    explicit: str | None  # Its environment gave it this name, which may have been meant for another agent.
     id: str | None  # This is the `session_id` of its events.
-    process: Process | None
+    process: ProcessId | None
     names_a_table: bool = False  # Its hooks were given a table, so its commands mustn't use the default one.
 
 
-def key_of(kind: str, known_by: Process | str) -> str:
+def key_of(kind: str, known_by: ProcessId | str) -> str:
     if isinstance(known_by, str):
         return f"{kind}-{digest(known_by)[:8]}"
     # The host's name has no part in it, since a laptop's changes with the network.
@@ -78,7 +114,9 @@ def sweep() -> None:
 
 
 class SessionFolder:
-    """One session's folder. Anyone may read it, but writing needs `locked`, since an agent runs several hooks at once.
+    """One session's folder.
+
+    Anyone may read it, but writing needs `locked`, since an agent runs several hooks at once.
     """
 
     def __init__(self, key: str) -> None:
@@ -101,7 +139,7 @@ class SessionFolder:
         if (fields := self.read("session")) is None:
             return None
         session = Session(*fields)
-        return session._replace(process=session.process and Process(*session.process))
+        return session._replace(process=session.process and ProcessId(*session.process))
 
     def read(self, name: str) -> Any:
         try:

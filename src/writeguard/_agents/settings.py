@@ -76,7 +76,8 @@ def edited(file: Path, settings: list[Setting], remove: bool) -> str:
             if text and _MADE_BY_INIT not in text:
                 raise ValueError("writeguard didn't make it")
             return "" if remove else settings[0].value
-        mark, plain = "\ufeff" * text.startswith("\ufeff"), text.removeprefix("\ufeff").replace("\r\n", "\n")
+        mark = "\ufeff" if text.startswith("\ufeff") else ""
+        plain = text.removeprefix("\ufeff").replace("\r\n", "\n")
         new = edit(plain, settings, remove)
         new.encode()
     except (ValueError, RecursionError) as error:
@@ -103,7 +104,7 @@ def save(file: Path, text: str) -> None:
         draft.touch(exist_ok=False)
         if real.exists():
             shutil.copymode(real, draft)
-        draft.write_bytes((text or "{}\n" * (file.suffix == ".json")).encode())
+        draft.write_bytes((text or ("{}\n" if file.suffix == ".json" else "")).encode())
         Access.in_folder(real.parent).hand_to_the_owner(draft)
         draft.replace(real)
     finally:
@@ -122,7 +123,8 @@ def _edited_json(text: str, settings: list[Setting], remove: bool) -> str:
         return new
     indent = re.search(r"(?m)^[ \t]+", text)
     new = json.dumps(document, indent=indent[0] if indent else 2, ensure_ascii=False, allow_nan=False)
-    return new + "\n" * (text.endswith("\n") or not text) if document else ""
+    ending = "\n" if text.endswith("\n") or not text else ""
+    return new + ending if document else ""
 
 
 def _edited_toml(tomlkit: Any, text: str, settings: list[Setting], remove: bool) -> str:

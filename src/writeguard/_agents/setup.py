@@ -6,11 +6,11 @@ import sysconfig
 from pathlib import Path
 from shutil import which
 
-from .._checkout import SHARES_WORK_TREES, common_folder, data_folder, git, git_or_none, init_notes
+from .._git import SHARES_WORK_TREES, common_folder, data_folder, git, git_or_none, init_notes
 from .._internal import Access, as_url
 from .._platform import IS_WINDOWS
 from .coding_agents.description import PROGRAM, PROGRAM_KEY, CodingAgent, Setting
-from .saved.places import store_of
+from .saved.checkouts import store_of
 from .settings import load, value_at
 
 _GIT_BASH_VARIABLE = "CLAUDE_CODE_GIT_BASH_PATH"
@@ -89,8 +89,8 @@ def save_notes(root: Path, agents: set[str], shares_work_trees: bool) -> None:
 
 def git_bash() -> str | None:
     """Return the shell in which Claude Code runs hooks on Windows. A `bash` on the PATH may be WSL's, so isn't used."""
-    if stated := os.environ.get(_GIT_BASH_VARIABLE):
-        return stated if os.path.isfile(stated) else None
+    if explicit := os.environ.get(_GIT_BASH_VARIABLE):
+        return explicit if os.path.isfile(explicit) else None
     homes = [*Path(which("git") or "").parents[1:3], Path(os.environ.get("PROGRAMFILES", "C:/Program Files"), "Git")]
     return next((str(shell) for home in homes if (shell := home / "bin/bash.exe").is_file()), None)
 

@@ -8,7 +8,7 @@ from itertools import islice
 
 from .. import InvalidPath, LimitExceeded
 from .._platform import IS_WINDOWS
-from .._platform.names import native
+from .._platform.file_names import native
 from .._values.arguments import MAX_PATHS
 from .._values.file_paths import LiteralName
 from .._values.styles import path_text

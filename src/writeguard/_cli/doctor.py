@@ -17,7 +17,7 @@ from .._agents.setup import Setup, agents_set_up, can_note_a_program, git_bash, 
 from .._internal import Project
 from .._platform import IS_WINDOWS
 from .._values.file_paths import LiteralName
-from .names import project_for
+from .locating import project_for
 from .output import say
 
 
@@ -47,7 +47,7 @@ def _was_set_up(setup: Setup) -> bool:
 
 
 def _depends_on_the_path(setup: Setup) -> bool:
-    """So it does in a new clone, and with the settings of an earlier release."""
+    """Return whether the hooks need writeguard on the PATH, as they do in a new clone, or with outdated settings."""
     is_unnoted = noted_program(setup.root) is None and can_note_a_program(setup.root)
     return is_unnoted or any(map(earlier_forms, setup.hooks() + setup.server()))
 
@@ -92,7 +92,7 @@ def _faults(setup: Setup, project: Project) -> Iterator[str]:
 
 
 def _try_the_hook(kind: CodingAgent, project: Project) -> str | None:
-    """It has to block a write to a file that is held. A reader's lock leaves nothing in the history."""
+    """Return a fault unless the hook blocks a write to a held file. The lock is a reader's, so no history is left."""
     holder = f"doctor-{os.urandom(4).hex()}"
     events = {moment: name for name, moment in kind.events.items()}
     shell = "sh" if not IS_WINDOWS else git_bash() if kind.on_windows == "git bash" else None
@@ -109,7 +109,7 @@ def _try_the_hook(kind: CodingAgent, project: Project) -> str | None:
             line, input=json.dumps(fields), capture_output=True, encoding="utf-8", errors="replace", cwd=project.root
         )
 
-    # If it is refused, another has the whole checkout, which does as well.
+    # If this is refused, another holds the whole checkout, which serves as well.
     with project.guard() as guard, guard.connect(holder) as connection:
         guard.request(connection, read=LiteralName(f".{holder}"))
         result = send(events["before"])

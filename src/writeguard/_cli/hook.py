@@ -12,12 +12,11 @@ from .._agents.call_locks import EDIT_ADVICE
 from .._agents.coding_agents import NAMES, coding_agent, coding_agents
 from .._agents.coding_agents.tools import NoFiles, locate
 from .._agents.incoming import Options, decode, field, folder_in, read_input
-from .._agents.leases import Leases
-from .._agents.names import AGENT_VARIABLE, own_names, stated_agent
+from .._agents.leases import Leases, explained
+from .._agents.owners import AGENT_VARIABLE, explicit_agent, own_names
 from .._agents.sessions import sessions
-from .._agents.work_trees import explained
-from .._checkout import work_tree_around
-from .._internal import Project, by_project, stated_root, table_exists
+from .._git import work_tree_around
+from .._internal import Project, by_project, explicit_root, table_exists
 from .._values import arguments
 from .._values.file_paths import LiteralName
 from .hook_for import answer
@@ -39,7 +38,7 @@ def hook(options: Namespace) -> int:
 
 
 def _also_hooked_for(fields: dict[str, Any]) -> str | None:
-    """With both kinds of hook in its settings, an agent would be two owners that block each other."""
+    """Return the agent's kind if it has `hook --for` too. It would otherwise be two owners that block each other."""
     same = (
         session.kind
         for session in sessions()
@@ -67,7 +66,7 @@ def _files(fields: dict[str, Any]) -> list[str]:
 
 def _lock(agent: str, groups: list[tuple[Project, list[LiteralName]]], ttl: float) -> int:
     for project, names in groups:
-        arguments.places(project.style, tuple(names))  # a bad name makes no table
+        arguments.places(project.style, tuple(names))  # This refuses a bad name before any table is made.
     lines: list[str] = []
     with ExitStack() as guards, ExitStack() as undo:
         for project, names in groups:
@@ -85,7 +84,7 @@ def _lock(agent: str, groups: list[tuple[Project, list[LiteralName]]], ttl: floa
 
 
 def _end(options: Namespace, agent: str, folder: Path) -> int:
-    if (root := stated_root(options.root) or work_tree_around(str(folder.resolve()))) is None:
+    if (root := explicit_root(options.root) or work_tree_around(str(folder.resolve()))) is None:
         return 0
     project = Project.at(Path(root), options.table)
     if table_exists(project.table):
@@ -95,7 +94,7 @@ def _end(options: Namespace, agent: str, folder: Path) -> int:
 
 
 def _agent(options: Namespace, fields: dict[str, object]) -> str:
-    if (agent := stated_agent(options.agent)) is not None:
+    if (agent := explicit_agent(options.agent)) is not None:
         return agent
     key = options.agent_field
     if type(name := fields.get(key)) not in (str, int):

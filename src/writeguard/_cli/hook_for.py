@@ -6,8 +6,8 @@ import sys
 from typing import Any
 
 from .._agents.coding_agents import coding_agent, coding_agents
-from .._agents.events import Event
-from .._agents.incoming import Options, Refusal, decode, read_input
+from .._agents.hook_events import HookEvent
+from .._agents.incoming import Blocked, Options, decode, read_input
 from .._values.text import printable
 from .output import describe, warn
 
@@ -46,10 +46,10 @@ def answer(name: str, fields: dict[str, Any], options: Options) -> int:
             from .._agents.coding_agents import cursor
 
             kind, fields = cursor.AGENT, cursor.as_claude_sends_it(fields)
-        event = Event(kind, fields, options)
+        event = HookEvent(kind, fields, options)
         if output := event.handle():
             print(output, flush=True)
-    except Refusal as refusal:
+    except Blocked as refusal:
         warn(refusal.lines[0])
         for line in refusal.lines[1:]:  # A diff keeps its tabs, since the model may copy its lines.
             print("\t".join(map(printable, line.split("\t"))), file=sys.stderr)

@@ -11,7 +11,7 @@ from shutil import which
 from .._agents import settings
 from .._agents.coding_agents import coding_agent
 from .._agents.coding_agents.description import PROGRAM, PROGRAM_KEY, Setting
-from .._agents.saved.places import make_store, store_of
+from .._agents.saved.checkouts import make_store, store_of
 from .._agents.settings import Unusable
 from .._agents.setup import (
     Setup,
@@ -22,8 +22,8 @@ from .._agents.setup import (
     noted_program,
     save_notes,
 )
-from .._checkout import has_other_work_trees, shares_work_trees, work_trees
-from .._internal import Access, find_root, required, stated_table, table_in
+from .._git import has_other_work_trees, shares_work_trees, work_trees
+from .._internal import Access, explicit_table, find_root, required, table_in
 from .._values.text import needs_extra
 from ..state import read_state
 from .output import say
@@ -40,7 +40,7 @@ def init(options: Namespace) -> int:
     shares = options.share_worktrees or not agents or (bool(had) and shared)
     if shares != shared:
         _require_no_locks_to_split(root, shared)
-    plan = _Plan(root, options.remove, stated_table(None) or str(table_in(root, shares)))
+    plan = _Plan(root, options.remove, explicit_table(None) or str(table_in(root, shares)))
     for setup in setups:
         plan.add(setup, options.user)
     plan.carry_out()
@@ -90,11 +90,14 @@ class _Plan:
             settings.save(file, text)
             say(f"{verb} {file.relative_to(self._root) if file.is_relative_to(self._root) else file}.")
             for folder in () if text else (f for f in file.parents if self._root in f.parents):
-                with suppress(OSError):  # it has more in it
+                with suppress(OSError):  # The folder has more in it.
                     folder.rmdir()
 
     def _for_its_sandbox(self, setup: Setup) -> list[Setting]:
-        """These have paths of this machine, so they mustn't get committed."""
+        """Return the settings that let the sandbox write.
+
+        They have paths of this machine, so git is told to ignore them.
+        """
         tables = [self._table, *(str(table_in(self._root, shared)) for shared in (True, False) if self._remove)]
         try:
             wanted = setup.writable(list(dict.fromkeys(tables)))
@@ -123,7 +126,7 @@ class _Plan:
         if self._remove and lines in text:
             self.texts[file] = text.replace(lines, "")
         elif not self._remove and lines not in text:
-            self.texts[file] = text + "\n" * (text[-1:] not in ("", "\n")) + lines
+            self.texts[file] = text + ("" if text[-1:] in ("", "\n") else "\n") + lines
 
     def _change(self, file: Path, group: list[Setting]) -> None:
         with suppress(Unusable):
@@ -143,8 +146,8 @@ class _Plan:
 
 
 def _require_no_locks_to_split(root: Path, is_shared: bool) -> None:
-    """Linked work trees are about to use other tables, in which what they hold now would be free."""
-    if stated_table(None) is not None or not has_other_work_trees(str(root)):
+    """Refuse while linked work trees hold locks. They are about to use other tables, where those would be free."""
+    if explicit_table(None) is not None or not has_other_work_trees(str(root)):
         return
     trees = [Path(tree) for tree in work_trees(str(root)) if os.path.isdir(tree)]
     for table in {table_in(tree, is_shared) for tree in trees[1:]}:

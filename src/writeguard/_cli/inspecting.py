@@ -6,13 +6,13 @@ from argparse import Namespace
 from pathlib import Path
 
 from .. import FilePaths, SlashPaths, StateError
-from .._internal import TableCopy, as_url, find_root, stated_table
+from .._internal import TableCopy, as_url, explicit_table, find_root
 from .._platform import clocks
 from .._values.text import needs_extra
 from ..inspector import Inspector
 from ..inspector._source import Cache, Source, Table
+from .locating import shown, table_and_why
 from .output import say, warn
-from .sources import shown, table_and_why
 
 
 def inspect(options: Namespace) -> int:
@@ -22,7 +22,7 @@ def inspect(options: Namespace) -> int:
         raise ValueError(needs_extra("inspect", "server")) from error
     if not 0 <= options.port < 65536:
         raise ValueError("--port must be from 0 to 65535.")
-    follower = _Follower(options)
+    follower = _TableFinder(options)
     try:
         follower.table()  # A table that can't be read is an error here, and not only on the page.
     except _Missing as missing:
@@ -39,17 +39,17 @@ class _Missing(StateError):
     pass
 
 
-class _Follower:
+class _TableFinder:
     """Finds the table anew for each page, since `init` can give a work tree another one."""
 
     def __init__(self, options: Namespace) -> None:
-        self._stated, self._root = stated_table(options.table), find_root(options.root)
-        self._options = Namespace(table=self._stated, root=self._root)  # The working folder may be deleted.
+        self._explicit, self._root = explicit_table(options.table), find_root(options.root)
+        self._options = Namespace(table=self._explicit, root=self._root)  # The working folder may be deleted.
         self._seen: set[str] = set()
         self._copies = Cache[Table]()
 
     def location(self) -> str:
-        if self._stated is None and self._root is not None and not self._root.exists():
+        if self._explicit is None and self._root is not None and not self._root.exists():
             raise _Missing(f"The checkout {self._root} is gone.")
         return table_and_why(self._options)[0]
 
@@ -58,7 +58,7 @@ class _Follower:
             self._seen.add(location)
         elif location in self._seen:
             raise _Missing(f"The table {location} is gone.")
-        elif self._stated is not None:
+        elif self._explicit is not None:
             raise _Missing(
                 f"There is no table at {location}. If that name is right, the page will show it once there is."
             )
@@ -71,4 +71,4 @@ class _Follower:
             copy = TableCopy.read(location, root)
         counters: dict[str, float] = {"locks": len(copy.snapshot().locks), "waiters": len(copy.snapshot().waiters)}
         checkout = copy.style._root if isinstance(copy.style, FilePaths) else None
-        return Table(copy, counters, shown(location), checkout, self._stated is None, clocks.monotonic())
+        return Table(copy, counters, shown(location), checkout, self._explicit is None, clocks.monotonic())

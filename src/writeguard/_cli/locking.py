@@ -1,22 +1,24 @@
-"""The commands `lock`, `unlock`, `renew` and `check`."""
+"""The commands that take and end locks: `lock`, `unlock`, `renew`, `check`, `revoke` and `mcp`."""
 
 import time
 from argparse import Namespace
 
 import msgspec
 
-from .. import LockConflict
+from .. import LockConflict, WriteGuard
 from .._agents import leases
-from .._agents.leases import Leases
-from .._agents.names import acting_agent, required_agent
-from .._agents.repository import Repository, lockable
+from .._agents.git_queries import Repository, lockable
+from .._agents.leases import Leases, explained
+from .._agents.owners import acting_agent, required_agent
 from .._agents.typed_paths import Typed
-from .._agents.work_trees import explained
 from .._internal import Project
+from .._values import arguments
 from .._values.arguments import places
 from .._values.file_paths import LiteralName
-from .._values.text import in_ascii
-from .names import project_for, wanted
+from .._values.style_names import style_or_stand_in
+from .._values.text import in_ascii, listing
+from ..state import SharedTable, read_state
+from .locating import existing_table, project_for, wanted
 from .output import say, warn
 
 _LEASE = 1800.0  # This is in seconds.
@@ -28,7 +30,7 @@ def lock(options: Namespace) -> int:
     with project.guard() as guard:
         try:
             mine, ttl = Leases(guard, project.style, agent), options.ttl or _LEASE
-            locks = mine.lock(paths, reads, ttl, options.note, options.wait, is_ttl_stated=options.ttl is not None)
+            locks = mine.lock(paths, reads, ttl, options.note, options.wait, is_ttl_explicit=options.ttl is not None)
         except LockConflict as refusal:
             reason = str(refusal).replace(str(refusal.denied), explained(refusal.denied, project.root))
             say(_as_json({"granted": False, "reason": reason, "denied": refusal.denied}) if options.json else reason)
@@ -83,3 +85,33 @@ def _staged(options: Namespace) -> tuple[Project, list[LiteralName]]:
 
 def _as_json(answer: object) -> str:
     return in_ascii(msgspec.json.encode(answer))
+
+
+def revoke(options: Namespace) -> int:
+    if (options.token is None) == (options.agent is None):
+        raise ValueError("revoke takes either a TOKEN or --agent NAME.")
+    agent = None if options.agent is None else arguments.name(options.agent.strip(), "--agent")
+    with _join(existing_table(options)) as guard:
+        if agent is None:
+            ended = [guard.revoke(options.token)]
+            if ended == [None]:
+                raise ValueError(f"There is no lock #{options.token}. It may have ended; see 'writeguard show'.")
+        else:
+            theirs = guard.snapshot(agent=agent, children=True)
+            # The sweep ends its waits and connections, and whatever those were handed meanwhile.
+            ended = [*map(guard.revoke, theirs.locks + theirs.pins), *guard.release_agent(agent, children=True)]
+    lines = [f"Revoked #{lock.token} of {lock.agent}: {listing(lock.paths + lock.reads)}" for lock in ended if lock]
+    say(*lines or [f"{agent} holds nothing."])
+    return 0
+
+
+def _join(table: str) -> WriteGuard:
+    return WriteGuard(style=style_or_stand_in(read_state(table).style), state=SharedTable(table))
+
+
+def mcp(options: Namespace) -> int:
+    from .._agents.mcp_server import serve  # Loading its event loop would slow the other commands.
+
+    acting_agent(options.agent, options.table)  # A bad name is refused at the start.
+    serve(project_for(options), lambda session: acting_agent(options.agent, options.table, session))
+    return 0

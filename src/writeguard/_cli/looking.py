@@ -1,5 +1,6 @@
-"""The commands that only read: `show`, `why`, `watch` and `where`."""
+"""The commands that only read: `show`, `why`, `watch`, `where` and `log`."""
 
+import math
 import os
 import shutil
 import sys
@@ -7,22 +8,22 @@ import time
 from argparse import Namespace
 from typing import NoReturn
 
-from .. import FilePaths, Snapshot, StateError
-from .._agents.leases import free
+import msgspec
+
+from .. import FilePaths, HistoryEntry, Snapshot, StateError
+from .._agents.leases import explained, free, worth_listing
 from .._agents.typed_paths import Typed
-from .._agents.work_trees import explained
-from .._engine.claim import NOBODY, Claim
-from .._engine.denial import denial_in
-from .._internal import is_in
+from .._internal import TableCopy, is_in, why_not
 from .._values import arguments
+from .._values.arguments import MAX_HISTORY
 from .._values.file_paths import LiteralName
 from .._values.snapshot import Filter, without_idle_members
 from .._values.style_names import style_named
 from .._values.styles import PathArgument, PathStyle
+from .._values.text import duration, in_ascii, listing, quoted
 from ..state import resolve_state_path
-from .names import project_for
+from .locating import Chosen, choose, existing_table, load, project_for, shown, table_and_why
 from .output import say, warn
-from .sources import Source, choose, load, shown, table_and_why
 
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 _WHY_CHOSEN = {
@@ -53,8 +54,8 @@ def why(options: Namespace) -> int:
     snapshot = load(source.location)
     style, names = _understand(options, source, snapshot)
     places = arguments.places(style, (), names) if options.read else arguments.places(style, names)
-    owner = NOBODY if options.agent is None else arguments.name(options.agent, "--agent")
-    if (denied := denial_in(snapshot, style, Claim.on(owner, places))) is not None:
+    agent = None if options.agent is None else arguments.name(options.agent, "--agent")
+    if (denied := why_not(snapshot, style, agent, places)) is not None:
         say(str(denied) if source.project is None else explained(denied, source.project.root))
         return 1
     say(f"{free(places.paths + places.reads, options.agent)} to {'read' if options.read else 'write'}.")
@@ -93,7 +94,7 @@ def where(options: Namespace) -> int:
     return 0
 
 
-def _understand(options: Namespace, source: Source, snapshot: Snapshot) -> tuple[PathStyle, tuple[PathArgument, ...]]:
+def _understand(options: Namespace, source: Chosen, snapshot: Snapshot) -> tuple[PathStyle, tuple[PathArgument, ...]]:
     """Return the style to spell paths in, and what the typed path stands for."""
     style, text = style_named(snapshot.style), options.path
     if not isinstance(style, FilePaths):
@@ -115,3 +116,33 @@ def _one_screen(text: str) -> str:
     lines = text.split("\n")
     room = max(1, shutil.get_terminal_size().lines - 2)
     return text if len(lines) <= room + 1 else "\n".join([*lines[:room], f"... {len(lines) - room:,} more lines"])
+
+
+def log(options: Namespace) -> int:
+    """Print the history. This doesn't join the table, since a member that asks for a history starts one for all."""
+    copy = TableCopy.read(table := existing_table(options))
+    paths = [] if options.path is None else [options.path]
+    if paths and isinstance(copy.style, FilePaths):
+        names = Typed(warn).names(paths)
+        paths = list(map(LiteralName, map(project_for(options, names).disk_style.normalize, names)))
+    agent = None if options.agent is None else arguments.name(options.agent, "--agent")
+    only = Filter(tuple(map(copy.style.normalize, paths)), agent, children=agent is not None)
+    try:
+        everything = copy.history(None, agent=None, children=False, limit=MAX_HISTORY)
+    except ValueError:
+        raise ValueError(f"{shown(table)} keeps no history. For one, make a guard on it with history=10_000.") from None
+    entries = worth_listing([entry for entry in everything if only.picks(entry.lock)], copy.snapshot().locks, only)
+    say(*([in_ascii(msgspec.json.encode(entries))] if options.json else map(_line, entries)))
+    return 0
+
+
+def _line(entry: HistoryEntry) -> str:
+    lock, is_known = entry.lock, not math.isnan(entry.at)
+    at = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.at)) if is_known else "at an unknown time "
+    paths, note = listing(lock.paths), f" ({quoted(lock.note)})" if lock.note else ""
+    if entry.kind == "written":
+        return f"{at}  {lock.agent} wrote {paths}{note}"
+    span = duration(entry.at - lock.acquired_at) if is_known else ""
+    # A holder's death is noticed only when someone calls, so a swept lock may have been idle for long.
+    lasted = f"for at most {span}" if entry.kind == "swept" else f"for {span}"
+    return f"{at}  {lock.agent} held {paths} {lasted if is_known else 'until its process died'}{note}; {entry.kind}"

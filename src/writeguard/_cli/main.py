@@ -51,7 +51,9 @@ def _perform(argv: list[str]) -> int:
 
 
 def _as_a_hook(argv: list[str]) -> int:
-    """Run `hook`, whose caller blocks on exit 2 alone. Any failure must stop a write, and none may stop an agent's end.
+    """Run `hook`, whose caller blocks on exit 2 alone.
+
+    Any failure must stop a write, and none may stop an agent's end.
     """
     if not any(argument.partition("=")[0] == "--for" for argument in argv):
         return _perform(argv) and (1 if "--end" in argv else _ERROR)

@@ -8,28 +8,21 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
 
 import msgspec
 
 from .. import Deadlock, Disconnected, Hold, Lock, LockConflict, LockLost, LockTimeout, StateError, WriteGuard
-from .._agents.leases import is_of_a_call_of, places_of, without_the_dead
-from .._agents.names import AGENT_VARIABLE, WITHIN_VARIABLE, acting_agent, around
-from .._agents.work_trees import explained, mark_of
-from .._checkout import ROOT_VARIABLE, TABLE_VARIABLE, has_other_work_trees
-from .._engine.claim import Claim
-from .._engine.denial import denial_in
-from .._platform.liveness import keep_alive
+from .._agents.leases import explained, is_of_a_call_of, mark_of, places_of, without_the_dead
+from .._agents.owners import AGENT_VARIABLE, WITHIN_VARIABLE, acting_agent, around
+from .._git import ROOT_VARIABLE, TABLE_VARIABLE, has_other_work_trees
+from .._internal import TOKEN_VARIABLE, as_url, liveness_descriptor, run_around, why_not
 from .._values.arguments import places
 from .._values.text import excerpt, printable
-from ..state._shared_table import TOKEN_VARIABLE, run_around
-from ..state._sqlite.members_folder import MembersFolder
-from ..state._url import as_url
-from .names import wanted
+from .locating import wanted
 from .output import warn
 from .supervisor import TEMPORARY_FAILURE, Supervisor, supervised
 
-_LOOK_EVERY = 0.2  # This is in seconds.
+_CHECK_EVERY = 0.2  # This is in seconds.
 
 
 def run(options: Namespace) -> int:
@@ -105,7 +98,7 @@ class _Run:
             return None
         for member in guard.snapshot(agent=self._owner).members:
             if lock.token in member.tokens:
-                return keep_alive(MembersFolder(Path(os.path.realpath(self._project.table))).path / str(member.id))
+                return liveness_descriptor(self._project.table, member.id)
         raise LockLost(lock.token)
 
     def _environment(self, lock: Lock) -> dict[str, str]:
@@ -168,7 +161,7 @@ class _Run:
         done = threading.Event()
 
         def watch() -> None:
-            while not done.wait(_LOOK_EVERY):
+            while not done.wait(_CHECK_EVERY):
                 with suppress(StateError):  # The wait goes on then, which is safe, since it grants nothing.
                     has_changed = self._take_over(guard) or self._is_behind_an_agent(guard) != background
                     if supervisor.has_news() or has_changed or self._own_in_the_way(guard):
@@ -183,7 +176,9 @@ class _Run:
             watcher.join()
 
     def _own_in_the_way(self, guard: WriteGuard) -> str | None:
-        """Return the run's own agent if that is in its way, or holds up a waiter that is. The runs around it let it in.
+        """Return the run's own agent if that is in its way, or holds up a waiter that is.
+
+        The runs around it let it in.
         """
         runs = {run.agent for run in self._outer_runs}
         holders = [name for name in self._around if name not in runs and guard.snapshot(agent=name).locks]
@@ -195,9 +190,8 @@ class _Run:
         snapshot = guard.snapshot()
 
         def ahead_of(owner: str) -> set[tuple[str, float]]:
-            claim = Claim.on(owner, self._places)
-            claim.within = tuple(run.token for run in self._outer_runs)
-            denied = denial_in(snapshot, self._project.style, claim)
+            within = tuple(run.token for run in self._outer_runs)
+            denied = why_not(snapshot, self._project.style, owner, self._places, within)
             return set() if denied is None else {(waiter.agent, waiter.since) for waiter in denied.waiters}
 
         ahead = ahead_of(self._owner)

@@ -47,7 +47,7 @@ _TIME_TO_RELAY = 0.2
 _TIME_TO_TIDY_UP = 2.0
 
 
-class _Shared(NamedTuple):
+class _Common(NamedTuple):
     """What the three processes have in common."""
 
     signals: set[int]  # These are passed on. One that the caller ignores, as under `nohup`, isn't among them.
@@ -73,7 +73,7 @@ def supervised(perform: Callable[["Supervisor"], int]) -> int:
     for number in (*signals, signal.SIGCHLD):
         signal.signal(number, lambda *_: None)
     variable, sockets = f"WRITEGUARD_RUN_{os.urandom(6).hex().upper()}", socket.socketpair()
-    shared = _Shared(signals, mask, os.getpgrp(), variable, os.pipe(), sockets)
+    shared = _Common(signals, mask, os.getpgrp(), variable, os.pipe(), sockets)
     with sockets[0], sockets[1]:
         descendants, (from_front, to_relay) = shared.descendants(), os.pipe()
         if relay := os.fork():
@@ -103,7 +103,7 @@ def _listen(signals: set[int]) -> int:
 # The front and the relay
 
 
-def _relay(supervisor: int, source: int, target: int, shared: _Shared, descendants: Descendants) -> NoReturn:
+def _relay(supervisor: int, source: int, target: int, shared: _Common, descendants: Descendants) -> NoReturn:
     """This process keeps its own signals blocked, so they stay pending until it looks for them."""
     to_the_group: set[int] = set()
 
@@ -122,7 +122,7 @@ def _relay(supervisor: int, source: int, target: int, shared: _Shared, descendan
 
 
 def _pass_on(
-    child: int, sources: list[int], target: int, shared: _Shared, descendants: Descendants, marked: Callable[[int], int]
+    child: int, sources: list[int], target: int, shared: _Common, descendants: Descendants, marked: Callable[[int], int]
 ) -> int:
     """Write the signals from these pipes to the child's, until the child ends. Return its status."""
     os.close(shared.pipe[1])
@@ -163,7 +163,7 @@ def _die_of_ctrl_c() -> int:
 
 
 class Supervisor:
-    def __init__(self, from_relay: int, shared: _Shared) -> None:
+    def __init__(self, from_relay: int, shared: _Common) -> None:
         self._shared, self._descendants = shared, shared.descendants()
         # The table shows this process's pid, so people signal it too.
         self._sources = [from_relay, _listen(shared.signals)]

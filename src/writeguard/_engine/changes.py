@@ -11,18 +11,18 @@ from .._values.structs import Ending, Limits, Lock
 from .claim import Claim, ConnectionKey, OwnerKey
 
 
-class _Change(Struct, array_like=True, tag=str.lower):
+class _ChangeBase(Struct, array_like=True, tag=str.lower):
     """A shared table's log has these as they are, so their names and fields are part of its format."""
 
 
-class Granted(_Change):
+class Granted(_ChangeBase):
     seq: int
     lock: Lock
     member: int
     outer_owners: tuple[OwnerKey, ...] = ()
 
 
-class Updated(_Change):
+class Updated(_ChangeBase):
     """These locks have new deadlines or a new owner, all at once. `seq` is the last one's."""
 
     seq: int
@@ -32,7 +32,7 @@ class Updated(_Change):
     members: tuple[int, ...] = ()  # This has the member of each lock, or is empty if all would be 0.
 
 
-class Ended(_Change):
+class Ended(_ChangeBase):
     seq: int
     at: float
     kind: Ending
@@ -42,7 +42,7 @@ class Ended(_Change):
     by: str | None = None  # If it was stolen, this agent took it.
 
 
-class Wanted(_Change):
+class Wanted(_ChangeBase):
     """An agent has begun to wait behind these locks. This changes nothing, and only tells listeners.
 
     It comes after the event `seq` and the wait `arrival`.
@@ -55,34 +55,34 @@ class Wanted(_Change):
     by: str
 
 
-class Kept(_Change):
+class Kept(_ChangeBase):
     """These locks were renewed or adopted, which left them as they were. This only tells the other members so."""
 
     tokens: tuple[int, ...]
 
 
-class Shared(_Change):
+class Shared(_ChangeBase):
     """This many calls now have the lock, through its key."""
 
     token: int
     receivers: int
 
 
-class Pinned(_Change):
+class Pinned(_ChangeBase):
     pin: Lock
     member: int
     outer_owners: tuple[OwnerKey, ...] = ()
 
 
-class Unpinned(_Change):
+class Unpinned(_ChangeBase):
     token: int
     revoked: bool
     member: int
 
 
-class Queued(_Change):
+class Queued(_ChangeBase):
     arrival: int
-    since: float
+    queued_at: float
     request: Lock  # It has no token yet.
     member: int
     # These come from the claim. Any member may have to serve the wait, and needs them for that.
@@ -95,19 +95,19 @@ class Queued(_Change):
     ends_with_member: bool = False
 
     @classmethod
-    def of(cls, arrival: int, since: float, claim: Claim) -> "Queued":
+    def of(cls, arrival: int, queued_at: float, claim: Claim) -> "Queued":
         nesting = claim.outer_owners, claim.named, claim.awaited_by
-        rest = claim.since, claim.stamped_in, claim.ends_with_member
-        return cls(arrival, since, claim.to_lock(), claim.member, claim.background, *nesting, *rest)
+        rest = claim.stamp, claim.stamped_in, claim.ends_with_member
+        return cls(arrival, queued_at, claim.to_lock(), claim.member, claim.background, *nesting, *rest)
 
     def to_claim(self) -> Claim:
         claim = Claim.from_lock(self.request, self.member, self.outer_owners)
         claim.background, claim.named, claim.awaited_by = self.background, self.named, self.awaited_by
-        claim.since, claim.stamped_in, claim.ends_with_member = self.stamp, self.stamped_in, self.ends_with_member
+        claim.stamp, claim.stamped_in, claim.ends_with_member = self.stamp, self.stamped_in, self.ends_with_member
         return claim
 
 
-class Dequeued(_Change):
+class Dequeued(_ChangeBase):
     arrival: int
     # The waiter gets the lock or the error, or neither if it withdrew.
     lock: Lock | None
@@ -119,30 +119,30 @@ class Dequeued(_Change):
         return self.lock or self.error
 
 
-class Confirmed(_Change):
+class Confirmed(_ChangeBase):
     """The member has collected the outcome of this wait of its own, and will pass it to the caller."""
 
     arrival: int
     member: int
 
 
-class Connected(_Change):
+class Connected(_ChangeBase):
     owner: ConnectionKey
     grace: float | None  # `None` means for ever.
     member: int
 
 
-class Dropped(_Change):
+class Dropped(_ChangeBase):
     """Nobody can use or close this connection any more, so it is forgotten once it holds nothing."""
 
     owner: ConnectionKey
 
 
-class Closed(_Change):
+class Closed(_ChangeBase):
     owner: ConnectionKey
 
 
-class Joined(_Change):
+class Joined(_ChangeBase):
     """A member is new, or has started or stopped listening for events."""
 
     member: int
@@ -156,7 +156,7 @@ class Joined(_Change):
     deadlock_after: float | None = 0.0  # `None` means never.
 
 
-class Left(_Change):
+class Left(_ChangeBase):
     member: int
 
 

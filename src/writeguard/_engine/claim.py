@@ -60,7 +60,7 @@ class Claim(Struct, eq=False, gc=False):
     ends_with_member: bool = False  # It is a plain name's on a shared table, and the caller gave no ttl.
     named: int | None = None  # This is the block that its `within=` named.
     awaited_by: tuple[int, ...] = ()  # It isn't inside these blocks, but they are assumed to be waiting for it.
-    since: int | None = None  # The caller passed this as `since`.
+    stamp: int | None = None  # The caller passed this as `since`.
     stamped_in: tuple[int, ...] = ()  # That stamp was taken inside these write blocks.
     # These are for the call that made the request, and are no part of the state:
     run: int | None = None  # This is the block of the `writeguard run` that this process is under.

@@ -15,8 +15,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from .claim import NOBODY, Claim, Holder
+from .lock_state import LockState
 from .queue import Line, Wait
-from .state import LockState
 
 # Each wait waits for the next, and the last for the first.
 Cycle = list[Wait]
@@ -69,8 +69,7 @@ class DeadlockDetector:
         return [_victim_first(self._state, s.cycle) for s in sightings if real_time >= s.due_at]
 
     def _time_allowed(self, cycle: Cycle) -> float:
-        """Return the longest `deadlock_after` of the cycle's members, so that no wait fails sooner than its own allows.
-        """
+        """Return the longest `deadlock_after` of the cycle's members, so that no wait fails too soon."""
         members = self._state.members
         spans = (members[wait.claim.member].deadlock_after for wait in cycle if wait.claim.member)
         return max([self._after, *(math.inf if span is None else span for span in spans)])
@@ -91,7 +90,7 @@ class DeadlockDetector:
 
 def find_cycles(state: LockState, left_out: Iterable[Wait] = ()) -> list[Cycle]:
     """Return enough cycles that taking out the first wait of each, and `left_out`, breaks all that there are now."""
-    search = _Search(state, left_out)
+    search = _CycleSearch(state, left_out)
     return [
         cycle for holder in search.suspects for wait in search.waits_of(holder) for cycle in search.cycles_from(wait)
     ]
@@ -108,7 +107,7 @@ def _victim_first(state: LockState, cycle: Cycle) -> Cycle:
     return cycle[start:] + cycle[:start]
 
 
-class _Search:
+class _CycleSearch:
     """A depth-first search. A wait is *cleared* once all that it waits for is, or when it is taken out of a cycle."""
 
     def __init__(self, state: LockState, left_out: Iterable[Wait]) -> None:
@@ -187,7 +186,9 @@ class _Search:
         return waits[0] if waits else None
 
     def _holders_at(self, path: str, writes: bool) -> deque[Holder]:
-        """Return the suspects whose locks are in the way here. If there are more locks than suspects, ask each suspect.
+        """Return the suspects whose locks are in the way here.
+
+        If there are more locks than suspects, ask each suspect.
         """
         if (path, writes) not in self._holders_by_place:
             claims, anyone = self._state.claims, Claim(NOBODY, *(((path,), ()) if writes else ((), (path,))))

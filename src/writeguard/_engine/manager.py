@@ -21,15 +21,16 @@ from .._values.errors import (
 )
 from .._values.structs import Conflict, Denied, Ending, Limits, Lock
 from .._values.text import excerpt, listing
-from . import denial
 from .changes import Ended, Granted
 from .claim import Claim, ConnectionKey, OwnerKey, split_owner
 from .deadlock import DeadlockDetector
-from .index import ClaimIndex, in_token_order
+from .explain import deny
+from .history import staleness
+from .index import in_token_order
+from .lock_state import LockState
 from .nesting import place_block, place_plain_call, place_write, with_blocks_around
 from .queue import Wait
-from .staleness import staleness
-from .state import LockState
+from .registry import ClaimRegistry
 
 # A refusal is an error that is returned and not raised. Nothing was changed, and the runtime raises it to its caller.
 Refusal = WriteGuardError
@@ -54,7 +55,7 @@ class LockManager:
     def __init__(self, limits: Limits, deadlock_after: float, locks: Iterable[Lock] = (), next_token: int = 1) -> None:
         self.state = LockState(locks, next_token, counts_agents=limits.held_paths_per_agent is not None)
         self.detector = DeadlockDetector(self.state, deadlock_after)
-        self._claims = self.state.claims
+        self._registry = self.state.claims  # Every question of conflict goes to this.
         self._queue = self.state.queue
         self._limits = limits
         # While no more paths than this are held, a request without links can't exceed a limit, so none is checked.
@@ -67,16 +68,18 @@ class LockManager:
     # Taking and ending locks
 
     def request(self, now: float, wanted: Claim, explain: bool = True) -> Lock | Denied | Refusal | None:
-        """Grant a lock, or deny it. A caller that means to wait passes `explain=False`, and gets `None` for a denial.
+        """Grant a lock, or deny it.
+
+        A caller that means to wait passes `explain=False`, and gets `None` for a denial.
         """
         state, owner = self.state, wanted.owner
         if type(owner) is not str and owner not in state.connections:
             return _disconnected(owner)
         if wanted.key is not None and (owner, wanted.key) in state.by_key:
             return self._repeat(wanted)
-        if self._claims.first_rival(wanted) is not None or (self._queue.by_arrival and self._is_anyone_ahead(wanted)):
+        if self._registry.first_rival(wanted) is not None or (self._queue.by_arrival and self._is_anyone_ahead(wanted)):
             return self._deny(now, wanted) if explain else None
-        if wanted.since is not None and (stale := staleness(state.history, now, wanted)) is not None:
+        if wanted.stamp is not None and (stale := staleness(state.history, now, wanted)) is not None:
             return stale
         if (state.held_paths > self._surely_within_limits or wanted.links) and (
             passed := self._limit_passed_by(wanted)
@@ -89,16 +92,18 @@ class LockManager:
         return lock
 
     def steal(self, now: float, wanted: Claim) -> Lock | Denied | Refusal:
-        """Revoke the locks in the way and grant, ahead of any waiter. A running block can't be stopped, so it denies.
+        """Revoke the locks in the way and grant, ahead of any waiter.
+
+        A running block can't be stopped, so it denies.
         """
         if self.state.is_closed(wanted.owner):
             return _disconnected(wanted.owner)
         if wanted.key is not None and (wanted.owner, wanted.key) in self.state.by_key:
             return self._repeat(wanted)
-        rivals = in_token_order(claim for _, _, claim in self._claims.rivals(wanted))
+        rivals = in_token_order(claim for _, _, claim in self._registry.rivals(wanted))
         if blocks := [claim for claim in rivals if claim.scoped]:
             self.totals.denied += 1
-            return denial.deny(ClaimIndex(blocks), wanted, now)
+            return deny(ClaimRegistry(blocks), wanted, now)
         if exceeded := self._limit_passed_by(wanted, rivals):
             return exceeded
         self._end_all(now, rivals, "revoked", by=wanted.agent)
@@ -109,7 +114,7 @@ class LockManager:
         return lock
 
     def release(self, now: float, owner: OwnerKey, token: int) -> bool | Refusal:
-        claim = self._claims.by_token.get(token)
+        claim = self._registry.by_token.get(token)
         if claim is None or claim.pinned:
             return False
         if claim.owner != owner:
@@ -120,10 +125,10 @@ class LockManager:
         return True
 
     def release_under(self, now: float, asked: Claim) -> Locks:
-        return self._end_all(now, self._claims.plain_locks_within(asked.owner, asked.targets), "released")
+        return self._end_all(now, self._registry.plain_locks_within(asked.owner, asked.targets), "released")
 
     def revoke(self, now: float, token: int) -> Lock | None:
-        if (claim := self._claims.by_token.get(token)) is None:
+        if (claim := self._registry.by_token.get(token)) is None:
             return None
         if claim.pinned:
             self.state.is_recording = True  # A revocation is always logged, even if nobody listens for events.
@@ -139,7 +144,7 @@ class LockManager:
         """
         if wanted.arrival and (wait := self._queue.by_arrival.get(wanted.arrival)):
             self._dequeue(now, wait, None)
-        claim = self._claims.by_token.get(wanted.token)
+        claim = self._registry.by_token.get(wanted.token)
         if claim is None or wanted.given_back or claim.owner != wanted.owner:
             return
         if claim.pinned:
@@ -189,8 +194,8 @@ class LockManager:
 
     def _place_if_plain(self, wanted: Claim) -> None:
         """Find the blocks that a plain call is inside. Only the queue cares, so most calls never get here."""
-        if not wanted.scoped and not wanted.arrival and (wanted.within or wanted.run or self._claims.inside_others):
-            place_plain_call(self._claims, wanted)
+        if not wanted.scoped and not wanted.arrival and (wanted.within or wanted.run or self._registry.inside_others):
+            place_plain_call(self._registry, wanted)
 
     def _deny(self, now: float, wanted: Claim) -> Denied:
         self.totals.denied += 1
@@ -200,7 +205,7 @@ class LockManager:
         self._place_if_plain(wanted)
         rank = self._queue.by_arrival[wanted.arrival].rank if wanted.arrival else math.inf
         ahead = self._queue.ahead(wanted, rank) if self._queue.by_arrival else ()
-        return denial.deny(self._claims, wanted, now, ahead)
+        return deny(self._registry, wanted, now, ahead)
 
     # Leases
 
@@ -218,7 +223,7 @@ class LockManager:
     def renew_all(self, now: float, owner: OwnerKey, ttl: float | None) -> Locks | Refusal:
         if self.state.is_closed(owner):
             return _disconnected(owner)
-        return self._update(now, [self._renewed(claim, ttl, now) for claim in self._claims.plain_locks_of(owner)])
+        return self._update(now, [self._renewed(claim, ttl, now) for claim in self._registry.plain_locks_of(owner)])
 
     def _renewed(self, claim: Claim, ttl: float | None, now: float) -> Claim:
         """Return the claim with a lease that starts now.
@@ -245,7 +250,9 @@ class LockManager:
 
     def _update(self, now: float, successors: Sequence[Claim]) -> Locks:
         locks = tuple(map(Claim.to_lock, successors))
-        versions = ((self._claims.by_token[new.token], new, lock) for new, lock in zip(successors, locks, strict=True))
+        versions = (
+            (self._registry.by_token[new.token], new, lock) for new, lock in zip(successors, locks, strict=True)
+        )
         if changed := [new for old, new, lock in versions if new.member != old.member or lock != old.to_lock()]:
             self.state.update(now, changed)
         if self.state.members and len(changed) < len(locks):
@@ -255,11 +262,11 @@ class LockManager:
     # Authorizing writes
 
     def conflicts(self, now: float, wanted: Claim) -> tuple[Conflict, ...]:
-        return tuple(denial.conflicts(self._claims, wanted, now))
+        return tuple(self._registry.conflicts(wanted, now))
 
     def authorize(self, now: float, wanted: Claim, token: int | None, allow_unlocked: bool) -> Lock | Refusal | None:
         """Decide on a write, which counts as a block. If `wanted` is a pin, put it in place and return it."""
-        claims, owner = self._claims, wanted.owner
+        claims, owner = self._registry, wanted.owner
         if type(owner) is not str and owner not in self.state.connections:
             return _disconnected(owner)
         if (wanted.within or wanted.named is not None or wanted.run is not None) and (
@@ -271,7 +278,7 @@ class LockManager:
             refusal := self._refusal_to_write(now, wanted, token, allow_unlocked)
         ) is not None:
             return refusal
-        if wanted.since is not None and (stale := staleness(self.state.history, now, wanted)) is not None:
+        if wanted.stamp is not None and (stale := staleness(self.state.history, now, wanted)) is not None:
             return stale
         if not wanted.pinned:
             return None
@@ -280,8 +287,8 @@ class LockManager:
         return wanted.to_lock()
 
     def _refusal_to_write(self, now: float, write: Claim, token: int | None, allow_unlocked: bool) -> Refusal | None:
-        place_write(self._claims, write, token, allow_unlocked)
-        if self._claims.first_rival(write) is not None or (
+        place_write(self._registry, write, token, allow_unlocked)
+        if self._registry.first_rival(write) is not None or (
             self._queue.by_arrival and self._queue.is_anyone_ahead(write)
         ):
             return LockConflict(self._deny(now, write))
@@ -290,7 +297,7 @@ class LockManager:
         # Any hold that overlaps the write is around it, or there would have been a conflict.
         owners, uncovered = (write.owner, *write.outer_owners), write.targets
         for owner in owners:
-            uncovered = self._claims.uncovered((owner,), self._claims.uncovered(owner, uncovered, token), token)
+            uncovered = self._registry.uncovered((owner,), self._registry.uncovered(owner, uncovered, token), token)
         if token is not None and ((named := self.state.live_lock(token)) is None or named.owner not in owners):
             return NotLocked(write.agent, uncovered, token)
         return NotLocked(write.agent, uncovered, token) if uncovered else None
@@ -305,7 +312,7 @@ class LockManager:
 
     def close_connection(self, now: float, owner: OwnerKey, grace: float) -> Locks:
         self._cut_off(now, [owner])
-        claims = self._claims.plain_locks_of(owner)
+        claims = self._registry.plain_locks_of(owner)
         if not grace:
             return self._end_all(now, claims, "swept")
         self._update(now, [replace(claim, expires_at=now + grace) for claim in claims if now + grace < claim.deadline])
@@ -318,19 +325,19 @@ class LockManager:
 
     def release_agent(self, now: float, agent: str, children: bool) -> Locks:
         self._cut_off(now, owners := self.state.owners_of(agent, children))
-        return self._end_all(now, self._claims.plain_locks_of(*owners), "swept")
+        return self._end_all(now, self._registry.plain_locks_of(*owners), "swept")
 
     def adopt(self, now: float, adopter: ConnectionKey, tokens: list[int] | None) -> Locks | Refusal:
         if self.state.is_closed(adopter):
             return _disconnected(adopter)
         if tokens is None:
-            claims = self._claims.plain_locks_of(*self.state.closed_holders_of(adopter[0]))
+            claims = self._registry.plain_locks_of(*self.state.closed_holders_of(adopter[0]))
         else:
             claims = [claim for claim in map(self.state.live_lock, tokens) if claim is not None]
         for claim in claims:
             if claim.agent != adopter[0]:
                 return _not_owner(claim)
-        moving = self._claims.adoptable(claims, adopter)
+        moving = self._registry.adoptable(claims, adopter)
         return self._update(now, [self._renewed(replace(claim, owner=adopter), None, now) for claim in moving])
 
     def _cut_off(self, now: float, owners: list[OwnerKey]) -> None:
@@ -345,10 +352,12 @@ class LockManager:
     def acquire(
         self, now: float, wanted: Claim, may_wait: bool, objection: Callable[[], Exception | None] | None
     ) -> Lock | Exception | None:
-        """Grant the request, or else queue it and return `None`. `objection` may return why this caller mustn't wait.
+        """Grant the request, or else queue it and return `None`.
+
+        `objection` may return why this caller mustn't wait.
         """
         is_nested = wanted.scoped and (wanted.within or wanted.named is not None or wanted.run is not None)
-        if is_nested and (misplaced := place_block(self._claims, wanted)) is not None:
+        if is_nested and (misplaced := place_block(self._registry, wanted)) is not None:
             return misplaced
         if (answer := self.request(now, wanted, False)) is not None:
             return answer  # type: ignore[return-value]  # Without `explain`, it is never a `Denied`.
@@ -361,7 +370,7 @@ class LockManager:
         wanted.member = self.member
         self._place_if_plain(wanted)
         if wanted.awaited_by:
-            wanted.awaited_by = with_blocks_around(self._claims, wanted.awaited_by)
+            wanted.awaited_by = with_blocks_around(self._registry, wanted.awaited_by)
         self.state.enqueue(now, wanted)
         if self.state.tells_of_waits:
             self._tell_holders(now, wanted)
@@ -382,7 +391,7 @@ class LockManager:
             self._dequeue(now, wait, self._repeat(wanted))
         elif wanted.named is not None and self._has_lost_its_block(wanted):
             self._dequeue(now, wait, LockLost(wanted.named))
-        elif wanted.since is not None and (stale := staleness(state.history, now, wanted)) is not None:
+        elif wanted.stamp is not None and (stale := staleness(state.history, now, wanted)) is not None:
             self._dequeue(now, wait, stale)
         elif (state.held_paths > self._surely_within_limits or wanted.links or wanted.member) and (
             exceeded := self._limit_passed_by(wanted)
@@ -399,10 +408,10 @@ class LockManager:
 
     def _has_lost_its_block(self, wanted: Claim) -> bool:
         """Return whether the block that its `within=` named has ended. Others may have written since then."""
-        return wanted.named is not None and wanted.named not in self._claims.by_token
+        return wanted.named is not None and wanted.named not in self._registry.by_token
 
     def _tell_holders(self, now: float, waiting: Claim) -> None:
-        locks = in_token_order(claim for _, _, claim in self._claims.rivals(waiting) if not claim.pinned)
+        locks = in_token_order(claim for _, _, claim in self._registry.rivals(waiting) if not claim.pinned)
         if locks:
             self.state.tell_wanted(now, tuple(map(Claim.to_lock, locks)), waiting.agent)
 
@@ -430,7 +439,7 @@ class LockManager:
         for victim, *others in cycles:
             if victim.arrival not in self._queue.by_arrival:
                 continue
-            if self._claims.first_rival(victim.claim) is None:
+            if self._registry.first_rival(victim.claim) is None:
                 self.state.scheduler.let_through(victim)
                 continue
             # An owner is named once for each of its blocks that is in the cycle.
@@ -440,8 +449,8 @@ class LockManager:
         return bool(cycles)
 
     def _dequeue(self, now: float, wait: Wait, outcome: Lock | Refusal | None) -> None:
-        if now > wait.since:
-            self.totals.wait_seconds += now - wait.since
+        if now > wait.queued_at:
+            self.totals.wait_seconds += now - wait.queued_at
         self.state.dequeue(wait, outcome)
 
     # Members of a shared table
@@ -469,7 +478,7 @@ class LockManager:
                 else:
                     self._end_all(now, [claim], "swept")
         self.cut_off_member(now, member)
-        its_own = in_token_order(claim for claim in self._claims.by_token.values() if claim.member == member)
+        its_own = in_token_order(claim for claim in self._registry.by_token.values() if claim.member == member)
         for claim in its_own:
             if claim.pinned:
                 self.state.unpin(now, claim, revoked=True)
@@ -480,7 +489,7 @@ class LockManager:
 
     def reclaim(self, now: float, former_ids: Container[int], but: Container[int]) -> None:
         """Give this member back the plain locks that it had under former ids, before it was wrongly taken for dead."""
-        theirs = (claim for claim in self._claims.by_token.values() if claim.member in former_ids)
+        theirs = (claim for claim in self._registry.by_token.values() if claim.member in former_ids)
         kept = in_token_order(claim for claim in theirs if not claim.scoped and claim.token not in but)
         self._update(now, [replace(claim, expires_at=None, member=self.member) for claim in kept])
 
@@ -497,7 +506,7 @@ class LockManager:
         """Bring the state back to order after an interrupt has cut a call short."""
         self.state.repair()
         for wait in list(self._queue.by_arrival.values()):
-            if granted := self._claims.by_token.get(wait.claim.token):
+            if granted := self._registry.by_token.get(wait.claim.token):
                 self._dequeue(now, wait, granted.to_lock())
 
     def fail_waits(self, now: float) -> None:

@@ -96,15 +96,6 @@ def with_outer_owners(claims: ClaimIndex, claim: Claim) -> Claim:
     return claim
 
 
-def index_of(locks: Iterable[Claim]) -> ClaimIndex:
-    """Index claims that were made from `Lock`s, such as a snapshot's, in whatever order they come."""
-    claims = ClaimIndex()
-    claims.by_token = {claim.token: claim for claim in locks}
-    for claim in claims.by_token.values():
-        claims.index(with_outer_owners(claims, claim))
-    return claims
-
-
 def _is_inside_only_a_run(write: Claim) -> bool:
     """Return whether the write is inside no block but a `writeguard run`, as all of a command's blocks are."""
     return not write.within or write.within[-1] == write.run

@@ -10,12 +10,13 @@ from .._values.snapshot import VERSION, Filter, Snapshot
 from .._values.structs import WITHIN_ADVICE, HistoryEntry, Lock, Member, Stats, Waiter
 from .._values.text import duration
 from .claim import Claim, Holder
-from .denial import as_waiter, deny
-from .index import ClaimIndex, in_token_order
+from .explain import as_waiter, deny
+from .index import in_token_order
+from .lock_state import LockState
 from .manager import LockManager
 from .nesting import with_blocks_around
 from .queue import Wait
-from .state import LockState
+from .registry import ClaimRegistry
 
 
 def now(manager: LockManager, now: float) -> float:
@@ -43,7 +44,7 @@ def snapshot(manager: LockManager, now: float, style_name: str, only: Filter) ->
         claims = (claim for owner in owners for holder in (owner, (owner,)) for claim in state.claims.locks_of(holder))
         waits = state.queue.owned_by(*owners)
     ordered = in_token_order(claims) if only else sorted(claims, key=attrgetter("token"))
-    waiters = {wait: as_waiter(state.claims, wait.claim, wait.since) for wait in waits}
+    waiters = {wait: as_waiter(state.claims, wait.claim, wait.queued_at) for wait in waits}
     return Snapshot(
         VERSION,
         now,
@@ -80,9 +81,9 @@ def long_wait(manager: LockManager, now: float, arrival: int, context: tuple[int
     blocks = (block for holder in holders for block in claims.rivals_among(holder, wait.claim) if block.token < before)
     if (block := next(blocks, None)) is None:
         return None
-    sentence = str(deny(ClaimIndex([replace(block)]), wait.claim, now))
+    sentence = str(deny(ClaimRegistry([replace(block)]), wait.claim, now))
     advice = "" if WITHIN_ADVICE in sentence else f" This call was started inside that block. {WITHIN_ADVICE}"
-    return f"A call has waited for {duration(now - wait.since)}, and may be waiting for itself. {sentence}{advice}"
+    return f"A call has waited for {duration(now - wait.queued_at)}, and may be waiting for itself. {sentence}{advice}"
 
 
 def stamp(manager: LockManager, now: float) -> int:

@@ -27,11 +27,11 @@ from operator import attrgetter, or_
 
 from .._values.paths import ancestors, covers, overlap
 from .claim import Claim, Holder, OwnerKey
-from .index import ClaimIndex
 from .memory import discard, discard_from, is_oversized
+from .registry import ClaimRegistry
 
 _MOST_STEPS_FOR_A_SHORTCUT = 16
-_LOOKS_IN_A_SEARCH = 100  # Testing whether a wait stands in a line is about this many times cheaper than `holds_up`.
+_TESTS_IN_A_SEARCH = 100  # Testing whether a wait stands in a line is about this many times cheaper than `holds_up`.
 
 
 class Line:
@@ -53,26 +53,37 @@ class Line:
 class Wait:
     """A queued request. `arrival` counts up from 1."""
 
-    __slots__ = ("arrival", "awaited_by", "claim", "holders", "lines", "looks", "owner", "rank", "resume_at", "since")
+    __slots__ = (
+        "arrival",
+        "awaited_by",
+        "claim",
+        "holders",
+        "lines",
+        "owner",
+        "queued_at",
+        "rank",
+        "resume_at",
+        "times_parked",
+    )
 
-    def __init__(self, claim: Claim, arrival: int, since: float) -> None:
+    def __init__(self, claim: Claim, arrival: int, queued_at: float) -> None:
         self.claim = claim
         self.owner = claim.owner
         self.arrival = claim.arrival = arrival
         self.rank = math.inf if claim.background else arrival  # Those who arrived before this may go first.
-        self.since = since
+        self.queued_at = queued_at
         self.lines: dict[Line, None] = {}  # It stands in all these lines.
         self.holders: tuple[Holder, ...] = ()
         # Deadlock detection assumes that these holders keep their locks until this wait ends. They are its own holders,
         # and the blocks in its claim's `awaited_by`.
         self.awaited_by: tuple[Holder, ...] = ()
         # The scheduler counts how often it has parked this wait, and remembers on which of its paths it did so last.
-        self.looks = self.resume_at = 0
+        self.times_parked = self.resume_at = 0
 
 
 # A step of a search has one path of a claim, whether it writes there, and the lines that conflict with that. It is
 # `None` if it found nothing.
-_Step = tuple[Claim, str, bool, list[Line]] | None
+_SearchStep = tuple[Claim, str, bool, list[Line]] | None
 
 _arrival = attrgetter("arrival")
 
@@ -83,7 +94,7 @@ class WaitQueue:
     `by_arrival` is the primary data. The rest are indexes of it, which `reindex` can rebuild.
     """
 
-    def __init__(self, claims: ClaimIndex, waits: Iterable[Wait] = ()) -> None:
+    def __init__(self, claims: ClaimRegistry, waits: Iterable[Wait] = ()) -> None:
         self._claims = claims
         self.by_arrival = {wait.arrival: wait for wait in waits}
         self.reindex()
@@ -267,7 +278,7 @@ class WaitQueue:
             exempt.discard((wanted.owner,))
             if not cause.arrival:
                 exempt.discard(wanted.owner)
-        if sum(len(self.waits_of(name)) for name in exempt) > _LOOKS_IN_A_SEARCH * (stop - position):
+        if sum(len(self.waits_of(name)) for name in exempt) > _TESTS_IN_A_SEARCH * (stop - position):
             return None
         early = (wait for name in exempt for wait in takewhile(lambda wait: wait.arrival <= last, self.waits_of(name)))
         return sorted({wait for wait in early if wait.arrival > first and line in wait.lines}, key=_arrival)
@@ -332,7 +343,7 @@ class WaitQueue:
         """
         return self._claims.excludes(wait.claim, claim) and (not claim.arrival or names.isdisjoint(wait.holders))
 
-    def _spread(self, names: frozenset[Holder], starts: Iterable[Claim], direction: int) -> Iterator[_Step]:
+    def _spread(self, names: frozenset[Holder], starts: Iterable[Claim], direction: int) -> Iterator[_SearchStep]:
         """Follow conflicts from a holder's locks to later waiters (+1), or from a waiter to earlier ones (-1).
 
         It goes in order of arrival, so each line is read once: from the first claim that conflicts with it.

@@ -26,7 +26,7 @@ from .changes import (
 )
 from .claim import Claim
 from .history import History, SavedHistory
-from .state import LockState
+from .lock_state import LockState
 
 
 class Image(Struct, omit_defaults=True):
@@ -64,9 +64,9 @@ def apply(state: LockState, change: Change, now: float) -> None:
             state.pin(pin.acquired_at, claim)
         case Unpinned(token, revoked):
             state.unpin(now, claims[token], revoked)
-        case Queued(arrival, since):
+        case Queued(arrival, queued_at):
             state.last_arrival = arrival - 1
-            state.enqueue(since, change.to_claim())
+            state.enqueue(queued_at, change.to_claim())
         case Dequeued(arrival):
             state.dequeue(state.queue.by_arrival[arrival], change.outcome)
         case Confirmed(arrival, member):
@@ -131,7 +131,7 @@ def image_of(state: LockState) -> Image:
         if is_dropped:
             changes.append(Dropped(owner))
     for wait in state.queue.by_arrival.values():
-        changes.append(Queued.of(wait.arrival, wait.since, wait.claim))
+        changes.append(Queued.of(wait.arrival, wait.queued_at, wait.claim))
     unconfirmed = [outcome for outcomes in state.unconfirmed.values() for outcome in outcomes.values()]
     history = None if state.history is None else state.history.saved()
     return Image(changes, unconfirmed, state.next_token, state.last_arrival, state.seq, history)

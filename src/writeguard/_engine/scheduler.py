@@ -17,9 +17,9 @@ from itertools import islice
 
 from .._values.paths import ancestors
 from .claim import Claim, Holder, OwnerKey
-from .index import ClaimIndex
 from .memory import discard, discard_from
 from .queue import Line, Wait, WaitQueue
+from .registry import ClaimRegistry
 
 # What a group's waits have in common: a path, whether they want just that path or something beneath it, whether they
 # write, and whether they wait in the background.
@@ -38,7 +38,7 @@ class _Group:
 
 
 class Scheduler:
-    def __init__(self, claims: ClaimIndex, queue: WaitQueue) -> None:
+    def __init__(self, claims: ClaimRegistry, queue: WaitQueue) -> None:
         self._claims = claims
         self._queue = queue
         self.reset()
@@ -169,8 +169,8 @@ class Scheduler:
                 return True
         # Then try a lock, which no waiter can ever pass. If there are many, they mostly end oldest first or newest
         # first, so choosing from each end in turn soon finds the one that ends last.
-        wait.looks += 1
-        for held, lock in self._claims.in_the_way(claim, path, writes, reversed if wait.looks % 2 else iter):
+        wait.times_parked += 1
+        for held, lock in self._claims.in_the_way(claim, path, writes, reversed if wait.times_parked % 2 else iter):
             self._park_in_group(wait, self._key_for(wait, path, writes, held), lock)
             return True
         for line, stop in lines:
@@ -186,10 +186,10 @@ class Scheduler:
         else:
             self._parked_at[wait] = ahead
             self._parked_on.setdefault(ahead, {})[wait] = None
-            self._note_behind_a_waiter(wait)
+            self._index_behind_a_waiter(wait)
         return True
 
-    def _note_behind_a_waiter(self, wait: Wait) -> None:
+    def _index_behind_a_waiter(self, wait: Wait) -> None:
         for holder in wait.holders:
             self._behind_waiters.setdefault(holder, {})[wait] = None
 
@@ -243,7 +243,7 @@ class Scheduler:
         for holder in wait.holders:
             group.by_holder.setdefault(holder, {})[wait] = None
         if wait.claim.background:
-            self._note_behind_a_waiter(wait)
+            self._index_behind_a_waiter(wait)
 
     def _leave(self, wait: Wait, group: _Group) -> None:
         del group.arrivals[bisect_left(group.arrivals, wait.arrival)]
@@ -271,8 +271,7 @@ class Scheduler:
                 heapq.heappush(self._ready, parked.arrivals[0])
 
     def _reconsider_passing(self, lock: Claim) -> None:
-        """Wake the holder's waits that are parked on a waiter which this new lock holds up, since they may now pass it.
-        """
+        """Wake the holder's waits that are parked on a waiter which this new lock holds up, and may now pass."""
         holder = lock.holder
         if not (behind := self._behind_waiters.get(holder)):
             return

@@ -74,12 +74,12 @@ class _Node:
             self.remove_label(claim.holder, _HERE)
         self.here = self.here or None
 
-    def entries_here(self, search: "_Search") -> Iterator[Entry]:
+    def entries_here(self, search: "_TreeSearch") -> Iterator[Entry]:
         here = self.here or {}
         for holder in search.choose(here):
             yield from search.order(here[holder].values())
 
-    def children_for(self, search: "_Search") -> Iterator[tuple[str, Entry | None]]:
+    def children_for(self, search: "_TreeSearch") -> Iterator[tuple[str, Entry | None]]:
         for label in search.choose(self.labels):
             children = self.labels[label]
             for child in (children,) if isinstance(children, str) else search.order(children):
@@ -87,7 +87,7 @@ class _Node:
                     yield child, self.children[child]
 
 
-class _Search(NamedTuple):
+class _TreeSearch(NamedTuple):
     """A search for the entries of some holders, or with `wants_own` false, for everyone else's."""
 
     holders: tuple[Holder, ...]
@@ -101,7 +101,7 @@ class _Search(NamedTuple):
 
 
 # This has a path, the deepest node at or above it, and that node's child that leads there.
-_Spot = tuple[str, _Node, str]
+_Position = tuple[str, _Node, str]
 
 
 class PathTree:
@@ -115,9 +115,9 @@ class PathTree:
         self.root.label = _MIXED  # The root's label never changes, since no search reads it.
         self._nodes = dict.fromkeys(("", *ROOTS), self.root)
         # The last search is kept until a node comes or goes, since every grant asks about its path and then adds it.
-        self._last: _Spot = "", self.root, _HERE
+        self._last: _Position = "", self.root, _HERE
 
-    def _locate(self, path: str) -> _Spot:
+    def _locate(self, path: str) -> _Position:
         nodes, child, upper = self._nodes, _HERE, path
         while upper not in nodes:
             child = upper
@@ -167,19 +167,18 @@ class PathTree:
         found: Iterable[Entry] = ()
         node: _Node | None = home
         if not child:
-            found, node = filter(None, self._entries_from(home, _Search(but, False, order))), home.parent
+            found, node = filter(None, self._entries_from(home, _TreeSearch(but, False, order))), home.parent
         elif child in home.children and (lone := home.children[child]):
             found = (lone,) if lone[1].holder not in but and overlap(lone[0], path) else ()
         while node is not None:
             if node.here is not None:
-                found = chain(found, node.entries_here(_Search(but, False, order)))
+                found = chain(found, node.entries_here(_TreeSearch(but, False, order)))
             node = node.parent
         return found
 
     def search_for(self, holder: Holder, path: str) -> Iterator[Entry | None]:
-        """Yield the holder's entries that overlap `path`, and `None` for each node read, so that the caller can stop.
-        """
-        (_, home, child), search = self._locate(path), _Search((holder,), True, iter)
+        """Yield the holder's entries that overlap `path`, and `None` for each node read, so the caller can stop."""
+        (_, home, child), search = self._locate(path), _TreeSearch((holder,), True, iter)
         node = home if child else home.parent
         while node is not None:
             yield from node.entries_here(search)
@@ -235,7 +234,7 @@ class PathTree:
                 parent.add_label(new, node.path)
             node = parent
 
-    def _split(self, node: _Node, child: str, path: str) -> _Spot:
+    def _split(self, node: _Node, child: str, path: str) -> _Position:
         """Make nodes down to where `path` parts from the entry that had this subtree to itself."""
         entry = node.children[child]
         assert entry is not None
@@ -253,7 +252,7 @@ class PathTree:
         self._last = path, node, child
         return self._last
 
-    def _entries_from(self, top: _Node, search: _Search) -> Iterator[Entry | None]:
+    def _entries_from(self, top: _Node, search: _TreeSearch) -> Iterator[Entry | None]:
         # This doesn't recurse, since a path may be deep and the caller's own stack nearly full.
         unvisited: list[Iterator[tuple[str, Entry | None]]] = [iter([(top.path, None)])]
         while unvisited:

@@ -21,7 +21,7 @@ if sys.platform == "win32":
     ERRORS_THAT_MAY_PASS = _OF_THE_DISK
 
     _LOCKED_BYTE = 1 << 30  # Nobody else may read a locked byte, so this one lies far past any contents.
-    _PATIENCE = 2.0  # A reader is waited for this many seconds.
+    _LONGEST_WAIT = 2.0  # A reader is waited for this many seconds.
 
     def open_for_locking(path: str | os.PathLike[str]) -> int:
         return os.open(path, os.O_RDWR | os.O_CREAT | os.O_BINARY)
@@ -63,7 +63,7 @@ if sys.platform == "win32":
 
     def despite_readers(change: Callable[..., None], *names: str | os.PathLike[str]) -> None:
         """Replace or delete a file, retrying while another process reads it, which Windows forbids."""
-        deadline = clocks.monotonic() + _PATIENCE
+        deadline = clocks.monotonic() + _LONGEST_WAIT
         while clocks.monotonic() < deadline:
             with suppress(PermissionError):
                 return change(*names)

@@ -6,19 +6,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 
-class Status(NamedTuple):
+class ProcessStatus(NamedTuple):
     parent: int  # This is 0 if the process has no parent.
     start: str  # This tells the process from a later one with the same pid.
 
 
-def status(pid: int) -> Status | None:
+def status(pid: int) -> ProcessStatus | None:
     """Return `None` if the process has ended. Raise `PermissionError` if a sandbox hides it."""
     return _status(pid)
 
 
-def statuses() -> dict[int, Status]:
+def statuses() -> dict[int, ProcessStatus]:
     """Return the processes that can be seen, by pid. Raise `PermissionError` if a sandbox forbids listing them."""
-    found: dict[int, Status] = {}
+    found: dict[int, ProcessStatus] = {}
     for pid in _pids():
         with suppress(PermissionError):
             if (living := _status(pid)) is not None:
@@ -56,7 +56,7 @@ if sys.platform == "linux":
     def _pids() -> list[int]:
         return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
-    def _status(pid: int) -> Status | None:
+    def _status(pid: int) -> ProcessStatus | None:
         try:
             with open(f"/proc/{pid}/stat", "rb") as file:
                 state, parent, *rest = file.read().rpartition(b")")[2].decode().split()
@@ -64,7 +64,7 @@ if sys.platform == "linux":
             return None
         threads, start = rest[15], rest[17]
         # A process whose first thread has ended looks like a zombie, even while its other threads run.
-        return None if (state, threads) == ("Z", "1") else Status(int(parent), start)
+        return None if (state, threads) == ("Z", "1") else ProcessStatus(int(parent), start)
 
 else:
 
@@ -100,7 +100,7 @@ else:
 
         return [pid for pid in psutil.pids() if pid]
 
-    def _status(pid: int) -> Status | None:
+    def _status(pid: int) -> ProcessStatus | None:
         import psutil
 
         try:
@@ -119,7 +119,7 @@ else:
                 raise PermissionError(f"Process {pid} is hidden from this one.") from error
             return None
         # The hash stands for the time of its start. Unlike `create_time`, it doesn't change when the clock is set.
-        return Status(parent, str(hash(process)))
+        return ProcessStatus(parent, str(hash(process)))
 
 
 if sys.platform == "win32":

@@ -48,7 +48,7 @@ class AsyncGuard:
     ) -> Lock:
         """The same as `WriteGuard.acquire_async`."""
         wanted = self._checks.wait(owner, paths, read, ttl, note, key, since, background)
-        return await self._runner.acquire_async(wanted, arguments.patience(timeout, "timeout"))
+        return await self._runner.acquire_async(wanted, arguments.timeout(timeout, "timeout"))
 
     async def release(self, owner: Owner, lock: Lock | int) -> bool:
         """As `WriteGuard.release`: end one of the owner's locks."""
@@ -101,7 +101,7 @@ class AsyncGuard:
     async def stamp(self) -> int:
         """As `WriteGuard.stamp`: mark this point in the guard's history."""
         self._checks.require_history("stamp()")
-        return frames.note_stamp(self._runner.table, await self._run(operations.STAMP))
+        return frames.record_stamp(self._runner.table, await self._run(operations.STAMP))
 
     async def history(
         self,

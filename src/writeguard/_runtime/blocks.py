@@ -152,7 +152,9 @@ class Hold(_Block):
 
 
 class Exclusive(Hold):
-    """A hold under a name that is made up when it is entered. Only the blocks that its caller nests in it share that.
+    """A hold under a name that is made up when it is entered.
+
+    Only the blocks that its caller nests in it share that.
     """
 
     _is_exclusive: ClassVar[bool] = True

@@ -13,7 +13,7 @@ from .wakers import ThreadWaker
 
 logger = logging.getLogger("writeguard")
 
-_PATIENCE = 0.1  # After this many seconds, a caller leaves other threads' callbacks to a helper thread.
+_LONGEST_DELIVERY = 0.1  # After this many seconds, a caller leaves other threads' callbacks to a helper thread.
 
 
 class CallbackQueue:
@@ -22,13 +22,13 @@ class CallbackQueue:
         self._deliverer: int | None = None  # Only this thread is running them.
         self._election = threading.RLock()
 
-    def log(self, message: str, *args: object) -> None:
+    def log_error(self, message: str, *args: object) -> None:
         self.pending.append((threading.get_ident(), partial(logger.error, message, *args)))
 
-    def warn(self, message: str, *args: object) -> None:
+    def log_warning(self, message: str, *args: object) -> None:
         self.pending.append((threading.get_ident(), partial(logger.warning, message, *args)))
 
-    def inform(self, lines: Iterable[str]) -> None:
+    def log_info(self, lines: Iterable[str]) -> None:
         self.pending += [(threading.get_ident(), partial(logger.info, "%s", line)) for line in lines]
 
     def is_delivering_here(self) -> bool:
@@ -45,14 +45,14 @@ class CallbackQueue:
                     if self._deliverer is not None and not (as_helper and self._deliverer == thread):
                         return
                     self._deliverer, elected = thread, True
-                tires_at = math.inf if as_helper else clocks.monotonic() + _PATIENCE
+                hands_over_at = math.inf if as_helper else clocks.monotonic() + _LONGEST_DELIVERY
                 while self.pending:
-                    if self.pending[0][0] != thread and clocks.monotonic() > tires_at:
+                    if self.pending[0][0] != thread and clocks.monotonic() > hands_over_at:
                         with self._election:
                             if (helper := self._start_helper()) is not None:
                                 self._deliverer, elected = helper, False
                                 return
-                        tires_at = math.inf
+                        hands_over_at = math.inf
                     self.pending.popleft()[1]()
             finally:
                 if elected:

@@ -69,7 +69,7 @@ class ArgumentChecks:
         if key is not None:
             wanted.key = arguments.name(key, "key")
         if since is not None:
-            self._go_by_stamp(wanted, since)
+            self._set_stamp(wanted, since)
         if _get_frames() or self._run:
             wanted.run = self._run
             frames.place_plain_call(self._runner.table, wanted)
@@ -107,7 +107,7 @@ class ArgumentChecks:
             wanted = self.question(owner, paths, read)
         wanted.scoped, wanted.run = True, self._run
         if since is not None:
-            self._go_by_stamp(wanted, since)
+            self._set_stamp(wanted, since)
         if within is not None:
             wanted.named = arguments.block_token(within)
         return wanted
@@ -129,7 +129,7 @@ class ArgumentChecks:
         )
 
     def authorize(self, wanted: Claim, token: object, allow_unlocked: object) -> tuple[int | None, bool]:
-        if allow_unlocked is True and wanted.since is not None:
+        if allow_unlocked is True and wanted.stamp is not None:
             raise ValueError(
                 "authorize records no write, so with since and allow_unlocked two writers would both pass. "
                 "Put the write in `with guard.writing(..., since=stamp, allow_unlocked=True)`."
@@ -151,9 +151,9 @@ class ArgumentChecks:
         only = self.narrowing(path, agent, children)
         return only, None if since is None else self._since(since), arguments.integer(limit, "limit", 1)
 
-    def _go_by_stamp(self, wanted: Claim, stamp: object) -> None:
-        wanted.since = self._since(stamp)
-        wanted.stamped_in = tuple(frames.blocks_around_stamp(self._runner.table, wanted.since))
+    def _set_stamp(self, wanted: Claim, stamp: object) -> None:
+        wanted.stamp = self._since(stamp)
+        wanted.stamped_in = tuple(frames.blocks_around_stamp(self._runner.table, wanted.stamp))
 
     def _since(self, stamp: object) -> int:
         self.require_history("since")

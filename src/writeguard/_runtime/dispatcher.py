@@ -14,8 +14,8 @@ from .._platform import clocks
 from .._values.errors import StateError
 from .callbacks import CallbackQueue, logger
 from .events import EventBus, log_lines
+from .runner import Store
 from .sleepers import Sleepers
-from .store import Store
 
 
 class Dispatcher(Driver):
@@ -109,7 +109,7 @@ class Dispatcher(Driver):
                 self._log_unwritten(error)
 
     def _log_unwritten(self, error: StateError) -> None:
-        self.callbacks.log("A change took effect, but isn't in the state file yet. %s", str(error))
+        self.callbacks.log_error("A change took effect, but isn't in the state file yet. %s", str(error))
 
     # Telling
 
@@ -120,7 +120,7 @@ class Dispatcher(Driver):
             if type(change) is Dequeued:
                 self.sleepers.answer(change.arrival, change.outcome)
         if logger.isEnabledFor(INFO):
-            self.callbacks.inform(log_lines(state.changes))
+            self.callbacks.log_info(log_lines(state.changes))
         if self.events.listeners:
             self.events.publish(state.changes, state.lock_count)
             state.tells_of_waits = state.tells_of_waits and self.events.hears_of_waits()

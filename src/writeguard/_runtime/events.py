@@ -16,10 +16,10 @@ from .callbacks import CallbackQueue, logger
 from .wakers import Waker
 
 # This orders all events. It has the `seq`, and for a `wanted` event the arrival of the latest wait.
-Position = tuple[int, int]
+EventPosition = tuple[int, int]
 
 
-def events_of(changes: Iterable[Change]) -> Iterator[tuple[Position, Event]]:
+def events_of(changes: Iterable[Change]) -> Iterator[tuple[EventPosition, Event]]:
     for change in changes:
         if type(change) is Granted:
             yield (change.seq, 0), Event(change.seq, "granted", change.lock.acquired_at, change.lock)
@@ -50,10 +50,10 @@ def copy_of(event: Event) -> Event:
     return Event(event.seq, event.kind, event.at, replace(event.lock), event.by)
 
 
-class _Listener:
+class _ListenerBase:
     def __init__(self, hears_of_waits: bool) -> None:
         self.hears_of_waits = hears_of_waits
-        self.position: Position = 0, 0  # This is the position of the last event that it has been given.
+        self.position: EventPosition = 0, 0  # This is the position of the last event that it has been given.
         self.ended = False
         self.bus: EventBus | None = None
 
@@ -67,7 +67,7 @@ class _Listener:
         pass
 
 
-class Subscriber(_Listener):
+class Subscriber(_ListenerBase):
     def __init__(self, callback: Callable[[Event], object], hears_of_waits: bool) -> None:
         super().__init__(hears_of_waits)
         self.callback = callback
@@ -80,7 +80,7 @@ class Subscriber(_Listener):
             logger.exception("A subscriber raised on event %d.", event.seq)
 
 
-class StreamBuffer(_Listener):
+class StreamBuffer(_ListenerBase):
     """The guard's end of a stream. The guard fills it under the mutex, and its reader empties it without that."""
 
     def __init__(self, size: int, only: Filter, waker: Waker, hears_of_waits: bool) -> None:
@@ -93,7 +93,7 @@ class StreamBuffer(_Listener):
         self.lagged = False
         self._event_count = self._most_held = 0  # These count from when the buffer was last empty.
 
-    def add(self, events: list[tuple[Position, Event]], held: int) -> None:
+    def add(self, events: list[tuple[EventPosition, Event]], held: int) -> None:
         batch = [event for at, event in events if at > self.position and (self.hears_of_waits or not at[1])]
         if self.only:
             batch = [event for event in batch if self.only.picks(event.lock)]
@@ -128,9 +128,12 @@ class EventBus:
     def __init__(self, callbacks: CallbackQueue) -> None:
         self._callbacks = callbacks
         self.listeners: dict[Listener, None] = {}
-        self._published: Position = 0, 0  # Subscribers' callbacks have been queued for the events up to this position.
+        self._published: EventPosition = (
+            0,
+            0,
+        )  # Subscribers' callbacks have been queued for the events up to this position.
 
-    def add(self, listener: Listener, position: Position) -> None:
+    def add(self, listener: Listener, position: EventPosition) -> None:
         listener.position, listener.bus = position, self
         self.listeners[listener] = None
 

@@ -26,7 +26,7 @@ from .caller import current_task
 class Frame(Struct, eq=False):
     table: object  # Tokens mean something only within one table.
     owner: OwnerKey
-    runner: object  # This stands for the task or thread that entered the block.
+    task_or_thread: object  # This stands for the task or thread that entered the block.
     is_exclusive: bool  # Its owner is a name that `exclusive` made up.
     outer: "Frame | None" = None  # This is the block around it that has the same table, owner and caller.
     # These two are `None` unless the block is running:
@@ -42,8 +42,8 @@ _thread = threading.local()
 def enter(table: object, block: Claim, waits_for_ever: bool, is_exclusive: bool) -> Frame:
     """Tell a block's claim where it is being entered, and return its frame. Set its `lock` once it is granted."""
     # This repeats `_task_or_thread`, to save a call.
-    runner = _thread.__dict__ if (task := current_task()) is None else weakref.ref(task)
-    new, tops = Frame(table, block.owner, runner, is_exclusive), frames.get()
+    task_or_thread = _thread.__dict__ if (task := current_task()) is None else weakref.ref(task)
+    new, tops = Frame(table, block.owner, task_or_thread, is_exclusive), frames.get()
     for top in tops:
         if top.lock is not None or top.outer is not None:
             new.proof = frames.set(_nest(new, tops, block, waits_for_ever))
@@ -60,7 +60,7 @@ def _nest(new: Frame, tops: tuple[Frame, ...], block: Claim, waits_for_ever: boo
         if frame is None or (lock := frame.lock) is None:
             continue
         if frame.table == new.table:
-            is_own = _is_of(frame, new.runner)
+            is_own = _is_of(frame, new.task_or_thread)
             # An `exclusive` inside another of the same caller takes that one's name.
             if is_own and (frame.is_exclusive if new.is_exclusive else frame.owner == new.owner):
                 new.outer, new.is_exclusive = frame, frame.is_exclusive
@@ -81,7 +81,7 @@ def _nest(new: Frame, tops: tuple[Frame, ...], block: Claim, waits_for_ever: boo
 def place_question(table: object, write: Claim) -> None:
     """Tell the claim of an `authorize` what a `writing` that was entered here would be told."""
     for frame, lock in _running_here(table):
-        if frame.owner == write.owner and _is_of(frame, _runner()):
+        if frame.owner == write.owner and _is_of(frame, _task_or_thread()):
             write.within = _tokens(lock)
 
 
@@ -93,16 +93,18 @@ def forget_ended_outers(frame: Frame) -> None:
 def place_plain_call(table: object, call: Claim) -> None:
     """Tell the claim of a `request` or an `acquire` which blocks its caller is running."""
     if running := list(_running_here(table)):
-        runner = _runner()
+        task_or_thread = _task_or_thread()
         call.context = tuple(lock.token for _, lock in running)
-        call.within = tuple(token for frame, lock in running if _is_of(frame, runner) for token in _tokens(lock))
+        call.within = tuple(
+            token for frame, lock in running if _is_of(frame, task_or_thread) for token in _tokens(lock)
+        )
 
 
 # A stamp that is taken inside a write block becomes stale when that block ends. Every retry then fails in the same way,
 # so the refusal has to say why. Only the process that took the stamp can know.
 
 
-def note_stamp(table: object, stamp: int) -> int:
+def record_stamp(table: object, stamp: int) -> int:
     for _, lock in _running_here(table):
         blocks_around_stamp(table, stamp).update(_tokens(lock))
     return stamp
@@ -134,14 +136,14 @@ def _tokens(lock: Lock) -> tuple[int, ...]:
     return *lock.within, lock.token
 
 
-def _runner() -> object:
+def _task_or_thread() -> object:
     """Return an object that stands for the current task, or else thread. Their ids won't do, since those are reused."""
     return _thread.__dict__ if (task := current_task()) is None else weakref.ref(task)
 
 
-def _is_of(frame: Frame, runner: object) -> bool:
+def _is_of(frame: Frame, task_or_thread: object) -> bool:
     """Return whether this task or thread, in this very context, entered the frame's block."""
-    if frame.runner is not runner or (proof := frame.proof) is None:
+    if frame.task_or_thread is not task_or_thread or (proof := frame.proof) is None:
         return False
     current = frames.get()
     try:

@@ -66,14 +66,14 @@ class WriteGuard:
         history: int = 0,
     ) -> None:
         self._style = arguments.style(style)
-        deadlock_after = arguments.patience(deadlock_after, "deadlock_after")
+        deadlock_after = arguments.timeout(deadlock_after, "deadlock_after")
         limits, history = arguments.limits(limits), arguments.history_size(history)
         if not isinstance(state, StateSource | None):
             raise arguments.wrong_type("state", "a writeguard.state.SharedTable or StateFile", state)
-        unstated = None if state is None else state._unstated_ttl
-        lease = unstated if default_ttl is None else arguments.lease(default_ttl, "default_ttl")
+        implicit = None if state is None else state._implicit_ttl
+        lease = implicit if default_ttl is None else arguments.lease(default_ttl, "default_ttl")
         settings = Settings(style, limits, deadlock_after, None if clock is None else Clock(clock), history)
-        self._place = None if state is None else state._place()
+        self._location = None if state is None else state._location()
         self._runner: Runner = LocalRunner(settings) if state is None else state._start(settings)
         self._run = self._runner.run
         self._is_shared = not isinstance(self._runner, LocalRunner)
@@ -369,7 +369,7 @@ class WriteGuard:
                 intro = "A better opening"
         """
         self._checks.require_history("stamp()")
-        return frames.note_stamp(self._runner.table, self._run(operations.STAMP))
+        return frames.record_stamp(self._runner.table, self._run(operations.STAMP))
 
     def history(
         self,
@@ -442,7 +442,7 @@ class WriteGuard:
             lock = guard.acquire("alice", "/doc", ttl=30, timeout=5)
         """
         wanted = self._checks.wait(owner, paths, read, ttl, note, key, since, background)
-        return self._runner.acquire(wanted, arguments.patience(timeout, "timeout"))
+        return self._runner.acquire(wanted, arguments.timeout(timeout, "timeout"))
 
     async def acquire_async(
         self,
@@ -483,7 +483,7 @@ class WriteGuard:
             lock = await guard.acquire_async("alice", "/doc", ttl=30, timeout=5)
         """
         wanted = self._checks.wait(owner, paths, read, ttl, note, key, since, background)
-        return await self._runner.acquire_async(wanted, arguments.patience(timeout, "timeout"))
+        return await self._runner.acquire_async(wanted, arguments.timeout(timeout, "timeout"))
 
     def hold(
         self,
@@ -560,7 +560,7 @@ class WriteGuard:
         """
         wanted = self._checks.block("whoever enters the block", paths, read, since, within)
         wanted = self._checks.hold(wanted, note, background)
-        return Exclusive(self._runner, wanted, None, arguments.patience(timeout, "timeout"))
+        return Exclusive(self._runner, wanted, None, arguments.timeout(timeout, "timeout"))
 
     def connect(self, agent: str, *, grace: Seconds = 0) -> Connection:
         """Make a new owner for one client of an agent. Closing it sweeps its locks.

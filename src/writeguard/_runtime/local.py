@@ -23,11 +23,9 @@ from .._values.structs import Lock
 from .._values.styles import PathStyle
 from .caller import new_caller_name
 from .dispatcher import Dispatcher
-from .long_waits import LongWaitCheck, may_wait_for_itself
 from .operations import ACQUIRE, CLOSE, DROP, FAIL, FINISH, GIVE_BACK, NOW, RAISE, RETRY_QUIETLY, Args, Operation, R
-from .runner import CLOCK_FAILED, NO_FENCE, Settings, first_token, refusal_to_hang, refusal_to_reenter
-from .sleepers import Sleeper, Sleepers
-from .store import Restored
+from .runner import CLOCK_FAILED, NO_FENCE, Restored, Settings, first_token, refusal_to_hang, refusal_to_reenter
+from .sleepers import LongWaitCheck, Sleeper, Sleepers, may_wait_for_itself
 from .wakers import Alarm, TaskWaker, ThreadWaker, Waker, lease_alarm, load_anyio, task_waker
 
 _PAUSE = 50e-6
@@ -64,7 +62,7 @@ class LocalRunner:
         self._mutex = threading.RLock()
         self._busy = False  # This is true while a call is under way, and once the guard is closed.
         self._blocked: set[int] = set()  # These threads are waiting for the mutex.
-        self._torn = False  # An interrupt has cut a call short.
+        self._needs_repair = False  # An interrupt has cut a call short.
         self._deferred: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
         self._forked = False
         self.closed = False
@@ -75,7 +73,7 @@ class LocalRunner:
         now = result = None
         try:
             if self._busy or self._blocked:
-                self._take_turns()
+                self._yield_to_blocked_threads()
             with self._mutex:
                 if self._blocked:
                     self._blocked.discard(threading.get_ident())
@@ -88,14 +86,14 @@ class LocalRunner:
                     except Exception as error:
                         if operation.can_be_repeated_by_its_caller or self._clock is None:
                             raise
-                        self._dispatcher.callbacks.log(CLOCK_FAILED, repr(error))
+                        self._dispatcher.callbacks.log_error(CLOCK_FAILED, repr(error))
                         now = self._clock.last_reading
-                    if self._torn:
+                    if self._needs_repair:
                         self._dispatcher.repair(now)
-                        self._torn = False
+                        self._needs_repair = False
                     result = self._dispatcher.run(now, operation.perform, args, operation.is_refusable)
                 except BaseException:
-                    self._torn = self._torn or now is not None
+                    self._needs_repair = self._needs_repair or now is not None
                     raise
                 finally:
                     self._busy = self.closed
@@ -160,7 +158,7 @@ class LocalRunner:
             while tried.must_sleep():
                 tried.waker.sleep(self._sleepers.alarms_of(tried))
                 if tried.outcome is None:
-                    self.run(_LOOK, tried, self)
+                    self.run(_CHECK_SLEEPER, tried, self)
             return tried.result()
         except BaseException:
             self.run(GIVE_BACK, wanted)
@@ -176,7 +174,7 @@ class LocalRunner:
             while tried.must_sleep():
                 await tried.waker.sleep(self._sleepers.alarms_of(tried))
                 if tried.outcome is None:
-                    self.run(_LOOK, tried, self)
+                    self.run(_CHECK_SLEEPER, tried, self)
             await lowlevel.checkpoint_if_cancelled()  # If a cancellation has raced with the grant, it wins.
             return tried.result()
         except BaseException:
@@ -186,7 +184,7 @@ class LocalRunner:
 
     # Around a call
 
-    def _take_turns(self) -> None:
+    def _yield_to_blocked_threads(self) -> None:
         """Pause until the threads that are blocked on the mutex have had it, and note that this one may block too.
 
         A blocked thread gets the mutex while it still lacks the GIL. If the others then block on it, every call costs a
@@ -213,7 +211,7 @@ class LocalRunner:
         """
         if operation is _RUN_DEFERRED:
             return  # The loop below has made this call.
-        needs_repair = self._torn
+        needs_repair = self._needs_repair
         while (needs_repair or self._deferred) and not self.closed:
             self.run(_RUN_DEFERRED, self)
             needs_repair = False
@@ -247,9 +245,9 @@ def _try_or_sleep(manager: LockManager, now: float, wanted: Claim, timeout: floa
     return sleeper
 
 
-def _look(manager: LockManager, now: float, sleeper: Sleeper[Any], runner: LocalRunner) -> None:
+def _check_sleeper(manager: LockManager, now: float, sleeper: Sleeper[Any], runner: LocalRunner) -> None:
     """Check a sleeper that has woken with no outcome. As for any operation, the leases that are due have ended."""
-    runner._sleepers.note_a_look()
+    runner._sleepers.mark_awake()
     monotonic = clocks.monotonic()
     if sleeper.long_wait is not None:
         sleeper.long_wait.make(manager, now, sleeper.claim.arrival, monotonic, runner._dispatcher.callbacks)
@@ -261,12 +259,14 @@ def _run_deferred(manager: LockManager, now: float, runner: LocalRunner) -> None
     while runner._deferred and not runner.closed:
         perform, args = runner._deferred[0]
         if isinstance(refusal := perform(manager, now, *args), Exception):
-            runner._dispatcher.callbacks.log("A release from a finalizer or signal handler failed. %s", str(refusal))
+            runner._dispatcher.callbacks.log_error(
+                "A release from a finalizer or signal handler failed. %s", str(refusal)
+            )
         runner._deferred.popleft()  # It is removed only now, so that an interrupt can't lose it.
 
 
 _TRY_OR_SLEEP: Operation[Any, *tuple[Any, ...]] = Operation(_try_or_sleep, True, True, RAISE, FAIL, DROP, ACQUIRE.undo)
-_LOOK = Operation(_look, True, True, RAISE, FAIL, DROP)
+_CHECK_SLEEPER = Operation(_check_sleeper, True, True, RAISE, FAIL, DROP)
 _RUN_DEFERRED = Operation(_run_deferred, True, True, None, RETRY_QUIETLY, FINISH)
 
 _runners: WeakSet[LocalRunner] = WeakSet()

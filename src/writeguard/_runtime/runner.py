@@ -5,9 +5,12 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from .._engine.changes import Change
 from .._engine.claim import Claim, ConnectionKey
+from .._engine.lock_state import LockState
 from .._engine.manager import LockManager
 from .._values import arguments
 from .._values.structs import Limits, Lock
@@ -91,7 +94,7 @@ class StateSource(ABC):
     """What `WriteGuard(state=...)` takes."""
 
     # This is the ttl of a request that gives none, on a guard with no `default_ttl`.
-    _unstated_ttl: float | None = None
+    _implicit_ttl: float | None = None
 
     @abstractmethod
     def _start(self, settings: Settings) -> Runner: ...
@@ -101,7 +104,7 @@ class StateSource(ABC):
         return None
 
     @abstractmethod
-    def _place(self) -> str:
+    def _location(self) -> str:
         """Return the real path of the file that a new guard would use, or its URL without the password."""
 
 
@@ -135,3 +138,32 @@ def refusal_to_hang(callbacks: CallbackQueue) -> RuntimeError | None:
             "This call would wait inside a callback and hold up every event. Pass a timeout, or use another thread."
         )
     return None
+
+
+# What `LocalRunner` needs of a state file. The package `state` provides it.
+
+
+class Store(Protocol):
+    def stage(self, state: LockState, changes: Iterable[Change]) -> None:
+        """Add changes to the next `commit`. They have taken effect, whether or not that succeeds."""
+
+    def stage_all(self, state: LockState) -> None:
+        """Have the next `commit` write the whole state anew."""
+
+    def commit(self, state: LockState, now: float, changes: Iterable[Change] = ()) -> None:
+        """Write what is staged, and `changes`.
+
+        After a `StateError`, nothing is written, and what was staged still is.
+        """
+
+    def is_due(self) -> bool:
+        """Return whether anything has been staged since the last try at a `commit`."""
+
+    def close(self, state: LockState, now: float) -> None:
+        """Write what is left, without the holds and pins. The file is released even after a `StateError`."""
+
+
+class Restored(NamedTuple):
+    store: Store | None
+    locks: Sequence[Lock]
+    next_token: int

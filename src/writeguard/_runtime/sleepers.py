@@ -8,12 +8,14 @@ newest of their waiters.
 import math
 from typing import Any, Generic, TypeVar
 
+from .._engine import questions
 from .._engine.claim import Claim
+from .._engine.manager import LockManager
 from .._engine.memory import discard, is_oversized
 from .._platform import clocks
 from .._values.errors import WriteGuardError
 from .._values.structs import Lock
-from .long_waits import LongWaitCheck
+from .callbacks import CallbackQueue
 from .wakers import Alarm, Waker, lease_alarm
 
 W = TypeVar("W", bound=Waker)
@@ -98,7 +100,7 @@ class Sleepers:
     def would_oversleep(self, lease_at: float, search_at: float) -> bool:
         return lease_at < self._lease_at or search_at < self._search_at
 
-    def note_a_look(self) -> None:
+    def mark_awake(self) -> None:
         """Note that a sleeper is awake, so that it can be given a later alarm. Nobody is woken just for that."""
         self._needs_new_alarms = True
 
@@ -119,3 +121,41 @@ class Sleepers:
         if self._timekeepers.get(sleeper.waker.loop) is sleeper:
             alarms, due = self._lease_alarms, min(due, self._search_at)
         return alarms if due == math.inf else [*alarms, Alarm(max(0.0, due - clocks.monotonic()), due)]
+
+
+# Warning of a wait that has long been behind a block of its own owner or context, and so may never end
+
+
+LONG = 10.0  # This is in seconds of real time.
+
+
+class LongWaitCheck:
+    """Logs a warning once, if the same block has been in a wait's way from one check until the next.
+
+    Many calls of one owner that take their turns may well wait longer, and are no cause for a warning.
+    """
+
+    __slots__ = ("_context", "_next_token", "due_at")
+
+    def __init__(self, manager: LockManager, wanted: Claim, monotonic: float) -> None:
+        self._context = wanted.context
+        self._next_token = manager.state.next_token
+        self.due_at = monotonic + LONG
+
+    def make(self, manager: LockManager, now: float, arrival: int, monotonic: float, callbacks: CallbackQueue) -> None:
+        if monotonic < self.due_at:
+            return
+        if (warning := questions.long_wait(manager, now, arrival, self._context, self._next_token)) is None:
+            self._next_token, self.due_at = manager.state.next_token, monotonic + LONG
+        else:
+            self.due_at = math.inf
+            callbacks.log_warning("%s", warning)
+
+
+def may_wait_for_itself(manager: LockManager, wanted: Claim) -> bool:
+    """Return whether a wait that has just been queued needs a check. Most go without, since it costs a timer."""
+    if wanted.context or not wanted.scoped:
+        return bool(wanted.context)
+    state = manager.state
+    has_company = state.claims.has_locks((wanted.owner,)) or len(state.queue.waits_of(wanted.owner)) > 1
+    return has_company or wanted.background

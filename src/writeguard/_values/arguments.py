@@ -145,7 +145,7 @@ def seconds(value: object, argument: str) -> float:
     return span
 
 
-def patience(value: object, argument: str) -> float:
+def timeout(value: object, argument: str) -> float:
     """Return a timeout as seconds. `None` means for ever."""
     return math.inf if value is None else seconds(value, argument)
 
@@ -211,7 +211,9 @@ def places(style: PathStyle, paths: tuple[PathArgument, ...], read: Reads = ()) 
 
 
 def check_lock(lock: object, style: PathStyle) -> None:
-    """Check a `Lock` that the caller has made. A struct checks nothing by itself, and the rules rely on these fields.
+    """Check a `Lock` that the caller has made.
+
+    A struct checks nothing by itself, and the rules rely on these fields.
     """
     if not isinstance(lock, Lock):
         raise wrong_type("lock", "a Lock", lock)

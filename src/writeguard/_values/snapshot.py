@@ -146,7 +146,7 @@ def without_idle_members(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, members=tuple(member for member in snapshot.members if member.tokens or member.waiters))
 
 
-class Place(NamedTuple):
+class UsedPath(NamedTuple):
     """A path that someone holds or wants. Each holder and waiter comes with a verb for what it does there."""
 
     path: str
@@ -155,7 +155,7 @@ class Place(NamedTuple):
     waiters: list[tuple[str, Waiter]]
 
 
-def places(snapshot: Snapshot) -> list[Place]:
+def places(snapshot: Snapshot) -> list[UsedPath]:
     """Return every path in the snapshot, each directly before those beneath it."""
     holders: defaultdict[str, list[tuple[str, Lock]]] = defaultdict(list)
     waiters: defaultdict[str, list[tuple[str, Waiter]]] = defaultdict(list)
@@ -175,7 +175,7 @@ def places(snapshot: Snapshot) -> list[Place]:
     for path in sorted({*holders, *waiters}, key=segments):
         while above and not covers(above[-1], path):
             above.pop()
-        found.append(Place(path, len(above), holders[path], waiters[path]))
+        found.append(UsedPath(path, len(above), holders[path], waiters[path]))
         above.append(path)
     return found
 
@@ -237,7 +237,7 @@ def _tree_text(snapshot: Snapshot) -> str:
             lines.append(_line(indent, waiter, verb, facts))
     lines += [counted(len(snapshot.members), "member")] if snapshot.members else []
     for member, _, holds, wants in doings(snapshot):
-        doing = f"holds {listing(holds) or 'nothing'}" + f", and waits for {listing(wants)}" * bool(wants)
+        doing = f"holds {listing(holds) or 'nothing'}" + (f", and waits for {listing(wants)}" if wants else "")
         lines.append(f"  - process {member.pid} on {printable(member.host)} {doing}")
     return "\n".join(lines)
 

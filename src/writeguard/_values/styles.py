@@ -91,7 +91,9 @@ class PathStyle(ABC):
         return within_limits(canonical)
 
     def _normalize_without_disk(self, path: PathArgument) -> str:
-        """Normalize a stored path. Those of a user's own style are taken as they are, since its code may do anything.
+        """Normalize a stored path.
+
+        Those of a user's own style are taken as they are, since its code may do anything.
         """
         return self.normalize(path) if self._name else path_text(path)
 

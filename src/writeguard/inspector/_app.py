@@ -15,9 +15,9 @@ from anyio.lowlevel import RunVar
 
 from .. import GuardClosed, StateError, WriteGuard
 from .._values import arguments
+from ._lock_tables import bad_filter, tables
 from ._page import content_policy, live_page, page_without_a_table
 from ._source import Source, table_of
-from ._tables import bad_filter, tables
 from ._view import Query, view_of
 
 Message = MutableMapping[str, Any]

@@ -39,10 +39,10 @@ def is_unix_time(now: float) -> bool:
 
 
 # By its key, the page's script finds a row again after a change. A short row's last cell fills the rest.
-Row = tuple[object, *tuple[str, ...]]
+TableRow = tuple[object, *tuple[str, ...]]
 
 
-def table(name: str, title: str, columns: Sequence[str], rows: Iterable[Row], remark: str = "") -> str:
+def table(name: str, title: str, columns: Sequence[str], rows: Iterable[TableRow], remark: str = "") -> str:
     def line(key: object, *cells: str) -> str:
         labelled = [f'<td data-label="{column}">{cell}</td>' for column, cell in zip(columns, cells, strict=False)]
         if len(cells) < len(columns):
@@ -56,7 +56,9 @@ def table(name: str, title: str, columns: Sequence[str], rows: Iterable[Row], re
 
 
 class Cells:
-    """Makes the cells of a table, as of the guard's time `now`. With `has_links`, a path or an agent leads to a filter.
+    """Makes the cells of a table, as of the guard's time `now`.
+
+    With `has_links`, a path or an agent leads to a filter.
     """
 
     def __init__(self, now: float, has_links: bool, age: float = 0.0) -> None:
@@ -105,7 +107,9 @@ class Cells:
         return f"<q>{text(user.note)}</q>" if user.note else ""
 
     def token(self, lock: Lock, *, is_live: bool = True) -> str:
-        """Show a token. Its `#` comes from the style sheet and so is never copied, since a shell would see a comment.
+        """Show a token.
+
+        Its `#` comes from the style sheet and so is never copied, since a shell would see a comment.
         """
         end = f' <a class="end" href="?find={lock.token}">end\u2026</a>' if is_live and self._has_links else ""
         return f'<span class="dim token">{lock.token}</span>{end}'

@@ -8,13 +8,13 @@ from functools import cache
 from importlib.resources import files
 
 from .. import Snapshot
-from .._internal import ObstacleFinder, TableCopy
+from .._internal import Explainer, TableCopy
 from .._values.snapshot import Filter, totals
 from .._values.style_names import style_or_stand_in, subject_of
 from .._values.text import duration
+from ._lock_tables import description, tables
 from ._markup import is_unix_time, text
 from ._source import Table
-from ._tables import description, tables
 from ._view import Query, View, blocks_around
 
 _FIELDS = (("Path", "path", "anywhere"), ("Agent", "agent", "anyone"), ("Find", "find", "token or note"))
@@ -28,7 +28,9 @@ def live_page(table: Table, contents: str, query: Query) -> str:
 
 
 def page_without_a_table(problem: str, query: Query) -> str:
-    """Return a page that says why there is no table. Its script goes on asking, and shows the table once that is back.
+    """Return a page that says why there is no table.
+
+    Its script goes on asking, and shows the table once that is back.
     """
     status = f'<span id="status" class="stale">no data</span><p id="problem" role="alert">{text(problem)}</p>'
     return _page("", status, _live_body({}, "<main></main>", query))
@@ -53,7 +55,7 @@ def _live_body(counters: dict[str, float], contents: str, query: Query) -> str:
 
 def saved_page(snapshot: Snapshot, only: Filter) -> str:
     picked = only.narrow(snapshot)
-    view = View(picked, only, "", ObstacleFinder(snapshot), blocks_around(picked, snapshot))
+    view = View(picked, only, "", Explainer(snapshot), blocks_around(picked, snapshot))
     status = f'<span id="status">{totals(view.picked)}, taken {_moment(snapshot.now)}</span>'
     notice = f'<p class="notice">Filtered to {description(view)}, out of {totals(snapshot)}.</p>' if only else ""
     counters: dict[str, float] = {"locks": len(snapshot.locks), "waiters": len(snapshot.waiters)}

@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from .. import FilePaths, HistoryEntry, Snapshot, StateError, WriteGuard
 from .._agents.saved.overview import Overview, overview_of
-from .._internal import ObstacleFinder, TableCopy, as_url, shared_location_of
+from .._internal import Explainer, TableCopy, as_url, shared_location_of
 from .._platform import clocks
 from .._values.snapshot import Filter
 
@@ -62,7 +62,7 @@ class Cache(Generic[T]):
 
 class Whole(NamedTuple):
     snapshot: Snapshot
-    finder: ObstacleFinder
+    explainer: Explainer
     read_at: float
 
 
@@ -78,7 +78,7 @@ class Source:
     def whole(self, table: Table, *, anew: bool = False) -> Whole:
         def copy() -> Whole:
             snapshot = table.guard.snapshot()
-            return Whole(snapshot, ObstacleFinder(snapshot), table.read_at or clocks.monotonic())
+            return Whole(snapshot, Explainer(snapshot), table.read_at or clocks.monotonic())
 
         return self._whole.get(table.guard, copy, anew=anew)
 

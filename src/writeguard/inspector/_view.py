@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from .. import FilePaths, HistoryEntry, InvalidPath, JsonPointers, Lock, PathStyle, SlashPaths, Snapshot, Waiter
-from .._agents.history import worth_listing
+from .._agents.leases import worth_listing
 from .._agents.saved.overview import Overview
-from .._agents.saved.record import Change, Loss
-from .._internal import ObstacleFinder
+from .._agents.saved.record import FileChange, Loss
+from .._internal import Explainer
 from .._platform import clocks
 from .._values.arguments import MAX_HISTORY, MAX_NAME
 from .._values.file_paths import LiteralName
@@ -62,7 +62,7 @@ class View(NamedTuple):
     picked: Snapshot
     only: Filter
     find: str
-    finder: ObstacleFinder  # This knows the whole table, since a waiter may wait for what the filter leaves out.
+    explainer: Explainer  # This knows the whole table, since a waiter may wait for what the filter leaves out.
     blocks: dict[int, Lock]  # So may a block lie inside one that it leaves out. The key is the token.
     ended: tuple[HistoryEntry, ...] = ()
     has_earlier: bool = False  # The history has entries for this filter that weren't read.
@@ -112,7 +112,7 @@ def _exactly(source: Source, table: Table, query: Query) -> View:
             picked = narrowed(picked, exact.__contains__)
         ended = [entry for entry in ended if search.finds(entry.lock)]
     blocks, age = blocks_around(picked, whole.snapshot), clocks.monotonic() - whole.read_at
-    view = View(picked, only, query.find or "", whole.finder, blocks, tuple(ended), has_earlier, age=age)
+    view = View(picked, only, query.find or "", whole.explainer, blocks, tuple(ended), has_earlier, age=age)
     try:
         overview = None if table.root is None else source.overview(table.root)
     except (OSError, ValueError) as error:  # The locks are worth seeing even so.
@@ -121,17 +121,19 @@ def _exactly(source: Source, table: Table, query: Query) -> View:
 
 
 def _part_and_whole(source: Source, table: Table, path: str | None, only: Filter) -> tuple[Snapshot, Whole]:
-    """Return what the filter selects, and the whole table. Without waiters or inner blocks, the part will do for that.
+    """Return what the filter selects, and the whole table.
+
+    Without waiters or inner blocks, the part will do for that.
     """
     if not only:
         return (whole := source.whole(table)).snapshot, whole
     part = table.guard.snapshot(path, agent=only.agent, children=only.children)
     inner = [lock.token for lock in part.locks + part.pins if lock.within]
     if not (part.waiters or inner):
-        return part, Whole(part, ObstacleFinder(part), table.read_at or clocks.monotonic())
+        return part, Whole(part, Explainer(part), table.read_at or clocks.monotonic())
     whole = source.whole(table)
     newest = max((locks[-1].token for locks in (whole.snapshot.locks, whole.snapshot.pins) if locks), default=0)
-    if all(map(whole.finder.knows, part.waiters)) and max(inner, default=-math.inf) <= newest:
+    if all(map(whole.explainer.knows, part.waiters)) and max(inner, default=-math.inf) <= newest:
         return part, whole
     whole = source.whole(table, anew=True)
     return only.narrow(whole.snapshot), whole
@@ -140,10 +142,10 @@ def _part_and_whole(source: Source, table: Table, path: str | None, only: Filter
 def _narrowed(overview: Overview, search: Search, only: Filter, style: PathStyle) -> Overview:
     def is_near(path: str) -> bool:
         with suppress(InvalidPath):
-            return not only.paths or only.is_near(style.normalize(LiteralName(overview.place.name_of(path))))
+            return not only.paths or only.is_near(style.normalize(LiteralName(overview.checkout.name_of(path))))
         return False
 
-    def picks(path: str, changes: Iterable[Change], losses: Iterable[Loss] = ()) -> bool:
+    def picks(path: str, changes: Iterable[FileChange], losses: Iterable[Loss] = ()) -> bool:
         authors = [author for change in changes for author in change.authors] + [a for x in losses for a in x.by]
         names = [author.name for author in authors]
         return (only.agent is None or any(map(only.names, names))) and search.finds_in(path, *names) and is_near(path)

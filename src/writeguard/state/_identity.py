@@ -20,8 +20,8 @@ SHARED_TABLE = Kind("shared table", "SharedTable", int.from_bytes(b"WGSH"), 2)
 
 
 class Corrupt(StateError):
-    def __init__(self, place: object, cause: object, kind: Kind = STATE_FILE) -> None:
-        super().__init__(f"The {kind.name} {place} is corrupt ({str(cause).rstrip('.')}).", str(place))
+    def __init__(self, location: object, cause: object, kind: Kind = STATE_FILE) -> None:
+        super().__init__(f"The {kind.name} {location} is corrupt ({str(cause).rstrip('.')}).", str(location))
 
     def refused(self, how_by_hand: str) -> StateError:
         return StateError(
@@ -38,15 +38,15 @@ class Corrupt(StateError):
 class Unreadable(StateError):
     """A row that this release can't decode. Its bytes are sound and may hold live locks, so it is never set aside."""
 
-    def __init__(self, place: object, cause: object, kind: Kind = SHARED_TABLE) -> None:
+    def __init__(self, location: object, cause: object, kind: Kind = SHARED_TABLE) -> None:
         super().__init__(
-            f"The {kind.name} {place} has a row that this release can't read ({cause!r:.200}). It is left as it is. "
+            f"The {kind.name} {location} has a row that this release can't read ({cause!r:.200}). It is left as it is. "
             "Upgrade writeguard, or if this is the newest release, report it.",
-            str(place),
+            str(location),
         )
 
 
-def identify(place: object, application_id: int, version: int, expected: Kind | None = None) -> Kind:
+def identify(location: object, application_id: int, version: int, expected: Kind | None = None) -> Kind:
     """Return a database's kind. Raise unless this release can read it, and it is the kind that was expected."""
     kind = next((kind for kind in (STATE_FILE, SHARED_TABLE) if kind.application_id == application_id), None)
     if kind is None:
@@ -57,25 +57,25 @@ def identify(place: object, application_id: int, version: int, expected: Kind | 
         problem = f"has the newer format version {version}, and this release reads {kind.version}. Upgrade writeguard."
     else:
         return kind
-    raise StateError(f"{place} {problem}", str(place))
+    raise StateError(f"{location} {problem}", str(location))
 
 
-def old_members(place: str, members: Sequence[Joined]) -> StateError:
+def old_members(location: str, members: Sequence[Joined]) -> StateError:
     processes = [f"process {m.pid} on {m.host}" + (f" ({m.program})" if m.program else "") for m in members]
     return StateError(
-        f"The shared table {place} is still in use by writeguard 0.1, in {listing(processes)}. The two releases can't "
-        "share it. Stop what runs the old one, and try again: the table is then upgraded, with its locks. On "
+        f"The shared table {location} is still in use by writeguard 0.1, in {listing(processes)}. The two releases "
+        "can't share it. Stop what runs the old one, and try again: the table is then upgraded, with its locks. On "
         "PostgreSQL, a process that was killed counts as alive for its member_ttl, and while a transaction has "
         "fenced it.",
-        place,
+        location,
     )
 
 
-def another_style(place: object, theirs: str, ours: str) -> StateError:
+def another_style(location: object, theirs: str, ours: str) -> StateError:
     return StateError(
-        f"{place} was written under the path style '{theirs}', and this guard has '{ours}'. "
+        f"{location} was written under the path style '{theirs}', and this guard has '{ours}'. "
         "To lock the same data, use that style. Only for other data, choose another path.",
-        str(place),
+        str(location),
     )
 
 

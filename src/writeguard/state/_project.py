@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .. import FilePaths, InvalidPath, StateError, WriteGuard
-from .._checkout import (
+from .._git import (
     ROOT_VARIABLE,
     TABLE_VARIABLE,
     common_folder,
@@ -57,7 +57,7 @@ class Project(NamedTuple):
 
     @classmethod
     def at(cls, root: Path, table: Location | None) -> "Project":
-        return cls(FilePaths(root), stated_table(table) or as_checked(default_table(root)))
+        return cls(FilePaths(root), explicit_table(table) or as_checked(default_table(root)))
 
     @property
     def root(self) -> Path:
@@ -69,7 +69,9 @@ class Project(NamedTuple):
         return self.disk_style if as_url(self.table) is None else _style_across_hosts(self.disk_style._root, self.table)
 
     def has(self, name: str) -> bool:
-        """Return whether a file lies in the project. A name that is bad for another reason does, so using it says why.
+        """Return whether a file lies in the project.
+
+        A name that is bad for another reason does, so using it says why.
         """
         return is_in(self.disk_style, LiteralName(name))
 
@@ -97,7 +99,7 @@ def _style_across_hosts(root: str, table: str) -> FilePaths:
 
 
 def find_root(root: Location | None) -> Path | None:
-    return stated_root(root) or _work_tree_around(os.getcwd())
+    return explicit_root(root) or _work_tree_around(os.getcwd())
 
 
 def _work_tree_around(folder: str) -> Path | None:
@@ -119,11 +121,11 @@ def folder_of(name: str) -> str:
 
 def by_project(names: Iterable[str], root: str | None, table: str | None) -> list[tuple[Project, list[LiteralName]]]:
     """Group files by the project that they lie in. Those that lie in none are left out."""
-    stated, groups = stated_root(root), defaultdict(list)
+    explicit, groups = explicit_root(root), defaultdict(list)
     roots: dict[str, Path | None] = {}
     for name in map(LiteralName, map(path_text, names)):
         if (place := name if os.path.islink(name) else folder_of(name)) not in roots:
-            roots[place] = stated or work_tree_of(name)
+            roots[place] = explicit or work_tree_of(name)
         groups[roots[place]].append(name)
     projects = ((Project.at(root, table), names) for root, names in groups.items() if root is not None)
     return [(project, inside) for project, names in projects if (inside := list(filter(project.has, names)))]
@@ -137,7 +139,7 @@ def is_in(style: FilePaths, name: LiteralName) -> bool:
     return True
 
 
-def stated_root(root: Location | None) -> Path | None:
+def explicit_root(root: Location | None) -> Path | None:
     if root is None and not (root := os.environ.get(ROOT_VARIABLE)):
         return None
     if not (folder := checked_path(root, "root").absolute()).is_dir():
@@ -151,7 +153,7 @@ def required(root: Path | None, where: str = "The working folder") -> Path:
     return root
 
 
-def stated_table(table: Location | None) -> str | None:
+def explicit_table(table: Location | None) -> str | None:
     argument = TABLE_VARIABLE if table is None else "table"
     if table is None and not (table := os.environ.get(TABLE_VARIABLE)):
         return None

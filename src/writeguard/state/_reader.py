@@ -9,12 +9,12 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from .._engine import questions
-from .._engine.claim import Claim
-from .._engine.denial import as_waiter
+from .._engine.explain import Explainer
 from .._engine.history import History
 from .._engine.manager import LockManager
-from .._engine.nesting import index_of, with_outer_owners
 from .._platform import clocks
 from .._values.errors import StateError
 from .._values.file_paths import FilePaths
@@ -22,15 +22,15 @@ from .._values.snapshot import VERSION, Filter, Snapshot
 from .._values.structs import HistoryEntry, Limits
 from .._values.style_names import style_or_stand_in
 from .._values.styles import PathStyle
-from ._file.format import read_contents
 from ._identity import SHARED_TABLE
 from ._location import resolve_state_path
 from ._shared.database import Saved
 from ._shared.replica import Replica
-from ._sqlite.files import finding_damage, has_log, missing_log, peek, read_kind, require_plain_file
+from ._sqlite.sqlite_file import finding_damage, has_wal, missing_wal, peek, read_kind, require_plain_file
+from ._state_file_format import read_contents
 from ._url import Url, as_url, require_driver
 
-_Contents = tuple[Snapshot, History | None]
+_Read = tuple[Snapshot, History | None]
 
 
 def read_state(path: str | os.PathLike[str] | None = None) -> Snapshot:
@@ -83,7 +83,7 @@ class TableCopy:
         return Filter(() if path is None else [self.style.normalize(path)], agent, children)
 
 
-def _read(path: str | os.PathLike[str] | None) -> _Contents:
+def _read(path: str | os.PathLike[str] | None) -> _Read:
     if (url := as_url(path)) is not None:
         return _read_postgres(url)
     file = Path(os.path.realpath(resolve_state_path(path).path))
@@ -91,11 +91,11 @@ def _read(path: str | os.PathLike[str] | None) -> _Contents:
         require_plain_file(file)
         if file.stat().st_size == 0:
             raise StateError(f"{file} is empty: no guard has written to it yet.", str(file))
-        had_log = has_log(file)
+        had_wal = has_wal(file)
         is_shared = peek(file, lambda database: read_kind(database, file)) is SHARED_TABLE
-        contents, needs_log = _read_shared_table(file) if is_shared else _read_state_file(file)
-        if needs_log and not had_log and not has_log(file):
-            raise StateError(f"{missing_log(file)} Copy that too.", str(file))
+        contents, needs_wal = _read_shared_table(file) if is_shared else _read_state_file(file)
+        if needs_wal and not had_wal and not has_wal(file):
+            raise StateError(f"{missing_wal(file)} Copy that too.", str(file))
     except FileNotFoundError:
         raise StateError(f"There is no state file at {file}.", str(file)) from None
     except (OSError, sqlite3.Error) as error:
@@ -103,21 +103,19 @@ def _read(path: str | os.PathLike[str] | None) -> _Contents:
     return contents
 
 
-def _read_state_file(file: Path) -> tuple[_Contents, bool]:
+def _read_state_file(file: Path) -> tuple[_Read, bool]:
     progress, locks, pins, waiters, is_open = peek(file, partial(read_contents, file))
     now = progress.now + max(0.0, clocks.wall_time() - progress.wall)
     locks = [lock for lock in locks if lock.expires_at is None or now < lock.expires_at]
-    if waiters:
-        # A waiter's row is written only once, so its `blocked_by` has to be worked out again.
-        table = index_of(map(Claim.from_lock, locks + pins))
-        waiters = [as_waiter(table, with_outer_owners(table, Claim.from_waiter(w)), w.since) for w in waiters]
     snapshot = Snapshot(VERSION, now, progress.seq, progress.style, tuple(locks), tuple(pins), tuple(waiters))
+    # A waiter's row is written only once, so its `blocked_by` has to be worked out again.
+    snapshot = replace(snapshot, waiters=Explainer(snapshot).waiters())
     return (snapshot, None), is_open
 
 
-def _read_shared_table(file: Path) -> tuple[_Contents, bool]:
-    from ._sqlite.database import read_saved
+def _read_shared_table(file: Path) -> tuple[_Read, bool]:
     from ._sqlite.members_folder import MembersFolder
+    from ._sqlite.sqlite_database import read_saved
 
     with finding_damage(file, SHARED_TABLE):
         saved = peek(file, lambda database: read_saved(database, 0))
@@ -129,25 +127,25 @@ def _read_shared_table(file: Path) -> tuple[_Contents, bool]:
         return _snapshot(manager, replica, folder.liveness.dead(members), clocks.wall_time()), is_a_copy
 
 
-def _read_postgres(url: Url) -> _Contents:
+def _read_postgres(url: Url) -> _Read:
     require_driver(url)
-    from ._postgres.database import read_saved
+    from ._postgres.postgres_database import read_saved
 
     saved, alive, real = read_saved(url)
     manager, replica = _loaded(saved, url.shown)
     return _snapshot(manager, replica, manager.state.members.keys() - alive, real)
 
 
-def _loaded(saved: Saved, place: str) -> tuple[LockManager, Replica]:
+def _loaded(saved: Saved, location: str) -> tuple[LockManager, Replica]:
     if saved.checkpoint is None and not saved.log:
-        raise StateError(f"{place} is empty: no guard has written to it yet.", place)
+        raise StateError(f"{location} is empty: no guard has written to it yet.", location)
     manager = LockManager(Limits(), math.inf)
-    replica = Replica(manager.state, place, None)
+    replica = Replica(manager.state, location, None)
     replica.reload(saved)
     return manager, replica
 
 
-def _snapshot(manager: LockManager, replica: Replica, dead: Iterable[int], real: float) -> _Contents:
+def _snapshot(manager: LockManager, replica: Replica, dead: Iterable[int], real: float) -> _Read:
     now, seq = replica.time.now + max(0.0, real - replica.time.real), manager.state.seq
     manager.expire(now)
     history = manager.state.history

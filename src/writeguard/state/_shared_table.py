@@ -7,16 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from .._checkout import TABLE_VARIABLE
+from .._git import TABLE_VARIABLE
 from .._runtime.runner import Runner, Settings, StateSource
 from .._values import arguments
 from .._values.arguments import Seconds
 from ._identity import check_on_corrupt
-from ._location import checked_location
-from ._near_misses import flaw_of_path
+from ._location import checked_location, flaw_of_path
 from ._shared.database import Database
-from ._shared.process import Process
-from ._shared.runner import SharedRunner
+from ._shared.process import MemberProcess
+from ._shared.shared_runner import SharedRunner
 from ._url import Url, as_url, require_driver
 
 # `writeguard run` sets this and the table's variable for its command, whose blocks are then inside the run's own.
@@ -47,7 +46,7 @@ class SharedTable(StateSource):
             guard.request("alice", "/doc")
     """
 
-    _unstated_ttl = math.inf  # A lock with no ttl has no lease, and belongs to its member.
+    _implicit_ttl = math.inf  # A lock with no ttl has no lease, and belongs to its member.
 
     def __init__(
         self,
@@ -58,7 +57,7 @@ class SharedTable(StateSource):
         on_corrupt: Literal["empty", "raise"] = "raise",
         lazy: bool = False,
     ) -> None:
-        self._location = as_url(location) or checked_location(location, "location")
+        self._given = as_url(location) or checked_location(location, "location")
         self._timeout = _span(timeout, "timeout")
         self._member_ttl = _span(member_ttl, "member_ttl")
         check_on_corrupt(on_corrupt)
@@ -67,42 +66,42 @@ class SharedTable(StateSource):
 
     def __repr__(self) -> str:
         options = f"timeout={self._timeout:g}, member_ttl={self._member_ttl:g}, on_corrupt={self._on_corrupt!r}"
-        shown = self._location.shown if isinstance(self._location, Url) else str(self._location)
-        if not isinstance(self._location, Url) and flaw_of_path(shown):
+        shown = self._given.shown if isinstance(self._given, Url) else str(self._given)
+        if not isinstance(self._given, Url) and flaw_of_path(shown):
             shown = "..."  # It may have a password in it.
-        return f"SharedTable({shown!r}, {options}{', lazy=True' * self._is_lazy})"
+        return f"SharedTable({shown!r}, {options}{', lazy=True' if self._is_lazy else ''})"
 
     def _start(self, settings: Settings) -> Runner:
-        runner = SharedRunner(self._place(), self._database(), Process, self._timeout, settings)
+        runner = SharedRunner(self._location(), self._database(), MemberProcess, self._timeout, settings)
         if not self._is_lazy:
             runner.join()
         return runner
 
     def _run_around(self) -> int | None:
-        return run_around(self._location)
+        return run_around(self._given)
 
-    def _place(self) -> str:
-        return _place_of(self._location)
+    def _location(self) -> str:
+        return _real_location(self._given)
 
     def _database(self) -> Callable[[], Database]:
-        url = self._location
+        url = self._given
         if isinstance(url, Url):
             require_driver(url)
-            from ._postgres.database import PostgresDatabase
+            from ._postgres.postgres_database import PostgresDatabase
 
             return partial(PostgresDatabase, url, self._timeout, self._member_ttl, self._on_corrupt)
-        from ._sqlite.database import SqliteDatabase
+        from ._sqlite.sqlite_database import SqliteDatabase
 
-        return partial(SqliteDatabase, Path(self._place()), self._on_corrupt)
+        return partial(SqliteDatabase, Path(self._location()), self._on_corrupt)
 
 
 def run_around(location: Url | str | Path) -> int | None:
     """Return the token of the `writeguard run` that this process is under, if that is a lock of this table."""
     token, table = os.environ.get(TOKEN_VARIABLE, ""), os.environ.get(TABLE_VARIABLE)
-    return int(token) if token.isdecimal() and table and _place_of(table) == _place_of(location) else None
+    return int(token) if token.isdecimal() and table and _real_location(table) == _real_location(location) else None
 
 
-def _place_of(location: Url | str | Path) -> str:
+def _real_location(location: Url | str | Path) -> str:
     """Return a URL without its password, or a file's real path, so that two names of one table compare equal."""
     if isinstance(location, Url):
         return location.shown

@@ -47,11 +47,11 @@ def as_url(location: object) -> Url | None:
     if schema is not None and len(schema.encode()) > _LONGEST_SCHEMA:
         raise ValueError(f"The URL's schema has more than {_LONGEST_SCHEMA} bytes, which is PostgreSQL's limit.")
     theirs = "&".join(setting for setting in settings if not setting.startswith(("table=", "schema=")))
-    for_libpq = f"postgresql:{rest[: parts.end(2)]}{'?' * bool(theirs)}{theirs}"
+    for_libpq = f"postgresql:{rest[: parts.end(2)]}{'?' if theirs else ''}{theirs}"
     if re.search(r"[?&; ]\w+=", f"{user}@{place}") or any("@" in s and not _may_have_an_at(s) for s in settings):
         return Url(for_libpq, table or "default", "postgresql://...", schema, is_ambiguous=True)
     ours = "&".join(f"{key}={value}" for key, value in (("schema", schema), ("table", table)) if value)
-    shown = f"postgresql://{f'{user}@' if user else ''}{place}{'?' * bool(ours)}{ours}"
+    shown = f"postgresql://{f'{user}@' if user else ''}{place}{'?' if ours else ''}{ours}"
     return Url(for_libpq, table or "default", printable(shown), schema)
 
 

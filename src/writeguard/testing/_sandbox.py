@@ -9,15 +9,14 @@ from typing import Any, overload
 
 from .. import WriteGuard
 from .._agents.coding_agents import coding_agents
-from .._agents.names import AGENT_VARIABLE, WITHIN_VARIABLE
+from .._agents.owners import AGENT_VARIABLE, WITHIN_VARIABLE
 from .._agents.sessions import SANDBOX_VARIABLE
-from .._checkout import ROOT_VARIABLE, TABLE_VARIABLE
+from .._git import ROOT_VARIABLE, TABLE_VARIABLE
+from .._internal import STATE_VARIABLE, TOKEN_VARIABLE, checked_path, location_of
 from .._values import arguments
 from .._values.text import printable
-from ..state._location import VARIABLE, checked_path
-from ..state._shared_table import TOKEN_VARIABLE
 
-Command = str | Sequence[str | os.PathLike[str]]
+CommandLine = str | Sequence[str | os.PathLike[str]]
 
 _FOLDERS = {
     "HOME": "home",
@@ -55,9 +54,9 @@ def require_isolated(guard: WriteGuard | None = _NO_GUARD) -> Path | None:
     if guard is not _NO_GUARD:
         _check_guard(guard)
         return None
-    if not (override := os.environ.get(VARIABLE)):
+    if not (override := os.environ.get(STATE_VARIABLE)):
         raise RuntimeError(
-            f"{VARIABLE} isn't set, so this test could write to your real state file. "
+            f"{STATE_VARIABLE} isn't set, so this test could write to your real state file. "
             "Set it to a temporary path, or use the writeguard_sandbox fixture."
         )
     return checked_path(override)
@@ -66,14 +65,14 @@ def require_isolated(guard: WriteGuard | None = _NO_GUARD) -> Path | None:
 def _check_guard(guard: object) -> None:
     if not isinstance(guard, WriteGuard):
         raise arguments.wrong_type("guard", "a WriteGuard", guard)
-    if (place := guard._place) is None:
+    if (location := location_of(guard)) is None:
         return
     root = os.environ.get(SANDBOX_VARIABLE)
-    if not (root and Path(place).is_relative_to(os.path.realpath(root))):
+    if not (root and Path(location).is_relative_to(os.path.realpath(root))):
         cause = f"which isn't a file under the sandbox {printable(root)}" if root else "and no sandbox is active"
         raise RuntimeError(
-            f"This guard keeps its locks in {printable(place)}, {cause}. So this test could leave a lock in your live "
-            "table. Give the code under test another guard, such as a new WriteGuard()."
+            f"This guard keeps its locks in {printable(location)}, {cause}. So this test could leave a lock in your "
+            "live table. Give the code under test another guard, such as a new WriteGuard()."
         )
 
 
@@ -94,7 +93,7 @@ class Sandbox:
             (root / folder).mkdir(0o700, exist_ok=True)
         self._state_path = root / "state" / "state.db"
         self._isolation = {name: str(root / folder) for name, folder in _FOLDERS.items()}
-        self._isolation |= {VARIABLE: str(self._state_path), SANDBOX_VARIABLE: str(root)}
+        self._isolation |= {STATE_VARIABLE: str(self._state_path), SANDBOX_VARIABLE: str(root)}
         self._installer_settings = _installer_settings()
 
     @property
@@ -109,7 +108,7 @@ class Sandbox:
         return {**self._installer_settings, **inherited, **table, **self._isolation}
 
     def run(
-        self, args: Command, *, extra_env: Mapping[str, str] | None = None, **options: Any
+        self, args: CommandLine, *, extra_env: Mapping[str, str] | None = None, **options: Any
     ) -> "subprocess.CompletedProcess[Any]":
         """`subprocess.run`, in the sandbox.
 
@@ -128,7 +127,7 @@ class Sandbox:
         return subprocess.run(args, env=self._child_env(extra_env or {}, options), **options)
 
     def popen(
-        self, args: Command, *, extra_env: Mapping[str, str] | None = None, **options: Any
+        self, args: CommandLine, *, extra_env: Mapping[str, str] | None = None, **options: Any
     ) -> "subprocess.Popen[Any]":
         """`subprocess.Popen`, in the sandbox.
 

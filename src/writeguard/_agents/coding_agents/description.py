@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from ..._checkout import ROOT_VARIABLE, TABLE_VARIABLE
+from ..._git import ROOT_VARIABLE, TABLE_VARIABLE
 from .tools import Tool, writes_nothing
 
 Moment = Literal["start", "prompt", "before", "after", "failure", "finish", "interrupt", "exit"]

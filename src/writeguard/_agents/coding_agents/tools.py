@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
-from ..._platform.names import name_in
+from ..._platform.file_names import name_in
 from ..effects import Effects, Write
 
 Fields = Mapping[str, object]
@@ -104,7 +104,9 @@ def runs_elsewhere(field: str, rewrite: Callable[[str], str] = str) -> Tool:
 
 
 def unknown_tool(name: str, fields: Fields, folder: str) -> Effects:
-    """Describe a tool such as an MCP server's. If its name says that it writes, it writes the files that it is given.
+    """Describe a tool such as an MCP server's.
+
+    If its name says that it writes, it writes the files that it is given.
     """
     if re.fullmatch(_OWN_TOOL, name):
         return Effects()

@@ -5,26 +5,26 @@ from typing import NamedTuple
 from ..._values.paths import ancestors
 from ..activity import USER, Author
 from .compare import Comparer
-from .record import Call, Change, Content, NamedWrite
+from .record import Content, FileChange, NamedWrite, ToolCall
 from .scan import Step
 
 
 class Cause(NamedTuple):
-    calls: list[Call]  # Any of these may have made the change. If there is none, the user did.
+    calls: list[ToolCall]  # Any of these may have made the change. If there is none, the user did.
     write: NamedWrite | None = None  # This is set if there is one call, and it had said that it would do this.
     is_quoted: bool = False  # That call is an edit which quoted all that it replaced.
 
     def authors(self) -> list[Author]:
         return list({call.author[:2]: call.author for call in self.calls}.values())
 
-    def change(self, before: Content, after: Content, at: float) -> Change:
+    def change(self, before: Content, after: Content, at: float) -> FileChange:
         basis = self.write.basis if self.write is not None else "guess" if self.calls else "named"
         # Someone who interrupts or declines a command often does so to edit by hand.
         may_be_the_users = basis == "guess" and any(call.is_abandoned for call in self.calls)
-        return Change([*self.authors(), *([USER] if may_be_the_users else [])], basis, before, after, at)
+        return FileChange([*self.authors(), *([USER] if may_be_the_users else [])], basis, before, after, at)
 
 
-def cause_of(path: str, step: Step, calls: list[Call], ending: str | None, comparer: Comparer) -> Cause:
+def cause_of(path: str, step: Step, calls: list[ToolCall], ending: str | None, comparer: Comparer) -> Cause:
     """Decide which of the running `calls` made a change. `ending` is the id of the one whose end is being handled.
 
     A call that names the file may have failed, or may still be waiting for its user's permission. So if it has said
@@ -74,7 +74,7 @@ def _is_quoted(quotes: list[str], old: Content, new: Content, comparer: Comparer
     return all(map(has_a_piece, lost)) and all(has_a_piece(line) or is_a_remainder(line) for line in gained)
 
 
-def is_worth_telling(change: Change, cause: Cause, old: Content, new: Content, comparer: Comparer) -> bool:
+def is_worth_telling(change: FileChange, cause: Cause, old: Content, new: Content, comparer: Comparer) -> bool:
     """Return whether undoing this change may have lost something that its author didn't mean to give up."""
     if not cause.calls:
         return bool(change.authors)
@@ -93,7 +93,7 @@ def is_worth_telling(change: Change, cause: Cause, old: Content, new: Content, c
     return new is None or is_named or comparer.is_reverted(change, old, new)
 
 
-def is_worth_telling_if_ignored(change: Change, cause: Cause, new: Content) -> bool:
+def is_worth_telling_if_ignored(change: FileChange, cause: Cause, new: Content) -> bool:
     """Return the same for an ignored file. Most of those are logs and builds, which are there to be written again."""
     is_named = cause.write is not None and cause.write.basis == "named"
     return change.basis == "named" or (change.basis == "guess" and (new is None or is_named))

@@ -12,7 +12,7 @@ from functools import cached_property
 from itertools import compress, pairwise
 
 from .objects import Objects
-from .record import Change, Content
+from .record import Content, FileChange
 
 _LARGEST_READ = 64 << 20
 _LARGEST_TEXT = 2 << 20
@@ -73,7 +73,7 @@ class Comparer:
             self._versions[id] = Version(id, b"\0" + id.encode() if data is None else data)
         return self._versions[id]
 
-    def undone(self, changes: list[Change], old: Content, new: Content) -> list[Change]:
+    def undone(self, changes: list[FileChange], old: Content, new: Content) -> list[FileChange]:
         """Return the changes that going from `old` to `new` undoes, wholly or in part."""
         if new is None:
             return [change for change in changes if change.after is not None]
@@ -86,7 +86,7 @@ class Comparer:
             return changes if self.is_mostly_replaced(old, new) else []
         return [change for change in changes if self.is_reverted(change, old, new) or self._is_cut(change, old, new)]
 
-    def touching(self, changes: list[Change], old: Content, new: Content) -> list[Change]:
+    def touching(self, changes: list[FileChange], old: Content, new: Content) -> list[FileChange]:
         """Return the changes that involve a line of a small edit.
 
         Searching for a few lines is quicker than counting all.
@@ -98,7 +98,7 @@ class Comparer:
         is_touched = (any(before.count(line) != after.count(line) for line in lines) for before, after in versions)
         return list(compress(changes, is_touched))
 
-    def is_reverted(self, change: Change, old: Content, new: Content) -> bool:
+    def is_reverted(self, change: FileChange, old: Content, new: Content) -> bool:
         """Return whether some place that the change touched reads again as it did before."""
         before, after, earlier, later = map(self.version, (change.before, change.after, old, new))
         if before.id == new:
@@ -115,9 +115,8 @@ class Comparer:
         back, gone = later.pairs - earlier.pairs, earlier.pairs - later.pairs
         return bool(back) and back <= before.pairs - after.pairs and gone <= after.pairs - before.pairs
 
-    def _is_cut(self, change: Change, old: Content, new: Content) -> bool:
-        """Return whether a line that the change added is gone with nearly all its words, or went with most of the file.
-        """
+    def _is_cut(self, change: FileChange, old: Content, new: Content) -> bool:
+        """Return whether a line of the change is gone with nearly all its words, or went with most of the file."""
         before, after, earlier, later = map(self.version, (change.before, change.after, old, new))
         if not (gone := (earlier.lines - later.lines) & (after.lines - before.lines)):
             return False
@@ -141,7 +140,7 @@ class Comparer:
     def is_only_layout(self, old: Content, new: Content) -> bool:
         return None not in (old, new) and self.version(old).words == self.version(new).words
 
-    def is_left(self, change: Change, content: Content) -> bool:
+    def is_left(self, change: FileChange, content: Content) -> bool:
         """Return whether anything of the change is still there."""
         before, after, now = map(self.version, (change.before, change.after, content))
         if content is None or change.after is None or content == change.before:
@@ -150,14 +149,14 @@ class Comparer:
             return bool(added & (now.lines - before.lines))
         return bool((before.lines - after.lines) & (before.lines - now.lines))
 
-    def missing(self, changes: list[Change], whole: Content, other: Content) -> list[Change]:
+    def missing(self, changes: list[FileChange], whole: Content, other: Content) -> list[FileChange]:
         """Return those of the changes that `other` doesn't have in full. `whole` is a version that has them all."""
         if other == whole:
             return []
         ends = [number + 1 for number, change in enumerate(changes) if change.after == other]
         return [change for change in changes[max(ends, default=0) :] if not self._has(change, whole, other)]
 
-    def _has(self, change: Change, whole: Content, other: Content) -> bool:
+    def _has(self, change: FileChange, whole: Content, other: Content) -> bool:
         before, after, reference, now = map(self.version, (change.before, change.after, whole, other))
         if other in (None, change.before) or change.after is None:
             return False
@@ -171,7 +170,7 @@ class Comparer:
             return not self.is_left(change, whole)
         return not words & (reference.words - now.words) and not removed & (now.lines - reference.lines)
 
-    def drops(self, seen: Content, current: Content, new: Version | None, own: list[Change]) -> bool:
+    def drops(self, seen: Content, current: Content, new: Version | None, own: list[FileChange]) -> bool:
         """Return whether writing `new` takes back any of what happened between `seen` and `current`.
 
         `new` is `None` if it isn't known. This is stricter than `undone`, since an agent can't mean to rewrite a line

@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from .record import Change, Content, Loss, Record, places_beside
+from .record import Content, FileChange, Loss, Record, checkouts_beside
 
 KEPT_FOR = 7 * 86_400  # Copies are kept for this many seconds.
 MOST_BYTES = 1 << 30  # One checkout's copies take at most this, unless its uncommitted files alone have more.
@@ -84,7 +84,7 @@ def prune_if_due(record: Record) -> None:
     _remove_old_work_trees(record, now)
 
 
-def _ids(changes: list[Change | None]) -> set[Content]:
+def _ids(changes: list[FileChange | None]) -> set[Content]:
     return {id for change in changes if change is not None for id in (change.before, change.after)}
 
 
@@ -94,9 +94,9 @@ def _ids_of(loss: Loss) -> set[str]:
 
 def _remove_old_work_trees(record: Record, now: float) -> None:
     with suppress(OSError, ValueError):  # Another work tree's trouble is no reason to stop this one.
-        for place in places_beside(record.place):
-            is_linked = os.path.basename(place.folder) != "main"
-            if is_linked and not os.path.exists(place.root) and os.path.getmtime(place.folder) < now - KEPT_FOR:
+        for checkout in checkouts_beside(record.checkout):
+            is_linked = os.path.basename(checkout.folder) != "main"
+            if is_linked and not os.path.exists(checkout.root) and os.path.getmtime(checkout.folder) < now - KEPT_FOR:
                 import shutil
 
-                shutil.rmtree(place.folder)
+                shutil.rmtree(checkout.folder)

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from ..._values.text import listing
 from ..activity import Author, is_working
+from .checkouts import Checkout
 from .objects import id_of
-from .places import Place
-from .record import Change, Loss, Record
+from .record import FileChange, Loss, Record
 
 _MOST_NAMED = 10  # A suggested command names at most this many files. For more, it names their folder.
 _TIME_TO_WRITE = 2.0  # A file is given this many seconds to be written in full.
@@ -27,8 +27,8 @@ def take_news(record: Record, author: Author, folder: str) -> list[str]:
             groups["culprit" if is_culprit else "author", *others].append(loss)
     if not any(listener.session == author.session for loss in record.losses for listener in loss.untold):
         with suppress(FileNotFoundError):
-            os.unlink(record.place.mark_of_news(author.session))
-    return [_notice(record.place, role, others, losses, folder) for (role, *others), losses in groups.items()]
+            os.unlink(record.checkout.mark_of_news(author.session))
+    return [_notice(record.checkout, role, others, losses, folder) for (role, *others), losses in groups.items()]
 
 
 def _hears_for(author: Author, listener: Author) -> bool:
@@ -43,9 +43,9 @@ def _may_be_half_written(record: Record, loss: Loss) -> bool:
     return is_recent and any(call.began < loss.at and call.author in loss.by for call in record.calls)
 
 
-def _notice(place: Place, role: str, others: list[str], losses: list[Loss], folder: str) -> str:
+def _notice(checkout: Checkout, role: str, others: list[str], losses: list[Loss], folder: str) -> str:
     paths = sorted({loss.path for loss in losses})
-    files, command = listing(paths), command_for("restore", place, paths, folder)
+    files, command = listing(paths), command_for("restore", checkout, paths, folder)
     if role == "author" and not others:
         return (
             f"Your uncommitted work in {files} was undone outside any agent's call, so probably by the user and on "
@@ -63,20 +63,20 @@ def _notice(place: Place, role: str, others: list[str], losses: list[Loss], fold
     )
 
 
-def _whose(change: Change) -> str:
+def _whose(change: FileChange) -> str:
     return f"{change.who()} or the user" if change.basis == "guess" and len(change.authors) == 1 else change.who()
 
 
-def command_for(name: str, place: Place, paths: list[str], folder: str) -> str:
+def command_for(name: str, checkout: Checkout, paths: list[str], folder: str) -> str:
     """Return a command on these files that works as it stands in an agent's shell."""
     import shlex
     import shutil
     import sysconfig
 
-    names = list(map(place.name_of, paths))
+    names = list(map(checkout.name_of, paths))
     if len(names) > _MOST_NAMED:
         names = [os.path.commonpath(names)]
-    if place.path_of(os.path.realpath(folder)) is not None:
+    if checkout.path_of(os.path.realpath(folder)) is not None:
         names = [os.path.relpath(name, os.path.realpath(folder)) for name in names]
     words = [f"./{name}" if name.startswith("-") else name.replace(os.sep, "/") for name in names]
     # The agent may have been started where the virtual environment isn't active.

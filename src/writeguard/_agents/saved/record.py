@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..._platform import files
 from ..activity import Author
-from ..processes import Process
+from ..sessions import ProcessId
+from .checkouts import Checkout, make_mark, make_store
 from .objects import Objects, open_draft
-from .places import Place, make_mark, make_store
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ Basis = Literal["named", "redirection", "guess"]
 Content = str | None  # This is the id of a saved object, or `None` where there is no file.
 
 
-class Change(NamedTuple):
+class FileChange(NamedTuple):
     authors: list[Author]  # The user's has none. If several calls were running, it has all who may have made it.
     basis: Basis
     before: Content
@@ -37,7 +37,7 @@ class Change(NamedTuple):
         return names or ("an unknown author" if self.basis == "guess" else "the user")
 
 
-class Status(NamedTuple):
+class GitStatus(NamedTuple):
     """What `git status` says of a file. The ids are git's own."""
 
     letters: str  # The first is for the index and the second for the work tree, as in `.M`, `UU` or `??`.
@@ -54,11 +54,11 @@ class File(NamedTuple):
 
     content: Content
     mode: int
-    stamp: str | None  # This has its size and times. While they stay the same, it isn't read again.
-    status: Status | None  # It is `None` if the file is ignored, or is as committed.
+    fingerprint: str | None  # This has its size and times. While they stay the same, it isn't read again.
+    status: GitStatus | None  # It is `None` if the file is ignored, or is as committed.
     is_ignored: bool
-    changes: list[Change]  # These are oldest first.
-    staged: Change | None  # The index may have a version that was never seen in the work tree.
+    changes: list[FileChange]  # These are oldest first.
+    staged: FileChange | None  # The index may have a version that was never seen in the work tree.
 
 
 class Loss(NamedTuple):
@@ -68,7 +68,7 @@ class Loss(NamedTuple):
     at: float
     event: str  # All that one call undid has the same event.
     by: list[Author]  # These had a call running. There are none if the user did it.
-    changes: list[Change]
+    changes: list[FileChange]
     saved: Content  # The file was this just before.
     mode: int
     left: Content  # The file was this just after.
@@ -86,13 +86,13 @@ class NamedWrite(NamedTuple):
     quotes: list[str]
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     """A tool call that may write, and hasn't ended. Its paths start at the checkout's root."""
 
     id: str
     author: Author
     agent: str  # This is the key of its agent's `Session`.
-    process: Process | None
+    process: ProcessId | None
     began: float
     is_an_edit: bool
     writes: dict[str, NamedWrite]
@@ -103,34 +103,34 @@ class Call(NamedTuple):
     is_abandoned: bool = False  # It is being ended without an event of its own.
 
 
-def places_beside(place: Place) -> list[Place]:
+def checkouts_beside(checkout: Checkout) -> list[Checkout]:
     """Return the other work trees of its repository that have a record, even those that have been removed since."""
-    store = os.path.dirname(place.folder)
+    store = os.path.dirname(checkout.folder)
     folders = (os.path.join(store, name) for name in sorted(os.listdir(store))) if os.path.isdir(store) else ()
     roots = {folder: _read(os.path.join(folder, "files.json")).get("root") for folder in folders}
-    return [Place(root, folder) for folder, root in roots.items() if root and folder != place.folder]
+    return [Checkout(root, folder) for folder, root in roots.items() if root and folder != checkout.folder]
 
 
 class Record:
     """What is known of one checkout. Each of its files is replaced whole, and after the objects that it names."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
-        self.objects = Objects(os.path.join(place.folder, "objects"))
+    def __init__(self, checkout: Checkout) -> None:
+        self.checkout = checkout
+        self.objects = Objects(os.path.join(checkout.folder, "objects"))
         self._stored: dict[str, dict[str, Any]] = {}
         self._load("files.json", self._take_files)
         self._load("calls.json", self._take_calls)
 
     @classmethod
     @contextmanager
-    def locked(cls, place: Place) -> Iterator["Record"]:
-        if not os.path.isdir(store := os.path.dirname(place.folder)):
-            make_store(place.root)
-        has_a_link = any(map(os.path.islink, (store, place.folder, os.path.join(place.folder, "objects"))))
+    def locked(cls, checkout: Checkout) -> Iterator["Record"]:
+        if not os.path.isdir(store := os.path.dirname(checkout.folder)):
+            make_store(checkout.root)
+        has_a_link = any(map(os.path.islink, (store, checkout.folder, os.path.join(checkout.folder, "objects"))))
         if has_a_link or not files.is_private(os.stat(store)):
             raise PermissionError(f"{store} isn't a folder of yours alone, so no work can be saved there.")
-        with files.locked_folder(place.folder):
-            yield cls(place)
+        with files.locked_folder(checkout.folder):
+            yield cls(checkout)
 
     @cached_property
     def losses(self) -> list[Loss]:
@@ -145,16 +145,16 @@ class Record:
 
     def mark_as_inner(self, top: str) -> None:
         """Say that the repository at this folder belongs to this record."""
-        make_mark(self.place.mark_of_inner(top))
+        make_mark(self.checkout.mark_of_inner(top))
 
     def save(self) -> None:
         # Losses go first. After a kill in between, the next look finds the same ones again.
         if "undone.json" in self._stored:
             for session in {author.session for loss in self.losses for author in loss.untold}:
-                make_mark(self.place.mark_of_news(session))
+                make_mark(self.checkout.mark_of_news(session))
             self._store("undone.json", {"losses": self.losses})
         kept = {"files": self.files, "stashed": self.stashed, "disowned": self.disowned, "said": self.said}
-        self._store("files.json", {"root": self.place.root, **kept})
+        self._store("files.json", {"root": self.checkout.root, **kept})
         self.unpruned += self.objects.bytes_written
         self.objects.bytes_written = 0
         passing = "calls", "looked_at", "inner", "merge", "stashes", "skipped", "pruned_at", "unpruned"
@@ -168,7 +168,7 @@ class Record:
         self.said: list[str] = fields.get("said", [])  # The user is told each of these once.
 
     def _take_calls(self, fields: dict[str, Any]) -> None:
-        self.calls: list[Call] = [_call(*call) for call in fields.get("calls", ())]
+        self.calls: list[ToolCall] = [_call(*call) for call in fields.get("calls", ())]
         self.looked_at: float = fields.get("looked_at", 0)
         self.inner: list[str] = fields.get("inner", [])  # These are the repositories inside the checkout.
         self.merge: str = fields.get("merge", "")  # This changes with each step of a merge or rebase.
@@ -178,7 +178,7 @@ class Record:
         self.unpruned: int = fields.get("unpruned", 0)  # These bytes of objects have been written since then.
 
     def _load(self, name: str, take: Callable[[dict[str, Any]], T]) -> T:
-        file = os.path.join(self.place.folder, name)
+        file = os.path.join(self.checkout.folder, name)
         self._stored[name] = _read(file)
         try:
             return take(self._stored[name])
@@ -189,12 +189,12 @@ class Record:
         text = json.dumps({"version": VERSION, **fields}, separators=(",", ":")).encode()
         if text == self._stored[name].get("text"):
             return
-        with open_draft(draft := os.path.join(self.place.folder, "draft")) as file:
+        with open_draft(draft := os.path.join(self.checkout.folder, "draft")) as file:
             file.write(text)
             file.flush()
             if name != "calls.json":  # That one needn't survive a power cut, since no call does.
                 os.fsync(file.fileno())
-        files.despite_readers(os.replace, draft, os.path.join(self.place.folder, name))
+        files.despite_readers(os.replace, draft, os.path.join(self.checkout.folder, name))
         self._stored[name]["text"] = text
 
 
@@ -223,13 +223,17 @@ def _authors(fields: list[list[str]]) -> list[Author]:
     return list(map(Author._make, fields))
 
 
-def _change(fields: list[Any]) -> Change:
-    return Change(_authors(fields[0]), *fields[1:])
+def _change(fields: list[Any]) -> FileChange:
+    return FileChange(_authors(fields[0]), *fields[1:])
 
 
-def _file(content: Content, mode: int, stamp: str, status: Any, is_ignored: bool, changes: Any, staged: Any) -> File:
+def _file(
+    content: Content, mode: int, fingerprint: str, status: Any, is_ignored: bool, changes: Any, staged: Any
+) -> File:
     changes = list(map(_change, changes))
-    return File(content, mode, stamp, status and Status(*status), is_ignored, changes, staged and _change(staged))
+    return File(
+        content, mode, fingerprint, status and GitStatus(*status), is_ignored, changes, staged and _change(staged)
+    )
 
 
 def _loss(fields: list[Any]) -> Loss:
@@ -239,6 +243,6 @@ def _loss(fields: list[Any]) -> Loss:
     return loss._replace(by=_authors(fields[3]), changes=list(map(_change, fields[4])), untold=_authors(fields[9]))
 
 
-def _call(id: str, author: Any, agent: str, process: Any, *rest: Any) -> Call:
-    call = Call(id, Author(*author), agent, process and Process(*process), *rest)
+def _call(id: str, author: Any, agent: str, process: Any, *rest: Any) -> ToolCall:
+    call = ToolCall(id, Author(*author), agent, process and ProcessId(*process), *rest)
     return call._replace(writes={path: NamedWrite(*write) for path, write in rest[2].items()})

@@ -4,16 +4,16 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ..._checkout import git_and_status
+from ..._git import git_and_status
 from ..._values.paths import ancestors
 from ..._values.text import duration, listing
-from ..activity import Author, Note, is_working
+from ..activity import Author, Seen, is_working
 from ..effects import Write
 from .compare import Comparer
+from .git_status import Repositories
 from .notices import command_for
 from .objects import id_of
-from .record import Change, Content, Record
-from .repositories import Repositories
+from .record import Content, FileChange, Record
 
 if TYPE_CHECKING:
     from ..shell.git_commands import Touched
@@ -24,28 +24,28 @@ _MOST_LINES_SHOWN, _MOST_BYTES_SHOWN = 150, 8000  # The diffs in one refusal hav
 class Judge:
     """Judges one call in one checkout. Each `reasons` method yields the lines of a refusal, or nothing."""
 
-    def __init__(self, record: Record, author: Author, notes: dict[str, Note], folder: str, now: float) -> None:
-        self._record, self._author, self._notes, self._folder, self._now = record, author, notes, folder, now
+    def __init__(self, record: Record, author: Author, seen_files: dict[str, Seen], folder: str, now: float) -> None:
+        self._record, self._author, self._seen_files, self._folder, self._now = record, author, seen_files, folder, now
         self._lines_left, self._bytes_left = _MOST_LINES_SHOWN, _MOST_BYTES_SHOWN
         self.shown: dict[str, Content] = {}  # The refusal has shown in full how these files came to this content.
 
     def reasons_against_writes(self, writes: dict[str, Write], is_an_edit: bool) -> Iterator[str]:
-        discarded: dict[str, list[Change]] = {}
+        discarded: dict[str, list[FileChange]] = {}
         for path, write in writes.items():
             if write.action == "overwrite":
                 yield from self._unseen(path, write)
                 if not is_an_edit:
                     discarded[path] = self._overwritten(path, write)
         for path in self._record.files:
-            for place in (path, *ancestors(path)) if writes else ():
-                if (removal := writes.get(place)) is not None and removal.action == "remove":
-                    is_by_name = place == path and not removal.is_by_pattern
+            for upper in (path, *ancestors(path)) if writes else ():
+                if (removal := writes.get(upper)) is not None and removal.action == "remove":
+                    is_by_name = upper == path and not removal.is_by_pattern
                     discarded[path] = [c for c in self._protected(path) if c.authors or not is_by_name]
         yield from self._discarding(discarded)
 
     def reasons_against_git(self, touched: list["Touched"]) -> Iterator[str]:
         for action, names in touched:
-            paths = [path for name in names if (path := self._record.place.path_of(os.path.normpath(name)))]
+            paths = [path for name in names if (path := self._record.checkout.path_of(os.path.normpath(name)))]
             if action == "discards ignored":
                 yield from self._removing_ignored([path for path in paths if path not in self._record.disowned])
             elif action == "discards":
@@ -64,16 +64,15 @@ class Judge:
         uppers = set(paths)
         return [path for path in self._record.files if path in uppers or not uppers.isdisjoint(ancestors(path))]
 
-    def _protected(self, path: str) -> list[Change]:
-        """Return the changes that mustn't be discarded: the user's and others' named ones, unless they were disowned.
-        """
+    def _protected(self, path: str) -> list[FileChange]:
+        """Return the changes to protect: the user's and others' named ones, unless they were disowned."""
         if (file := self._record.files.get(path)) is None:
             return []
         disowned_at = self._record.disowned.get(path, (0, None))[0]
         changes = [change for change in (*file.changes, file.staged) if change is not None and change.at > disowned_at]
         return [change for change in changes if change.basis != "guess" and not change.is_own_to(self._author)]
 
-    def _overwritten(self, path: str, write: Write) -> list[Change]:
+    def _overwritten(self, path: str, write: Write) -> list[FileChange]:
         if not (protected := self._protected(path)) or self._is_only_redirected(path, write):
             return []
         if write.content is None:  # A redirection empties the file first, but a moved file may be made from it.
@@ -86,9 +85,9 @@ class Judge:
         changes = file.changes if (file := self._record.files.get(path)) else []
         return write.content is None and bool(changes) and all(change.basis == "redirection" for change in changes)
 
-    def _discarding(self, changes: dict[str, list[Change]]) -> Iterator[str]:
+    def _discarding(self, changes: dict[str, list[FileChange]]) -> Iterator[str]:
         if paths := sorted(path for path in changes if changes[path]):
-            whose = [f"{path} (by {', '.join(dict.fromkeys(map(Change.who, changes[path])))})" for path in paths]
+            whose = [f"{path} (by {', '.join(dict.fromkeys(map(FileChange.who, changes[path])))})" for path in paths]
             yield f"This would discard uncommitted work that isn't yours: {listing(whose)}. {self._way_out(paths)}"
 
     def _removing_ignored(self, paths: list[str]) -> Iterator[str]:
@@ -96,7 +95,7 @@ class Judge:
             yield f"This would remove ignored files for good: {listing(paths)}. {self._way_out(paths)}"
 
     def _way_out(self, paths: list[str]) -> str:
-        command = command_for("disown", self._record.place, paths, self._folder)
+        command = command_for("disown", self._record.checkout, paths, self._folder)
         return f"Name only your own files. If the user did ask for this, first run this in a call of its own: {command}"
 
     def _taking(self, action: str, paths: list[str]) -> Iterator[str]:
@@ -111,8 +110,8 @@ class Judge:
     # Whole files that would drop a change
 
     def _unseen(self, path: str, write: Write) -> Iterator[str]:
-        record, name = self._record, self._record.place.name_of(path)
-        file, note = record.files.get(path), self._notes.get(name)
+        record, name = self._record, self._record.checkout.name_of(path)
+        file, note = record.files.get(path), self._seen_files.get(name)
         changes, current = ([], None) if file is None else (file.changes, file.content)
         if (file is None and os.path.lexists(name)) or self._is_only_redirected(path, write):
             return
@@ -130,7 +129,7 @@ class Judge:
         if not comparer.drops(seen, current, new, [change for change in own if change.at > since]):
             return
         theirs = [change for change in changes if change.at > since and change not in own]
-        by = f", by {', '.join(dict.fromkeys(map(Change.who, theirs)))}" if theirs else ""
+        by = f", by {', '.join(dict.fromkeys(map(FileChange.who, theirs)))}" if theirs else ""
         if note is not None or not theirs:
             problem = f"{path} has been {'deleted' if current is None else 'changed'} since you read it{by}."
         else:
@@ -143,7 +142,7 @@ class Judge:
         yield f"{problem} Writing all of it would undo that. {advice}"
         yield from diff
 
-    def _disowned(self, path: str) -> Note | None:
+    def _disowned(self, path: str) -> Seen | None:
         return None if (mark := self._record.disowned.get(path)) is None else (mark[1], mark[0])
 
     def _diff(self, name: str, seen: Content, current: Content, comparer: Comparer) -> list[str]:

@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._checkout import git_and_status
-from ..._values.disk import ignores_case
+from ..._git import git_and_status
+from ..._values.file_paths import ignores_case
 from ..._values.paths import covers
 from .compare import Comparer
 from .objects import id_of, open_draft
@@ -17,11 +17,11 @@ from .record import Content, File, Loss, Record
 from .scan import DRAFT, status_of
 
 
-class Conflict(Exception):
+class MergeConflict(Exception):
     """The work and the file as it is now have changed the same lines."""
 
 
-class Restored(NamedTuple):
+class RestoredFile(NamedTuple):
     name: str
     content: bytes | None
     mode: int
@@ -29,7 +29,9 @@ class Restored(NamedTuple):
 
 def last_losses(record: Record, path: str) -> list[Loss]:
     """Return what was last undone at or under a path. For a folder, that is all which one call undid there."""
-    fold = str.casefold if ignores_case(Path(record.place.root)) else str  # The disk can't spell a name that is gone.
+    fold = (
+        str.casefold if ignores_case(Path(record.checkout.root)) else str
+    )  # The disk can't spell a name that is gone.
     losses = [loss for loss in record.losses if covers(fold(path), fold(loss.path))]
     # The shell leaves a pattern as it is if the files that it stood for are gone.
     losses = losses or [loss for loss in record.losses if fnmatchcase(loss.path, path.replace("[", "[[]"))]
@@ -46,9 +48,9 @@ def last_of(losses: list[Loss]) -> list[Loss]:
     return [loss for loss in losses if loss.event == event]
 
 
-def restored(record: Record, losses: list[Loss], is_whole: bool) -> Restored | None:
+def restored(record: Record, losses: list[Loss], is_whole: bool) -> RestoredFile | None:
     """Return one file as it should be, or `None` if it has the work already. The losses are its own, oldest first."""
-    name = record.place.name_of(losses[0].path)
+    name = record.checkout.name_of(losses[0].path)
     if os.path.realpath(folder := os.path.dirname(name)) != folder or (
         os.path.isdir(name) and not os.path.islink(name)
     ):
@@ -60,7 +62,7 @@ def restored(record: Record, losses: list[Loss], is_whole: bool) -> Restored | N
     if content == current:
         return None
     mode = losses[0].mode if status is None or content == losses[0].saved else status.st_mode
-    return Restored(name, None if content is None else record.objects.read(content), mode)
+    return RestoredFile(name, None if content is None else record.objects.read(content), mode)
 
 
 def _merged(record: Record, loss: Loss, current: Content) -> Content:
@@ -71,7 +73,7 @@ def _merged(record: Record, loss: Loss, current: Content) -> Content:
     is_emptied = current is None or (is_as_left and current == id_of(b""))
     if is_emptied or current == changes[0].before == loss.left:
         return loss.saved
-    with suppress(Conflict):
+    with suppress(MergeConflict):
         content = current
         for change in changes:
             content = _merge(record, content, change.before, change.after)
@@ -81,7 +83,7 @@ def _merged(record: Record, loss: Loss, current: Content) -> Content:
     for change in changes:
         own -= comparer.version(change.before).lines
     if own:
-        raise Conflict
+        raise MergeConflict
     return _merge(record, current, loss.left, loss.saved)
 
 
@@ -90,7 +92,7 @@ def _merge(record: Record, current: Content, base: Content, other: Content) -> C
     if current in (base, other):
         return other
     if current is None or other is None:
-        raise Conflict
+        raise MergeConflict
     texts = [b"" if id is None else record.objects.read(id) for id in (current, base, other)]
     if b"\r\n" in texts[0]:  # A version from a commit may lack the line endings that git gives the work tree.
         texts[1:] = (text if b"\r\n" in text else text.replace(b"\n", b"\r\n") for text in texts[1:])
@@ -102,11 +104,11 @@ def _merge(record: Record, current: Content, base: Content, other: Content) -> C
     if status is None:
         raise ValueError("Merging takes git, which isn't on the PATH. Use --saved or --print.")
     if status:
-        raise Conflict
+        raise MergeConflict
     return record.objects.save(output)
 
 
-def note_replaced(record: Record, path: str, replaced: File, restored: Loss) -> None:
+def list_replaced(record: Record, path: str, replaced: File, restored: Loss) -> None:
     """List the copy that `--saved` has replaced, even if replacing it didn't count as undoing its lines."""
     if replaced.changes and replaced.content and all(loss.saved != replaced.content for loss in record.losses):
         at = restored.at - 0.001 if replaced.content == restored.left else record.looked_at
@@ -116,7 +118,7 @@ def note_replaced(record: Record, path: str, replaced: File, restored: Loss) -> 
         record.losses[:] = sorted([*record.losses, loss], key=lambda loss: loss.at)
 
 
-def put_back(files: list[Restored]) -> None:
+def put_back(files: list[RestoredFile]) -> None:
     """Write the files. All are written in full before the first is replaced, so a full disk changes none of them."""
     drafts = {file.name: _draft_of(file.name) for file in files}
     try:

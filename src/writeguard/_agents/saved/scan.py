@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from ..._platform.files import changed_at
 from . import limits
-from .record import Change, File, Record, Status
-from .repositories import UNTRACKED, Repositories
+from .git_status import UNTRACKED, Repositories
+from .record import File, FileChange, GitStatus, Record
 
 DRAFT = ".writeguard-draft-"  # `restore` writes a file under such a name first. One that a kill has left is no work.
 NO_FILE = File(None, 0, "", None, False, [], None)
@@ -20,7 +20,7 @@ class Step(NamedTuple):
     new: File
 
 
-def stamp_of(status: os.stat_result | None) -> str:
+def fingerprint_of(status: os.stat_result | None) -> str:
     if status is None:
         return ""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino} {status.st_mode}"
@@ -47,7 +47,7 @@ class Scan:
     def steps(self) -> dict[str, Step]:
         found = self._changed_files(self._repositories.uncommitted())
         # A running call may have written one of these after git had looked at it. It would pass for committed.
-        if just_written := [path for path, file in found.items() if file.status is None and file.stamp is None]:
+        if just_written := [path for path, file in found.items() if file.status is None and file.fingerprint is None]:
             statuses = self._repositories.uncommitted()
             found |= {path: found[path]._replace(status=statuses.get(path)) for path in just_written}
         return self._steps(found)
@@ -56,24 +56,24 @@ class Scan:
         is_wanted = path in self._watched or (file.is_ignored and _has_agents_work(file))
         return file.status is not None or (file.content is not None and is_wanted)
 
-    def _changed_files(self, statuses: dict[str, Status]) -> dict[str, File]:
+    def _changed_files(self, statuses: dict[str, GitStatus]) -> dict[str, File]:
         record, found = self._record, {}
         if not self._repositories.has_git:
             statuses = {path: file.status for path, file in record.files.items() if file.status is not None}
         for path, on_disk in self._on_disk(statuses).items():
-            old, status, stamp = record.files.get(path, NO_FILE), statuses.get(path), stamp_of(on_disk)
-            if (stamp, status) == (old.stamp, old.status):
+            old, status, fingerprint = record.files.get(path, NO_FILE), statuses.get(path), fingerprint_of(on_disk)
+            if (fingerprint, status) == (old.fingerprint, old.status):
                 continue
             if on_disk is None:
                 found[path] = NO_FILE._replace(status=status)
             elif (content := self._saved(path, on_disk)) is not None:
-                sure_stamp = stamp if self._has_settled(on_disk) else None
-                found[path] = File(content, on_disk.st_mode, sure_stamp, status, False, [], None)
+                sure_fingerprint = fingerprint if self._has_settled(on_disk) else None
+                found[path] = File(content, on_disk.st_mode, sure_fingerprint, status, False, [], None)
         return found
 
     def _saved(self, path: str, on_disk: os.stat_result) -> str | None:
         """Save a file, or return `None` if it can't be read. If it has just gone, the next look will see why."""
-        name = self._record.place.name_of(path)
+        name = self._record.checkout.name_of(path)
         try:
             return self._record.objects.save_file(name, on_disk)
         except OSError as error:
@@ -91,8 +91,10 @@ class Scan:
         tick = 0.02 if status.st_mtime_ns % 1_000_000_000 else 2.0
         return changed_at(status) < self._now - tick
 
-    def _on_disk(self, statuses: dict[str, Status]) -> dict[str, os.stat_result | None]:
-        """Return the files to look at. Untracked ones past the limits are left out, unless an agent is at work on them.
+    def _on_disk(self, statuses: dict[str, GitStatus]) -> dict[str, os.stat_result | None]:
+        """Return the files to look at.
+
+        Untracked ones past the limits are left out, unless an agent is at work on them.
         """
         record, found = self._record, {}
         wanted = self._watched | {path for path, file in record.files.items() if _has_agents_work(file)}
@@ -103,7 +105,7 @@ class Scan:
                 record.files.pop(path, None)
                 continue
             try:
-                if (status := status_of(name := record.place.name_of(path))) is not None or not _is_masked(name):
+                if (status := status_of(name := record.checkout.name_of(path))) is not None or not _is_masked(name):
                     found[path] = status
             except PermissionError:
                 self.remarks.append(f"{path} can't be read, so it isn't saved.")
@@ -119,7 +121,7 @@ class Scan:
             record.files.pop(path, None)
         return found
 
-    def _too_large_though_named(self, sizes: dict[str, int], statuses: dict[str, Status]) -> list[str]:
+    def _too_large_though_named(self, sizes: dict[str, int], statuses: dict[str, GitStatus]) -> list[str]:
         """Return the large files to leave out.
 
         A tracked one is saved only once it has changed, since git has it till then.
@@ -148,7 +150,7 @@ class Scan:
             elif path in self._in_calls:  # It was missing when that call began.
                 steps[path] = Step(NO_FILE, new)
             else:  # It is named for the first time. Nobody knows where an ignored file came from.
-                changes = [Change([], "guess", None, new.content, self._now)] if new.is_ignored else []
+                changes = [FileChange([], "guess", None, new.content, self._now)] if new.is_ignored else []
                 steps[path] = Step(new._replace(changes=changes), new)
         return steps
 

@@ -6,15 +6,17 @@ record by the look before it. So the calls that the record has are all those tha
 
 import stat
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 
-from .blame import Cause, cause_of
+from ..activity import USER
+from .blame import Cause, cause_of, is_worth_telling, is_worth_telling_if_ignored
 from .compare import Comparer
-from .losses import Losses
+from .git_status import Repositories, Versions
 from .objects import id_of
-from .record import Change, Content, File, Record, Status
-from .repositories import Repositories
-from .scan import Scan, Step
+from .record import Content, File, FileChange, GitStatus, Loss, Record
+from .scan import NO_FILE, Scan, Step, status_of
 
 _PLAIN_MODE = stat.S_IFREG | 0o644
 _MOST_CHANGES = 40  # A file keeps at most this many changes apart.
@@ -64,12 +66,12 @@ class _Look:
             changes = comparer.missing(changes, new.content, self._repositories.copy_of(new.status.head))
         return new._replace(changes=_shortened(changes), staged=self._staged(path, step, comparer))
 
-    def _changes_after(self, path: str, step: Step, is_moved: bool, comparer: Comparer) -> list[Change]:
+    def _changes_after(self, path: str, step: Step, is_moved: bool, comparer: Comparer) -> list[FileChange]:
         old, new = step
         cause = cause_of(path, step, self._record.calls, self._ending, comparer)
         at_stake = comparer.touching(old.changes, old.content, new.content) if cause.is_quoted else old.changes
         undone = [] if is_moved else comparer.undone(at_stake, old.content, new.content)
-        self._note_write(path, step, cause)
+        self._record_write(path, step, cause)
         returned = self._losses.returned(path, step, undone, comparer)
         if undone and not cause.is_quoted:
             self._losses.note(path, step, undone, cause, returned, comparer)
@@ -92,7 +94,7 @@ class _Look:
         before = old.changes[0].before if old.changes and not changes else old.content
         return changes if before == new.content else [*changes, cause.change(before, new.content, self._now)]
 
-    def _note_write(self, path: str, step: Step, cause: Cause) -> None:
+    def _record_write(self, path: str, step: Step, cause: Cause) -> None:
         old, new = step
         if len(cause.authors()) != 1:
             return
@@ -103,7 +105,7 @@ class _Look:
         start = earlier[0] if earlier is not None and earlier[1] == old.content else old.content
         changed[path] = None if is_from_a_commit else (start, new.content)
 
-    def _staged(self, path: str, step: Step, comparer: Comparer) -> Change | None:
+    def _staged(self, path: str, step: Step, comparer: Comparer) -> FileChange | None:
         """Return the change that only git's index has, if any. That is work too, and `reset` discards it."""
         old, new = step
         if new.status is not None and new.status.has_own_index():
@@ -145,7 +147,9 @@ class _Look:
         return moves
 
     def _carry_over(self, target: str, source: File) -> None:
-        """Keep the authors of a file that has moved. The mover has made only the file as it was before their changes.
+        """Keep the authors of a file that has moved.
+
+        The mover has made only the file as it was before their changes.
         """
         file = self._record.files[target]
         if len(file.changes) == 1 and (made := file.changes[0]).before is None:
@@ -156,11 +160,11 @@ class _Look:
         self._record.files[target] = file._replace(changes=changes)
 
 
-def _is_as_git_wrote_it(status: Status) -> bool:
+def _is_as_git_wrote_it(status: GitStatus) -> bool:
     return status.letters == "UU" or status.letters[1] == "."
 
 
-def _shortened(changes: list[Change]) -> list[Change]:
+def _shortened(changes: list[FileChange]) -> list[FileChange]:
     """Join two neighbours once there are too many. Those are one author's if possible, and else the oldest."""
     if len(changes) <= _MOST_CHANGES:
         return changes
@@ -169,3 +173,122 @@ def _shortened(changes: list[Change]) -> list[Change]:
     earlier, later = changes[first : first + 2]
     joined = (later if earlier.basis == "guess" else earlier)._replace(before=earlier.before, after=later.after)
     return _shortened([*changes[:first], joined, *changes[first + 2 :]])
+
+
+# Undone work
+
+
+_MOST_MINOR = 5  # For each file, this many losses are kept in which an author only took back its own change.
+
+
+class Losses:
+    """Collects what seems to have been undone during one look. `settle` then enters what really was.
+
+    Work that went into a commit or a stash isn't lost, and work may come back.
+    """
+
+    def __init__(self, record: Record, repositories: Repositories, now: float) -> None:
+        self._record, self._repositories, self._now = record, repositories, now
+        self._new: list[Loss] = []
+
+    def note(
+        self, path: str, step: Step, undone: list[FileChange], cause: Cause, returned: Loss | None, comparer: Comparer
+    ) -> None:
+        old, new = step
+        notable = [change for change in undone if is_worth_telling(change, cause, old.content, new.content, comparer)]
+        if old.is_ignored:
+            notable = [change for change in notable if is_worth_telling_if_ignored(change, cause, new.content)]
+        at = self._now
+        if returned is not None and all(change.at == returned.at for change in undone):
+            if old.content is None:
+                return
+            # This had only taken the place of the work that is now back, so it is listed as the earlier loss.
+            notable, at = [], returned.at - 0.001
+        culprits = cause.authors()
+        authors = [author for change in notable for author in change.authors if author != USER]
+        others = [author for author in authors if len(culprits) != 1 or author.is_other_to(culprits[0])]
+        untold = list({author[:2]: author for author in [*others, *(culprits if notable else ())]}.values())
+        event = str(cause.calls[0].began if len(cause.calls) == 1 else at)
+        loss = Loss(path, at, event, culprits, undone, old.content, old.mode, new.content, bool(notable), untold, 0)
+        self._new.append(loss)
+
+    def returned(self, path: str, step: Step, undone: list[FileChange], comparer: Comparer) -> Loss | None:
+        """Find work that was stashed or undone, and that the file now has again."""
+        for losses, number in self._by_path.get(path, ()):
+            loss = losses[number]
+            is_minor = losses is not self._record.stashed and not loss.is_notable
+            if is_minor and any(change.at != loss.at for change in undone):
+                continue  # A command that empties a file for the second time doesn't bring any work back.
+            has_it = not comparer.missing(loss.changes, loss.saved, step.new.content)
+            if has_it and comparer.missing(loss.changes, loss.saved, step.old.content):
+                losses[number] = loss._replace(back_at=self._now, untold=[])
+                return loss
+        return None
+
+    @cached_property
+    def _by_path(self) -> dict[str, list[tuple[list[Loss], int]]]:
+        """For each file, where its stashed and undone work is in the record's lists, newest first."""
+        checkouts = defaultdict(list)
+        for losses in (self._record.stashed, self._record.losses):
+            for number, loss in reversed(list(enumerate(losses))):
+                if not loss.back_at:
+                    checkouts[loss.path].append((losses, number))
+        return checkouts
+
+    def settle(self) -> None:
+        record, repositories = self._record, self._repositories
+        lost, _ = self._split(self._new, repositories.committed(_paths(self._new), record.looked_at))
+        lost, stashed = self._split(lost, repositories.stashed(_paths(lost)))
+        record.stashed = [loss for loss in record.stashed if not loss.back_at] + stashed
+        stashes = [stash for listed in repositories.stashes(_paths(record.stashed)).values() for stash in listed]
+        if stashes != record.stashes and repositories.has_git:
+            lost += self._lost_with_their_stash()
+            record.stashes = stashes
+        if lost:
+            self._enter(lost)
+
+    def _lost_with_their_stash(self) -> list[Loss]:
+        record, repositories = self._record, self._repositories
+        dropped, record.stashed = self._split(record.stashed, repositories.stashed(_paths(record.stashed)))
+        dropped, _ = self._split(dropped, repositories.committed(_paths(dropped), record.looked_at))
+        self._new, cause = [], Cause([call for call in record.calls if not call.is_an_edit])
+        for loss in dropped:
+            status, comparer = status_of(name := record.checkout.name_of(loss.path)), Comparer(record.objects)
+            content = None if status is None else record.objects.save_file(name, status)
+            if comparer.missing(loss.changes, loss.saved, content):
+                step = Step(NO_FILE._replace(content=loss.saved, mode=loss.mode), NO_FILE._replace(content=content))
+                self.note(loss.path, step, loss.changes, cause, None, comparer)
+        return self._new
+
+    def _split(self, losses: list[Loss], versions: Versions) -> tuple[list[Loss], list[Loss]]:
+        """Return the losses that none of these versions has, and those that one has."""
+        anywhere = {id for ids in versions.values() for id in ids if id is not None}  # It may have been renamed too.
+        unsure = [loss for loss in losses if loss.saved not in anywhere]
+        self._repositories.copy({id: loss.path for loss in unsure for id in versions.get(loss.path, ()) if id})
+        lost, kept = [], [loss for loss in losses if loss.saved in anywhere]
+        for loss in unsure:
+            comparer, changes = Comparer(self._record.objects), loss.changes
+            for id in versions.get(loss.path, ()):
+                changes = comparer.missing(changes, loss.saved, self._repositories.copy_of(id))
+            if changes:
+                lost.append(loss._replace(changes=changes))
+            else:
+                kept.append(loss)
+        return lost, kept
+
+    def _enter(self, new: list[Loss]) -> None:
+        record, minor = self._record, Counter[str]()
+        repeated = {(loss.path, loss.saved, loss.left) for loss in new}
+        losses = [loss for loss in record.losses if (loss.path, loss.saved, loss.left) not in repeated] + new
+        kept = []
+        for loss in sorted(losses, key=lambda loss: loss.at)[::-1]:
+            minor[loss.path] += not loss.is_notable
+            if loss.is_notable or minor[loss.path] <= _MOST_MINOR:
+                kept.append(loss)
+        record.losses[:] = reversed(kept)
+        for loss in new:  # If that work comes back, it is protected again.
+            record.disowned.pop(loss.path, None)
+
+
+def _paths(losses: list[Loss]) -> list[str]:
+    return [loss.path for loss in losses]

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ..._values.errors import StateError
 from ..effects import GitCommand
-from ..repository import Repository
+from ..git_queries import Repository
 from .words import UNKNOWN, Arguments
 
 _VALUED = {
@@ -208,7 +208,8 @@ def _staged_after(command: GitCommand, staged: set[str]) -> set[str]:
 def _added(repository: Repository, arguments: Arguments) -> list[str]:
     is_update = arguments.has("-u", "--update")
     pathspecs = arguments.operands or (_ALL if is_update or arguments.has("-A", "--all") else [])
-    new = [] if is_update else ["--others", *["--exclude-standard"] * (not arguments.has("-f", "--force"))]
+    but_ignored = [] if arguments.has("-f", "--force") else ["--exclude-standard"]
+    new = [] if is_update else ["--others", *but_ignored]
     return _listed(repository, pathspecs, "--modified", *new)
 
 

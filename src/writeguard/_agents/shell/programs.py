@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from ..._checkout import git_or_none, work_tree_around
+from ..._git import git_or_none, work_tree_around
 from ..effects import ALL_LINES, Effects, GitCommand, Write
 from .syntax import END_OF_SUBSHELL, NOT_UNDERSTOOD, SUBSHELL, Command, parsed
 from .words import UNKNOWN, Arguments, Expander, Match, place, text_of

@@ -90,7 +90,9 @@ def _walk(node: "Node", context: Command) -> Iterator[Command | str]:
 
 
 def _sequence(nodes: list["Node"], context: Command) -> Iterator[Command | str]:
-    """Yield the commands of a list or pipeline. The grammar gives a redirection to the whole, but it is the last one's.
+    """Yield the commands of a list or pipeline.
+
+    The grammar gives a redirection to the whole, but it is the last one's.
     """
     nodes = [node for node in nodes if node.type != "comment"]
     operators = [context.before, *("" if node.is_named else node.type for node in nodes), context.after]

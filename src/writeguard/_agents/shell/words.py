@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from ..._platform.names import name_in
+from ..._platform.file_names import name_in
 from ..effects import NoParser
 
 UNKNOWN = "\0"  # This stands for a word with a variable in it, and for the folder that such a word led to.

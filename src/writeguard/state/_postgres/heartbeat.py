@@ -27,7 +27,9 @@ class Heartbeat:
         self._stop: LockType | None = None  # This is held until the thread is to stop.
 
     def is_sure(self) -> bool:
-        """Return whether the member surely counts as alive. It allows half a ttl after a beat, and others a whole one.
+        """Return whether the member surely counts as alive.
+
+        It allows half a ttl after a beat, and others a whole one.
         """
         return clocks.steady_time() < self._sent_at + self._ttl / 2
 

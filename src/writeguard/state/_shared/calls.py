@@ -1,4 +1,4 @@
-"""The life of a call on a shared table. Every change to a `Call` is made in this file.
+"""The states of a call on a shared table. Every change to a `Call` is made in this file.
 
 A call is shared by two sides that never wait for each other: its caller, and the member that talks to the database.
 A caller can time out or be cancelled at any moment, and a commit can fail without telling whether it took effect. So a
@@ -18,8 +18,8 @@ The caller's state says whether it still wants the answer. After changing that, 
 again, and `Turn.handle` does whatever the two states now ask for. That may be nothing, so submitting a call twice is
 harmless, and nothing is taken back twice.
 
-The classes here are in the order of a call's life: the `Call`, the `Inbox` that carries it to the member and back, the
-`Turn` that decides it, and the `Membership` that remembers it while it waits or its block runs.
+The classes here are in the order that a call meets them: the `Call`, the `Inbox` that carries it to the member and
+back, the `Turn` that decides it, and the `Membership` that remembers it while it waits or its block runs.
 """
 
 import math
@@ -37,12 +37,12 @@ from ..._engine.changes import Change, Ended, Kept, Shared, Unpinned, Updated
 from ..._engine.claim import Claim, split_owner
 from ..._engine.driver import Driver
 from ..._engine.manager import LockManager
-from ..._runtime.long_waits import LongWaitCheck
 from ..._runtime.operations import DROP, FAIL, RAISE, RETRY_AS_LOST, RETRY_QUIETLY, RETRY_UNLESS_USED, Operation
+from ..._runtime.sleepers import LongWaitCheck
 from ..._runtime.wakers import Alarm, Waker
 from ..._values.errors import Disconnected, GuardClosed, StateError, Unavailable
 from ..._values.structs import Lock
-from .process import Process
+from .process import MemberProcess
 from .replica import Gap, News, is_in_grace
 
 PENDING: Any = object()
@@ -137,7 +137,7 @@ class Call:
 class Inbox:
     """Carries calls to a member, and answers back. It takes no mutex, so a finalizer can use it."""
 
-    def __init__(self, process: Process, timeout: float, is_member_busy: Callable[[float], bool]) -> None:
+    def __init__(self, process: MemberProcess, timeout: float, is_member_busy: Callable[[float], bool]) -> None:
         self.timeout = timeout
         self._is_member_busy = is_member_busy
         self._process = process
@@ -259,7 +259,7 @@ class Inbox:
                 else:
                     self.untaken.append(reference)
 
-    def note_uses(self, news: News, member: int, real_ahead: float) -> None:
+    def mark_used(self, news: News, member: int, real_ahead: float) -> None:
         """Mark the calls whose locks other members have come to rely on, so that a late release or undo spares them.
 
         The database's clock is `real_ahead` seconds ahead of the monotonic one.
@@ -377,7 +377,9 @@ class Turn(Driver):
     # After a commit that got no reply
 
     def doubt(self, inbox: Inbox) -> None:
-        """Put its calls back in the inbox. The next turn goes on with them, once it knows whether this one committed.
+        """Put its calls back in the inbox.
+
+        The next turn goes on with them, once it knows whether this one committed.
         """
         self.is_in_doubt = True
         inbox.calls.extendleft(call for call, _ in reversed(self._calls))

@@ -16,7 +16,7 @@ from ..._runtime.runner import NO_FENCE
 from .._identity import Corrupt
 
 
-class Row(NamedTuple):
+class LogRow(NamedTuple):
     """An entry of the log, or the checkpoint that sums up the log as far as this position."""
 
     position: int
@@ -25,14 +25,14 @@ class Row(NamedTuple):
 
 
 class Saved(NamedTuple):
-    checkpoint: Row | None  # A new table has none.
-    log: list[Row]
+    checkpoint: LogRow | None  # A new table has none.
+    log: list[LogRow]
 
 
 class Tail(Struct):
     """The end of the log, and what the database said just after that was read."""
 
-    log: list[Row]  # The first row is the one that was asked for, without its body.
+    log: list[LogRow]  # The first row is the one that was asked for, without its body.
     real: float  # This is the database's own time.
     read_at: float  # The database surely read its clock after this monotonic time.
     version: int  # This is the version of the table's format.
@@ -50,18 +50,18 @@ class TurnTaken(Exception):
 class Database(ABC):
     """One thread calls it at a time, except for `why_stuck`, `is_surely_alive` and `fence_sql`."""
 
-    place: str  # Messages name the table by this.
+    location: str  # Messages name the table by this.
     busy: RLock  # This is held while a caller's thread uses the database.
     transfers_until = -math.inf  # A large load or checkpoint may take until this monotonic time.
 
     # Without the turn
 
     @abstractmethod
-    def load(self, since: int) -> Saved:
+    def load(self, start: int) -> Saved:
         """Return the checkpoint, and the log from there or from `start` if that is earlier. It works in a turn too."""
 
     @abstractmethod
-    def read(self, since: int, due_at: float) -> Tail | None:
+    def read(self, start: int, due_at: float) -> Tail | None:
         """Return the log from `start` on, by this monotonic time. Return `None` if it would have to connect first."""
 
     @abstractmethod
@@ -73,7 +73,7 @@ class Database(ABC):
         """Return whether the table may have gone back, or lost this member, since it had this row. This is cheap."""
 
     @abstractmethod
-    def save_checkpoint(self, checkpoint: Row, of_entry: int, trim_before: int) -> None:
+    def save_checkpoint(self, checkpoint: LogRow, of_entry: int, trim_before: int) -> None:
         """Replace an older checkpoint and trim the log, in one transaction.
 
         Do nothing unless the log still has the checkpoint's position, with the checksum `of_entry`.
@@ -82,7 +82,7 @@ class Database(ABC):
     # A turn
 
     @abstractmethod
-    def begin(self, since: int, most: int | None, held_paths: int) -> Tail:
+    def begin(self, start: int, most: int | None, held_paths: int) -> Tail:
         """Wait for the turn, which one member has at a time. Read at most `most` rows of the log from `start` on.
 
         With `most`, a row that is very large may come without its body. `held_paths` says how long the turn may take,
@@ -107,7 +107,7 @@ class Database(ABC):
 
     @abstractmethod
     def commit(
-        self, entry: Row | None, first_checkpoint: Row | None, wake: Collection[int], gone: Collection[int]
+        self, entry: LogRow | None, first_checkpoint: LogRow | None, wake: Collection[int], gone: Collection[int]
     ) -> None:
         """End the turn.
 
@@ -121,7 +121,7 @@ class Database(ABC):
     # A turn on a caller's thread
 
     @abstractmethod
-    def try_begin(self, since: int, most: int, due_at: float) -> Tail | None:
+    def try_begin(self, start: int, most: int, due_at: float) -> Tail | None:
         """Like `begin`, but the turn has to end by this monotonic time. Return `None` if there is more to do first."""
 
     @abstractmethod

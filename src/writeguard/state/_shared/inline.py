@@ -1,4 +1,4 @@
-"""Running a call on its caller's own thread. This only saves time: `Member` is complete without it.
+"""Running a call on its caller's own thread. This only saves time: `LocalMember` is complete without it.
 
 Handing a call to the member's thread and back costs more than the call itself. So while that thread sleeps and nothing
 unusual is going on, a caller does the read or takes the turn for its own call.
@@ -16,7 +16,7 @@ from ..._runtime.wakers import Alarm
 from ..._values.errors import StateError
 from .calls import Call
 from .database import Removed, TurnTaken
-from .member import IDLE_POLL, POLL, Member
+from .member import IDLE_POLL, POLL, LocalMember
 
 # A caller pauses this many seconds between its tries for a turn that is taken. Meanwhile the member that has it can
 # take several in a row, which costs all of them much less. After the last try, the member's thread queues for the turn.
@@ -28,7 +28,7 @@ _REST = 0.05
 _AN_INTERRUPT = Exception()
 
 
-class InlineMember(Member):
+class InlineMember(LocalMember):
     _is_open_to_callers = _has_had_a_caller = _was_turn_taken = False
     _cut_short_by: Exception | None = None  # This is set if a caller's read or turn never finished.
     _expects_blocks_until = -math.inf
@@ -92,7 +92,7 @@ class InlineMember(Member):
         if not (follower.follow_if_short(tail.log) and self.me.id in self._state.members):
             self.database.abort()
             return
-        self._note_uses(tail)
+        self._mark_used(tail)
         self._take_turn(tail, deque((call,)))
         if self._owes_a_checkpoint:
             self._process.wake_member()
@@ -131,7 +131,7 @@ class InlineMember(Member):
             self.database.reset()
             if self.replica.is_applying:
                 self.replica.mark_stale()
-            self._doubt_the_turn()
+            self._mark_turn_in_doubt()
             if error is not _AN_INTERRUPT:
                 raise error
         super()._step(was_woken)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..._engine.changes import Change, Granted, Pinned, Queued, Updated, Wanted
-from ..._engine.records import Record
+from ..._engine.history import HistoryRecord
 from ..._engine.replication import Image
 from ..._values.arguments import respelled
 from ..._values.errors import (
@@ -28,7 +28,7 @@ from ..._values.errors import (
 from ..._values.structs import Denied, HistoryEntry
 from ..._values.style_names import is_same_style
 from ..._values.styles import PathStyle
-from .database import Row
+from .database import LogRow
 
 
 class Damage(Exception):
@@ -41,7 +41,7 @@ class Time(Struct, array_like=True):
     real: float  # This is the database's own time, whatever `clock=` says.
 
 
-class Entry(Struct, array_like=True):
+class LogEntry(Struct, array_like=True):
     """What one member decided in one turn."""
 
     position: int
@@ -97,32 +97,32 @@ def _decode_error(_: type, facts: dict[str, Any]) -> WriteGuardError:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_encode_error).encode
-_decode_entry = msgspec.json.Decoder(Entry, dec_hook=_decode_error).decode
+_decode_entry = msgspec.json.Decoder(LogEntry, dec_hook=_decode_error).decode
 _decode_checkpoint = msgspec.json.Decoder(Checkpoint, dec_hook=_decode_error).decode
 
 
-def entry_row(entry: Entry) -> Row:
+def entry_row(entry: LogEntry) -> LogRow:
     if Updated in map(type, entry.changes):
         entry = replace(entry, changes=[replace(c, before=()) if type(c) is Updated else c for c in entry.changes])
     body = _encode(entry)
-    return Row(entry.position, zlib.crc32(body), body)
+    return LogRow(entry.position, zlib.crc32(body), body)
 
 
-def checkpoint_row(position: int, checkpoint: Checkpoint) -> tuple[Row, int]:
+def checkpoint_row(position: int, checkpoint: Checkpoint) -> tuple[LogRow, int]:
     """Return the row, and its size before it was compressed. The fastest level makes it about ten times as small."""
     text = _encode(checkpoint)
     body = zlib.compress(text, 1)
-    return Row(position, zlib.crc32(body), body), len(text)
+    return LogRow(position, zlib.crc32(body), body), len(text)
 
 
-def read_entry(row: Row, style: PathStyle | None) -> Entry:
+def read_entry(row: LogRow, style: PathStyle | None) -> LogEntry:
     entry = _decode_entry(_checked(row))
     if style is not None and not row.body.isascii():
         _respell(entry.changes, style)
     return entry
 
 
-def read_checkpoint(row: Row, style: PathStyle | None) -> tuple[Checkpoint, int]:
+def read_checkpoint(row: LogRow, style: PathStyle | None) -> tuple[Checkpoint, int]:
     """Return the checkpoint, and the size of its JSON. Format 1 didn't compress that."""
     text = _checked(row) if row.body.startswith(b"{") else zlib.decompress(_checked(row))
     checkpoint = _decode_checkpoint(text)
@@ -133,7 +133,7 @@ def read_checkpoint(row: Row, style: PathStyle | None) -> tuple[Checkpoint, int]
     return checkpoint, len(text)
 
 
-def _checked(row: Row) -> bytes:
+def _checked(row: LogRow) -> bytes:
     if zlib.crc32(row.body) != row.checksum:
         raise Damage(f"the row at {row.position} doesn't match its checksum")
     return row.body
@@ -152,7 +152,7 @@ def _respell(changes: list[Change], style: PathStyle) -> None:
             change.request = respelled(change.request, style)
 
 
-def _respelled_record(record: Record, style: PathStyle) -> Record:
+def _respelled_record(record: HistoryRecord, style: PathStyle) -> HistoryRecord:
     if all(map(str.isascii, record.paths + record.reads)):
         return record
     lock = respelled(record.to_entry().lock, style)

@@ -1,6 +1,9 @@
-"""What a member of a shared table does. It has no thread, socket or clock: a `Process` and a `Database` bring those.
+"""What a member of a shared table does.
 
-Its thread calls `step` whenever there may be something to do. A step is one of these three, in the order of this file:
+This module has no thread, socket or clock, since a `MemberProcess` and a `Database` supply those.
+
+The member's thread calls `step` whenever there may be something to do. A step is one of these three, in the order of
+this file:
 
 - A *read* catches up with the log, and answers the questions in the inbox. It takes no turn.
 - A *turn* catches up too, decides the calls in the inbox, and appends their changes as one entry. Only once that has
@@ -12,7 +15,9 @@ The last part of the file is what happens when a step fails.
 
 import math
 from collections import deque
+from collections.abc import Iterable
 from enum import Enum, auto
+from logging import INFO
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -20,19 +25,19 @@ from msgspec.structs import replace
 from ..._engine.changes import Change, Dequeued, Ended, Joined, Left, Unpinned
 from ..._engine.history import continued
 from ..._engine.manager import LockManager
-from ..._runtime.events import EventBus
+from ..._runtime.callbacks import logger
+from ..._runtime.events import EventBus, log_lines
 from ..._runtime.operations import CLOSE, RAISE
-from ..._runtime.runner import Settings, first_token
+from ..._runtime.runner import CLOCK_FAILED, Settings, first_token
 from ..._runtime.wakers import Waker
 from ..._values.errors import GuardClosed, StateError, Unavailable
+from ..._values.text import printable
 from .._identity import SHARED_TABLE, Corrupt, old_members
 from .calls import DECIDED, UNDOING, Call, Inbox, Membership, Turn
 from .database import Database, Removed, Tail, TurnTaken
-from .follower import Follower
-from .log import Entry, Time, entry_row
-from .notices import Notices
-from .process import Process
-from .replica import Gap, Replica
+from .log import LogEntry, Time, entry_row
+from .process import MemberProcess
+from .replica import Follower, Gap, Replica
 
 # While a member waits for something, it takes a step this often, in case a wake-up is lost or a holder dies. It is in
 # seconds, like the next three.
@@ -44,7 +49,7 @@ _LONGEST_TURN = 0.1  # After this long, a turn takes on no more calls, so that t
 _hears_of_waits = attrgetter("hears_of_waits")
 
 
-class Status(Enum):
+class MemberStatus(Enum):
     OUTSIDE = auto()  # It isn't in the table, and joins when it has a call.
     JOINING = auto()  # It takes turns until one commits, since it may still be in the table under a former id.
     JOINED = auto()
@@ -52,18 +57,18 @@ class Status(Enum):
     CLOSED = auto()
 
 
-OUTSIDE, JOINING, JOINED, CLOSING, CLOSED = Status
+OUTSIDE, JOINING, JOINED, CLOSING, CLOSED = MemberStatus
 
 
 class _NoFirstTime(Exception):
     """The guard's clock has raised, and a new table has no earlier time to use instead."""
 
 
-class Member:
+class LocalMember:
     def __init__(
         self,
         database: Database,
-        process: Process,
+        process: MemberProcess,
         manager: LockManager,
         events: EventBus,
         settings: Settings,
@@ -71,7 +76,7 @@ class Member:
     ) -> None:
         self.database = database
         self.inbox = Inbox(process, timeout, self._is_busy_with_a_large_table)
-        self.replica = Replica(manager.state, database.place, settings.style)
+        self.replica = Replica(manager.state, database.location, settings.style)
         self.status = OUTSIDE
         self.me = Membership(0)
         self.pause = 0.0  # This many seconds must pass before the next step, whatever happens meanwhile.
@@ -81,7 +86,7 @@ class Member:
         self._events = events
         self._settings = settings
         self._follower = Follower(self.replica, database, manager.detector)
-        self._notices = Notices(process, database.place)
+        self._logger = MemberLogger(process, database.location)
         self._former_ids: list[int] = []  # It may still have something in the table under these ids.
         self._open_turn: Turn | None = None  # This turn is under way, or has failed and may or may not have committed.
         self._failure: Exception | None = None  # The last step failed with this.
@@ -108,9 +113,11 @@ class Member:
         return self.replica.is_applying or self._is_making_a_checkpoint or monotonic < self.database.transfers_until
 
     def unavailable(self) -> Unavailable:
-        place, cause = self.database.place, str(self._failure or self.database.why_stuck())
-        self._notices.outage(cause)
-        return Unavailable(f"The shared table {place} didn't answer within {self.inbox.timeout:g} s. {cause}", place)
+        location, cause = self.database.location, str(self._failure or self.database.why_stuck())
+        self._logger.outage(cause)
+        return Unavailable(
+            f"The shared table {location} didn't answer within {self.inbox.timeout:g} s. {cause}", location
+        )
 
     # For its thread
 
@@ -120,7 +127,7 @@ class Member:
         if self.me.waits or self._events.listeners:
             lease = self._state.next_deadline - self.replica.last_reading
             search = self._manager.detector.search_at - self._process.monotonic()
-            return POLL if self._failure or self._notices.has_clock_failed else max(0.001, min(POLL, lease, search))
+            return POLL if self._failure or self._logger.has_clock_failed else max(0.001, min(POLL, lease, search))
         if self.me.blocks or self.inbox.untaken or self.status is CLOSING:
             return POLL
         return math.inf if self.status is OUTSIDE else IDLE_POLL
@@ -175,7 +182,7 @@ class Member:
         """
         if not self._is_settled() or (tail := self._follower.read(self.me.id, due_at)) is None:
             return False
-        self._note_uses(tail)
+        self._mark_used(tail)
         state, me = self._state, self.me
         if self._follower.has_gone_back or tail.storage != self._storage or me.id not in state.members:
             return False
@@ -184,7 +191,7 @@ class Member:
             return False
         if not self.database.are_alive(state.members.keys() - {me.id}) or self._has_something_to_decide(monotonic):
             return False
-        self._tell_the_news()
+        self._publish_news()
         self._check_long_waits(at.now, monotonic)
         self.inbox.answer_questions(questions, self._manager, at.now)
         return True
@@ -202,23 +209,23 @@ class Member:
 
     def _begin(self) -> Tail:
         """Take the turn, catch up, and find out whether the last turn that failed has committed."""
-        follower, doubted = self._follower, self._open_turn
+        follower, in_doubt = self._follower, self._open_turn
         try:
-            tail = follower.begin(self.me.id, doubted.checksum if doubted else None, self._failure is not None)
+            tail = follower.begin(self.me.id, in_doubt.checksum if in_doubt else None, self._failure is not None)
         finally:
             if follower.has_gone_back:
                 follower.has_gone_back, self._needs_new_history = False, True
                 self._lose_everything("has gone back to an earlier state")
-        self._note_uses(tail)
-        if doubted is not None:
+        self._mark_used(tail)
+        if in_doubt is not None:
             self._open_turn = None
-            if doubted.checksum == self.replica.last_checksums.get(doubted.membership.id, -1):
-                self.inbox.answer(self._finish(doubted))
+            if in_doubt.checksum == self.replica.last_checksums.get(in_doubt.membership.id, -1):
+                self.inbox.answer(self._finish(in_doubt))
             else:
-                doubted.roll_back()
+                in_doubt.roll_back()
         if Gap in map(type, follower.news):
             # The events that were lost are reported now, or a listener that joins in this turn would lag too.
-            self._tell_the_news()
+            self._publish_news()
         if self.me.id and self.me.id not in self._state.members:
             self._lose_everything("has taken this member for dead" if self.status is JOINED else None)
         return tail
@@ -249,7 +256,7 @@ class Member:
             self._former_ids = [member for member in self._former_ids if member in state.members]
         if self.status is JOINING:
             self.status = JOINED
-        self._notices.turn(dead, turn.changes)
+        self._logger.turn(dead, turn.changes)
         finished = self._finish(turn)
         self._open_turn = None
         if self.me.waits:
@@ -266,7 +273,7 @@ class Member:
             # died, and its commit sets the table's version.
             gone = self.database.dead_of_format_1(self._state.members.keys())
             if alive := [record for member, record in self._state.members.items() if member not in gone]:
-                raise old_members(self.database.place, alive)
+                raise old_members(self.database.location, alive)
         limits, after = self._settings.limits, self._settings.deadlock_after
         record = replace(self._process.introduce(), limits=limits, deadlock_after=None if after == math.inf else after)
         if self.status is not CLOSING:
@@ -275,7 +282,7 @@ class Member:
         self.me = Membership(record.member)
         self._state.join(record)
 
-    def _new_entry(self, tail: Tail, at: Time, changes: list[Change]) -> tuple[Entry, bool]:
+    def _new_entry(self, tail: Tail, at: Time, changes: list[Change]) -> tuple[LogEntry, bool]:
         """Return this turn's entry, and whether that is worth writing even if no change is added to it."""
         replica, history = self.replica, self._state.history
         size = 0 if history is None else history.size
@@ -283,7 +290,7 @@ class Member:
         # ever.
         storage = "" if tail.storage in (self._storage, replica.storage) else tail.storage
         is_new = self._needs_new_history and history is not None
-        entry = Entry(
+        entry = LogEntry(
             replica.position + 1, self.me.id, at, False, changes, max(size, self._settings.history), is_new, storage
         )
         if entry.history:
@@ -346,7 +353,7 @@ class Member:
             return record
         return replace(record, listens=listens, hears_of_waits=hears_of_waits)
 
-    def _append(self, entry: Entry, turn: Turn) -> None:
+    def _append(self, entry: LogEntry, turn: Turn) -> None:
         replica = self.replica
         entry.starts_checkpoint = self.status is not CLOSING and replica.is_checkpoint_due()
         row = entry_row(entry)
@@ -375,7 +382,7 @@ class Member:
     def _finish(self, turn: Turn) -> list[Call]:
         """Do what had to wait for the turn's commit, and return the calls to answer."""
         finished = turn.commit()
-        self._tell_the_news()
+        self._publish_news()
         for call in finished if self.me.blocks else ():
             if call.token in self.me.blocks and call.token not in self._state.claims.by_token:
                 self.me.end_block(call.token, is_lost=True)  # It ended before this member heard that it had begun.
@@ -393,16 +400,16 @@ class Member:
         except BaseException as error:
             if not self.replica.position:
                 raise _NoFirstTime from error
-            self._notices.clock(error)
+            self._logger.clock(error)
             return self.replica.last_time(real), monotonic, error
-        self._notices.clock(None)
+        self._logger.clock(None)
         return self.replica.tell_time(reading, real, None), monotonic, None
 
-    def _note_uses(self, tail: Tail) -> None:
+    def _mark_used(self, tail: Tail) -> None:
         if self._follower.news and self.inbox.calls:
-            self.inbox.note_uses(self._follower.news, self.me.id, tail.real - self._process.monotonic())
+            self.inbox.mark_used(self._follower.news, self.me.id, tail.real - self._process.monotonic())
 
-    def _tell_the_news(self) -> None:
+    def _publish_news(self) -> None:
         for item in self._follower.news:
             if isinstance(item, Gap):
                 self._events.skip_to(item.seq)
@@ -435,20 +442,20 @@ class Member:
             self.database.save_checkpoint(checkpoint, self.replica.checksum, self.replica.oldest_needed)
         except (StateError, Removed, TurnTaken) as error:
             self.database.abort()
-            self._notices.no_checkpoint(error)
+            self._logger.no_checkpoint(error)
 
     # Failing and ending
 
     def _recover_from(self, error: Exception) -> None:
         self.database.abort()
-        self._doubt_the_turn()
+        self._mark_turn_in_doubt()
         is_repeated = self._failure is not None and not isinstance(self._failure, StateError | Removed)
         # It finds the damage again only at every other try. A caller who gives up after either should get the same
         # error.
         self._failure = error.while_members_remain() if isinstance(error, Corrupt) else error
         self.pause = min(2 * self.pause or _FIRST_PAUSE, _LONGEST_PAUSE)
         if isinstance(error, Unavailable):
-            self._notices.outage(str(error))
+            self._logger.outage(str(error))
             self._fail_the_decided(str(error))
         elif isinstance(error, Corrupt | Removed):
             self._fail_the_decided(f"{error} Try again.")
@@ -459,10 +466,10 @@ class Member:
         elif isinstance(error, StateError | _NoFirstTime) or is_repeated:
             self._give_up(error.__cause__ if isinstance(error, _NoFirstTime) else error)
         else:
-            self._notices.unforeseen(error)
+            self._logger.unforeseen(error)
             self.inbox.fail_unless_retried(error)
 
-    def _doubt_the_turn(self) -> None:
+    def _mark_turn_in_doubt(self) -> None:
         """Mark the open turn as in doubt. The next turn loads the table to see whether it has committed."""
         if (turn := self._open_turn) is not None and not turn.is_in_doubt:
             self.replica.mark_stale()
@@ -470,7 +477,7 @@ class Member:
 
     def _fail_the_decided(self, message: str) -> None:
         for call in () if self._open_turn is None else self._open_turn.calls_to_fail():
-            self.inbox.fail([call], Unavailable(message, self.database.place))
+            self.inbox.fail([call], Unavailable(message, self.database.location))
 
     def _give_up(self, error: BaseException | None) -> None:
         """Fail all calls after an error that trying again won't mend. A later call starts anew."""
@@ -491,7 +498,7 @@ class Member:
         if self.status is JOINED:
             self.status = JOINING
         if what_happened is not None:
-            self._notices.loss(what_happened)
+            self._logger.loss(what_happened)
         me.lose_blocks()
         me.fail_waits(self.inbox, error)
 
@@ -510,3 +517,50 @@ class Member:
         self._state.clear()
         self.status = CLOSED
         self.inbox.close()
+
+
+# What a member tells Python's logger. The handlers are the program's code, so they run with its callbacks.
+
+
+class MemberLogger:
+    """Logs each kind of trouble once for as long as it lasts."""
+
+    def __init__(self, process: MemberProcess, location: str) -> None:
+        self._process = process
+        self._callbacks = process.callbacks
+        self._table = f"The shared table {printable(location)}"
+        self._is_in_outage = self.has_clock_failed = False
+
+    def outage(self, cause: str) -> None:
+        if not self._is_in_outage:
+            self._is_in_outage = True
+            self._callbacks.log_info([f"{self._table} is unavailable. {printable(cause)}"])
+            self._process.tell()
+
+    def turn(self, dead: Iterable[Joined], changes: Iterable[Change]) -> None:
+        was_in_outage, self._is_in_outage = self._is_in_outage, False
+        if logger.isEnabledFor(INFO):
+            deaths = (
+                f"The member in process {m.pid} on {printable(m.host)} counts as dead, and was removed." for m in dead
+            )
+            if was_in_outage:
+                self._callbacks.log_info([f"{self._table} answers again."])
+            self._callbacks.log_info([*deaths, *log_lines(changes)])
+
+    def clock(self, error: BaseException | None) -> None:
+        if error is not None and not self.has_clock_failed:
+            self._callbacks.log_error(CLOCK_FAILED, repr(error))
+        self.has_clock_failed = error is not None
+
+    def no_checkpoint(self, error: Exception) -> None:
+        self._callbacks.log_info([f"{self._table} keeps its log until the next checkpoint. {printable(repr(error))}"])
+        self._process.tell()
+
+    def loss(self, what_happened: str) -> None:
+        self._callbacks.log_warning(
+            "%s %s. This member's blocks, waits and connections have ended.", self._table, what_happened
+        )
+        self._process.tell()
+
+    def unforeseen(self, error: Exception) -> None:
+        self._callbacks.log_error("%s had a turn fail with %s.", self._table, repr(error))

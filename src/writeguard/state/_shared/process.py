@@ -17,7 +17,7 @@ from ..._runtime.wakers import ThreadWaker, Waker, task_waker, wake_all
 from ..._values.text import printable
 
 
-class Process:
+class MemberProcess:
     monotonic = staticmethod(clocks.monotonic)
     thread_waker = ThreadWaker
     task_waker = staticmethod(task_waker)

@@ -8,14 +8,15 @@ from typing import NamedTuple, NoReturn
 from msgspec import MsgspecError
 
 from ..._engine import replication
+from ..._engine.deadlock import DeadlockDetector
 from ..._engine.history import continued
-from ..._engine.state import LockState
+from ..._engine.lock_state import LockState
 from ..._values.structs import Lock
 from ..._values.style_names import is_same_style
 from ..._values.styles import PathStyle
 from .._identity import SHARED_TABLE, Corrupt, Unreadable, another_style
-from .database import Row, Saved
-from .log import Checkpoint, Damage, Entry, Time, checkpoint_row, read_checkpoint, read_entry
+from .database import Database, LogRow, Saved, Tail
+from .log import Checkpoint, Damage, LogEntry, Time, checkpoint_row, read_checkpoint, read_entry
 
 # A *segment* is the log between two checkpoints. It has at least this many bytes, and at least this share of the last
 # checkpoint's size. So however large a checkpoint is, its cost for each byte of log is bounded.
@@ -46,7 +47,7 @@ class Gap(NamedTuple):
     used: set[int]  # These locks have been renewed, adopted or taken by their keys meanwhile.
 
 
-News = list[Entry | Gap]
+News = list[LogEntry | Gap]
 
 
 def is_in_grace(lock: Lock) -> bool:
@@ -63,9 +64,9 @@ class _Condition(Enum):
 class Replica:
     """One process's copy of the table. A reader, which only looks, passes no `style`."""
 
-    def __init__(self, state: LockState, place: str, style: PathStyle | None) -> None:
+    def __init__(self, state: LockState, location: str, style: PathStyle | None) -> None:
         self.state = state
-        self._place = place
+        self._location = location
         self._style = style
         self.style_name = "" if style is None else style.name
         self._condition = _Condition.STALE
@@ -95,11 +96,11 @@ class Replica:
 
     # Following
 
-    def continues_in(self, log: list[Row]) -> bool:
+    def continues_in(self, log: list[LogRow]) -> bool:
         """Return whether this log, from `position` on, is the one that the replica has followed."""
         return log[0][:2] == (self.position, self.checksum) if log else self.position == 0
 
-    def follow(self, log: list[Row], news: News) -> None:
+    def follow(self, log: list[LogRow], news: News) -> None:
         """Apply the entries after `position`. They are added to `news` first, so that an interrupt loses none."""
         self._condition = _Condition.APPLYING
         try:
@@ -108,7 +109,7 @@ class Replica:
             self._fail(error)
         self._condition = _Condition.CURRENT
 
-    def reload(self, saved: Saved) -> list[Entry] | None:
+    def reload(self, saved: Saved) -> list[LogEntry] | None:
         """Start again from the checkpoint. Return the entries that are new, or `None` if some of those are gone."""
         unseen = [row for row in saved.log if row.position >= self.position]
         is_whole = self.position > 0 and self.continues_in(unseen)
@@ -135,7 +136,7 @@ class Replica:
             return False
         return self.position > 0 and not self.continues_in([row for row in saved.log if row.position == self.position])
 
-    def _apply(self, log: list[Row], news: News) -> None:
+    def _apply(self, log: list[LogRow], news: News) -> None:
         state, rows = self.state, [row for row in log if row.position > self.position]
         entries = [read_entry(row, self._style) for row in rows]
         news += entries
@@ -154,10 +155,10 @@ class Replica:
             self.advance(entry, row)
         state.changes = []
 
-    def _load(self, row: Row, log: list[Row]) -> None:
+    def _load(self, row: LogRow, log: list[LogRow]) -> None:
         checkpoint, self._checkpoint_bytes = read_checkpoint(row, self._style)
         if self._style is not None and not is_same_style(checkpoint.style, self._style.name):
-            raise another_style(self._place, checkpoint.style, self._style.name)
+            raise another_style(self._location, checkpoint.style, self._style.name)
         replication.load(self.state, checkpoint.image)
         if (summed_up := next((entry for entry in log if entry.position == row.position), None)) is None:
             raise Damage(f"its log lacks the row at {row.position}")
@@ -166,7 +167,7 @@ class Replica:
         self.last_checksums, self._segments = checkpoint.last_checksums, checkpoint.segments
         self.storage = checkpoint.storage
 
-    def advance(self, entry: Entry, row: Row) -> None:
+    def advance(self, entry: LogEntry, row: LogRow) -> None:
         """Move on to an entry whose changes have been made to the state."""
         self.storage = entry.storage or self.storage
         self.position, self.checksum, self.time = row.position, row.checksum, entry.time
@@ -185,9 +186,9 @@ class Replica:
     def _fail(self, error: BaseException) -> NoReturn:
         self.mark_stale()
         if isinstance(error, Damage):
-            raise Corrupt(self._place, error, SHARED_TABLE) from error
+            raise Corrupt(self._location, error, SHARED_TABLE) from error
         if isinstance(error, _ERRORS_OF_A_ROW):
-            raise Unreadable(self._place, error) from error
+            raise Unreadable(self._location, error) from error
         raise error
 
     # Time
@@ -219,14 +220,130 @@ class Replica:
         """The position before which the log may be trimmed, once there is a checkpoint at `position`."""
         return self._segments[0][0]
 
-    def checkpoint(self) -> Row:
+    def checkpoint(self) -> LogRow:
         image = replication.image_of(self.state)
         checkpoint = Checkpoint(self.style_name, self.time, self.last_checksums, self._segments, image, self.storage)
         row, self._checkpoint_bytes = checkpoint_row(self.position, checkpoint)
         return row
 
-    def first_checkpoint(self, entry: Entry, row: Row) -> Row:
+    def first_checkpoint(self, entry: LogEntry, row: LogRow) -> LogRow:
         """Return the checkpoint of a new table as it will be after this entry, which may yet fail to commit."""
-        after = Replica(self.state, self._place, self._style)
+        after = Replica(self.state, self._location, self._style)
         after.advance(entry, row)
         return after.checkpoint()
+
+
+# Bringing a replica up to date, while keeping the other members waiting as little as possible
+
+
+# A longer backlog than this is applied outside the turn. The allowance grows with the members, since each may add rows
+# while this one waits for the turn.
+_MOST_ROWS, _MOST_ROWS_A_MEMBER, _MOST_BYTES = 32, 2, 256 << 10
+
+
+class Follower:
+    def __init__(self, replica: Replica, database: Database, detector: DeadlockDetector) -> None:
+        self._detector = detector
+        self._replica = replica
+        self._database = database
+        self.most_rows = _MOST_ROWS  # A turn reads at most this many rows.
+        # The member takes these after each read or turn.
+        self.news: News = []
+        self.has_gone_back = False
+        # These locks had ended, and came back when the table went back to an earlier state.
+        self.revived: set[int] = set()
+
+    def read(self, member: int, due_at: float) -> Tail | None:
+        """Catch up without a turn, or return `None` if that can't be done.
+
+        With a `due_at`, there is no time to reload.
+        """
+        replica = self._replica
+        tail = self._database.read(replica.position, due_at)
+        if tail is not None and not replica.continues_in(tail.log) and due_at == math.inf:
+            self._reload(member, None)
+            tail = self._database.read(replica.position, due_at)
+        if tail is None or not replica.continues_in(tail.log):
+            return None
+        if len(tail.log) > 1:
+            self._follow(tail.log)
+        return tail
+
+    def begin(self, member: int, doubt: int | None, has_failed: bool) -> Tail:
+        """Take the turn, and catch up. `doubt` is the checksum of an entry of this member's that may have committed."""
+        replica, database = self._replica, self._database
+        is_behind = has_failed  # The server may have ended the failed turn because it read for too long.
+        for is_last_try in (False, False, True):
+            if replica.is_stale:
+                self._reload(member, doubt)
+                is_behind = True
+            takes_all = (is_behind and self._read_ahead()) or is_last_try
+            tail = database.begin(replica.position, None if takes_all else self.most_rows, replica.state.held_paths)
+            if not replica.continues_in(tail.log):
+                if is_last_try:  # The log is trimmed faster than it can be loaded.
+                    self._reload(member, doubt)
+                    break
+                replica.mark_stale()
+            elif takes_all or self._is_short(tail.log):
+                self._follow(tail.log)
+                break
+            database.abort()
+            is_behind = True
+        return tail
+
+    def follow_if_short(self, log: list[LogRow]) -> bool:
+        """Catch up in a turn that has begun, and return whether that was possible."""
+        if not self._replica.continues_in(log) or (len(log) > 1 and not self._is_short(log)):
+            return False
+        if len(log) > 1:
+            self._follow(log)
+        return True
+
+    def _follow(self, log: list[LogRow]) -> None:
+        if len(log) > 1:
+            self._replica.follow(log, self.news)
+            self.most_rows = _MOST_ROWS + _MOST_ROWS_A_MEMBER * len(self._replica.state.members)
+
+    def _is_short(self, log: list[LogRow]) -> bool:
+        """Return whether these rows are few and small enough to apply in a turn.
+
+        The replica has the first row already. One that is too large has come without its body.
+        """
+        sizes = [len(row.body) for row in log[1:]]
+        return len(log) < self.most_rows and sum(sizes) < _MOST_BYTES and all(sizes)
+
+    def _read_ahead(self) -> bool:
+        """Read until little is left, or the others write faster. Return `False` if the log doesn't go on from here."""
+        replica, before = self._replica, math.inf
+        while (tail := self._database.read(replica.position, math.inf)) and replica.continues_in(tail.log):
+            is_enough = self._is_short(tail.log) or len(tail.log) >= before
+            self._follow(tail.log)
+            if is_enough:
+                return True
+            before = len(tail.log)
+        return False
+
+    def _reload(self, member: int, doubt: int | None) -> None:
+        replica = self._replica
+        saved = self._database.load(replica.position)
+        went_back, own_last = replica.went_back(saved), replica.last_checksums.get(member)
+        before = dict(replica.state.claims.by_token)
+        news = replica.reload(saved)
+        after = replica.state.claims.by_token
+        self._detector.reset()  # The waits that it has seen have been replaced by new objects.
+        if went_back or replica.last_checksums.get(member) not in (own_last, doubt):
+            self.has_gone_back = True
+            self.revived = {token for token in after if token not in before or token in self.revived}
+        if news is not None:
+            self.news += news
+            return
+        used = {
+            token
+            for token, new in after.items()
+            if (old := before.get(token)) is not None
+            and (
+                (new.owner, new.receivers) != (old.owner, old.receivers)
+                or (new.expires_at != old.expires_at and not is_in_grace(new.to_lock()))
+            )
+        }
+        self.news.append(Gap(replica.state.seq, used))

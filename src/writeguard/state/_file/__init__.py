@@ -1,1 +1,0 @@
-"""The state file of one guard."""
