@@ -46,7 +46,7 @@ def everything_in(state):
             token: (c.to_lock(), c.pinned, c.member, c.receivers, c.outer_owners)
             for token, c in claims.by_token.items()
         },
-        "waits": [Queued.of(w.arrival, w.since, w.claim) for w in queue.by_arrival.values()],
+        "waits": [Queued.of(w.arrival, w.queued_at, w.claim) for w in queue.by_arrival.values()],
         "connections": dict(state.connections),
         "members": dict(state.members),
         "unconfirmed": {(m, n): end.lock for m, ends in state.unconfirmed.items() for n, end in ends.items()},

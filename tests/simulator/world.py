@@ -92,11 +92,11 @@ class Table(StateSource):
         self._world, self._process = world, process
 
     def _location(self):
-        return Link.place
+        return Link.location
 
     def _start(self, settings):
         new = shared_runner.SharedRunner(
-            Link.place, lambda: Link(self._world, self._process), lambda: self._process, TIMEOUT, settings
+            Link.location, lambda: Link(self._world, self._process), lambda: self._process, TIMEOUT, settings
         )
         self._world.runners.add(new)
         return new
