@@ -41,6 +41,17 @@ def test_anothers_call_waits_for_it_and_is_refused_after_five_seconds(checkout, 
 
 
 @pytest.mark.slow
+def test_a_pin_is_waited_for_too_since_each_call_ends_with_one_but_a_hold_is_not(checkout, start):
+    agent = start()
+    with checkout.guard() as guard:
+        with guard.writing("alice", "src/cart.py", allow_unlocked=True):
+            refusal = agent.replace("src/cart.py")
+        assert (float(re.search(r"for ([\d.]+) s", refusal)[1]) >= 5, "Try again" in refusal) == (True, True)
+        with guard.hold("alice", "src/cart.py"):
+            assert "Work on other files" in agent.replace("src/cart.py")
+
+
+@pytest.mark.slow
 def test_two_agents_edit_one_file_and_each_is_told_once_that_the_other_is_working_there(checkout, start, cart, kind):
     first, second = start(kind, agent="alice"), start(agent="bob")
     for number in range(2):

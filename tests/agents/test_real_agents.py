@@ -151,10 +151,11 @@ def test_its_server_edits_shell_and_commit_are_one_owner(checkout, agent, cart):
 
 def test_a_command_holds_its_file_while_it_runs_and_not_once_the_agent_is_killed(checkout, agent):
     set_up(checkout, agent)
-    with started(checkout, agent) as model:
+    os.mkfifo(fifo := checkout.root / ".git/fifo")  # The command outlives its agent, and ends when this is closed.
+    with open(fifo, "r+b", buffering=0), started(checkout, agent) as model:
         model.hear()
         model.call = lambda name, arguments: model.send({"name": name, "input": arguments})  # It doesn't wait.
-        model.shell("tail -f /dev/null > a.txt")
+        model.shell(f"cat {fifo} > a.txt")
         until(lambda: (checkout.root / "a.txt").exists())
         assert checkout("check", "a.txt").returncode == 1
         model.session.kill()

@@ -59,7 +59,7 @@ class CallLocks(ExitStack):
         """Return once nobody is in the way, or raise `ValueError` with the reason why the call is blocked."""
         for project, names in self._checked:
             guard = self._guard(project)
-            denied = leases.wait_until_free(guard, self._owner, names, self._deadline, self._own, only_for_calls=True)
+            denied = leases.wait_until_free(guard, self._owner, names, self._deadline, self._own, only_if_brief=True)
             if denied is not None:
                 raise self._blocked(denied, project)
 
@@ -108,7 +108,7 @@ class CallLocks(ExitStack):
         return [group for group in groups if not self._options.user or init_notes(str(group[0].root))]
 
     def _blocked(self, denied: Denied, project: Project) -> ValueError:
-        is_soon_over = denied.conflicts and all(is_of_a_call(conflict.lock) for conflict in denied.conflicts)
+        is_soon_over = leases.is_soon_over(self._guard(project), denied)
         advice = "Try again in a moment, and don't write it in another way." if is_soon_over else self._advice
         return ValueError(f"{explained(denied, project.root)} {advice}")
 

@@ -227,20 +227,27 @@ def in_the_way(
     return denied if denied.conflicts else None
 
 
+def is_soon_over(guard: WriteGuard, denied: Denied) -> bool:
+    """Return whether only tool calls and pins are in the way. A tool call ends with a pin, which records its write."""
+    locks = [conflict.lock for conflict in denied.conflicts]
+    # Of the blocks, `get` finds only the holds.
+    return bool(locks) and all(is_of_a_call(lock) or (lock.scoped and guard.get(lock.token) is None) for lock in locks)
+
+
 def wait_until_free(
     guard: WriteGuard,
     agent: str | None,
     names: Sequence[LiteralName],
     deadline: float,
     own: set[str] | None = None,
-    only_for_calls: bool = False,
+    only_if_brief: bool = False,
 ) -> Denied | None:
     """Wait until nobody is in the way, and take no lock. At the monotonic `deadline`, return who still is."""
     changed = threading.Event()
     with ExitStack() as stack:
         is_listening = False
         while (denied := in_the_way(guard, agent, names, own)) is not None:
-            is_hopeless = only_for_calls and not all(is_of_a_call(conflict.lock) for conflict in denied.conflicts)
+            is_hopeless = only_if_brief and not is_soon_over(guard, denied)
             if is_hopeless or (left := deadline - time.monotonic()) <= 0:
                 return denied
             if is_listening:

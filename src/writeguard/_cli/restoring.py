@@ -110,7 +110,7 @@ def _lock(owner: str, names: list[str], options: Namespace, stack: ExitStack) ->
     """Hold the files until the stack is closed, or say who is in the way."""
     for project, inside in by_project(map(lockable, names), options.root, options.table):
         guard = stack.enter_context(project.guard())
-        denied = leases.wait_until_free(guard, owner, inside, time.monotonic() + _LONGEST_WAIT, only_for_calls=True)
+        denied = leases.wait_until_free(guard, owner, inside, time.monotonic() + _LONGEST_WAIT, only_if_brief=True)
         try:
             if denied is None and (wanted := leases.not_held_by(guard, owner, own_names(owner), inside)):
                 stack.enter_context(guard.hold(owner, *wanted, note="restoring it", timeout=_LONGEST_WAIT))
