@@ -38,7 +38,7 @@ _BUSY_TIMEOUT = 0.1  # Members take turns, so only another program can have SQLi
 _TURN_TIMEOUT, _CHECKPOINT_TIMEOUT = 0.25, 2.0
 _ERRORS = sqlite3.Error, OSError
 
-# `Row._make` is written in Python, and costs several times as much.
+# `LogRow._make` is written in Python, and costs several times as much.
 _as_row: Callable[[object], LogRow] = partial(tuple.__new__, LogRow)
 
 
