@@ -141,7 +141,7 @@ class AsGuard:
         return result
 
     def request(self, owner, *paths, read, ttl, key=None, steal=False, since=None):
-        frames.place_plain_call(self, wanted := Claim(_owner(owner), paths, read, "", ttl, key, since=since))
+        frames.place_plain_call(self, wanted := Claim(_owner(owner), paths, read, "", ttl, key, stamp=since))
         return self._call("steal" if steal else "request", wanted)
 
     def snapshot(self, agent=None, children=False):
@@ -162,11 +162,11 @@ class AsGuard:
         return SimpleNamespace(owner=owner, id=owner[1], close=close, adopt=adopt)
 
     def hold(self, owner, *paths, read, timeout, since, within):
-        wanted = Claim(_owner(owner), paths, read, scoped=True, since=since, named=within)
+        wanted = Claim(_owner(owner), paths, read, scoped=True, stamp=since, named=within)
         return self._block(wanted, partial(self._call, "acquire", wanted, False, None))
 
     def writing(self, owner, *paths, read, allow_unlocked, since, within, token):
-        pin = Claim(_owner(owner), paths, read, scoped=True, pinned=True, since=since, named=within)
+        pin = Claim(_owner(owner), paths, read, scoped=True, pinned=True, stamp=since, named=within)
         return self._block(pin, partial(self._call, "authorize", pin, token, allow_unlocked))
 
     def _block(self, claim, call):
@@ -185,11 +185,11 @@ class AsGuard:
         return SimpleNamespace(__enter__=enter, __exit__=leave)
 
     def start_holding(self, owner, *paths, read, note, since, within):
-        wanted = Claim(_owner(owner), paths, read, note, scoped=True, since=since, named=within)
+        wanted = Claim(_owner(owner), paths, read, note, scoped=True, stamp=since, named=within)
         return self._block(wanted, None), self._start(wanted)
 
     def start_acquiring(self, owner, *paths, read, ttl, note, background, since):
-        return self._start(Claim(_owner(owner), paths, read, note, ttl, background=background, since=since))
+        return self._start(Claim(_owner(owner), paths, read, note, ttl, background=background, stamp=since))
 
     def _start(self, wanted):
         future = Future()
