@@ -3,7 +3,6 @@
 Each path gets a lock of its own, so that it can be renewed or released without the others.
 """
 
-import hashlib
 import math
 import os
 import re
@@ -110,10 +109,10 @@ class Leases:
             self._guard.release(self._agent, lock)
 
     def _take_over_from_calls(self, paths: Sequence[LiteralName], reads: Sequence[LiteralName]) -> None:
-        """End the locks of the agent's own tool calls, such as the one that runs this command, if only those are in the
-        way.
+        """End the locks of the agent's own tool calls, if only those are in the way.
 
-        That includes its subagents' calls, since their commands look like their parent's.
+        One of those calls may be running this command. Its subagents' calls count too, since their commands look like
+        their parent's.
         """
         locks = without_the_dead(self._guard, (c.lock for c in self._guard.conflicts(self._agent, *paths, read=reads)))
         if all(is_of_a_call_of(self._agent, lock) for lock in locks):
@@ -159,8 +158,7 @@ class Leases:
             with suppress(LockLost):
                 return guard.renew(agent, old, ttl)
         # A lock's note can't be changed, so a new note takes a new lock. The key makes two commands at once share one.
-        key = self._key_prefix + hashlib.blake2b(repr((place, note or "")).encode(), digest_size=12).hexdigest()
-        key += mark_of(self._style._root)
+        key = self._key_prefix + digest((place, note or "")) + mark_of(self._style._root)
         paths, reads = ((name,), ()) if place.paths else ((), (name,))
         lock = guard.acquire(agent, *paths, read=reads, ttl=ttl, note=note or "", key=key, timeout=0)
         if old is not None:
@@ -171,7 +169,7 @@ class Leases:
 def not_held_by(guard: WriteGuard, agent: str, own: set[str], names: Sequence[LiteralName]) -> Sequence[LiteralName]:
     """Return the files that the `own` owners don't hold on purpose.
 
-    The others can't be locked again, and needn't be.
+    A file that they do hold can't be locked again, and needn't be.
     """
 
     def is_held(name: LiteralName) -> bool:
