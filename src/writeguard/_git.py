@@ -145,7 +145,9 @@ def _command(folder: str, arguments: tuple[str, ...], as_a_hook: bool) -> tuple[
     # A question may be asked before the user has allowed the command that it is about, so it starts and locks nothing.
     environment["GIT_ALLOW_PROTOCOL"] = "none"
     start = ["git", "-C", folder, "--no-optional-locks"]
-    settings = ["core.fsmonitor=false", f"core.hooksPath={os.devnull}", "diff.relative=false"]
+    settings = ["core.fsmonitor=false", f"core.hooksPath={os.devnull}"]
+    # The user's own values for these would change which files git lists.
+    settings += "diff.relative=false", "log.diffMerges=separate"
     if not as_a_hook and _is_another_repository(folder):
         settings += _without_filters(start, environment)
     return [*start, *(word for setting in settings for word in ("-c", setting)), *arguments], environment

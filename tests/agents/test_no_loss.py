@@ -368,3 +368,90 @@ def test_a_file_that_is_caught_half_written_alarms_nobody(start, cart):
     cart.write_text(WORK.replace("    ", "\t")), call.end(), author.prompt()
     assert (author.told, formatter.told) == ([], [])
     assert "(by alice)" in formatter.shell("git checkout .")
+
+
+@pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
+def test_work_in_a_file_that_git_is_told_not_to_look_at_is_saved(checkout, start, cart, flag):
+    checkout.git("update-index", flag, "src/cart.py", "src/db.py")
+    (users := checkout.root / "src/db.py").write_text("PASSWORD = 'only on this machine'\n")
+    author, other = start(agent="alice"), start("codex", agent="bob")
+    author.edit("src/cart.py", OLD, NEW), author.finish()
+    assert "haven't read it" in other.write("src/db.py", "PASSWORD = ''\n")
+    assert "(by alice)" in other.shell("rm src/cart.py")
+    other.shell("git archive HEAD src/cart.py | tar -x; rm src/db.py")
+    author.prompt()
+    assert "bob undid your uncommitted work in src/cart.py" in author.heard()
+    restore_as_told(other, other.heard())
+    assert (cart.read_text(), "only on this machine" in users.read_text()) == (WORK, True)
+
+
+@pytest.fixture(params=["filter=packed", "working-tree-encoding=UTF-16LE"])
+def converted(request, checkout):
+    """A file that the user has changed, and that git stores in another form, as it does under LFS or git-crypt."""
+    checkout.git("config", "filter.packed.clean", "gzip -n"), checkout.git("config", "filter.packed.smudge", "gzip -d")
+    (checkout.root / ".gitattributes").write_text(f"*.conf {request.param}\n")
+    file, encoding = checkout.root / "shop.conf", "utf-8" if "filter" in request.param else "utf-16-le"
+    file.write_text(f"{CART}port = 80\n", encoding), checkout.commit()
+    file.write_text(f"{CART}port = 81\n", encoding)
+    return file
+
+
+def test_work_in_a_file_that_git_converts_is_told_of_and_restored(start, converted):
+    work, agent = converted.read_bytes(), start()
+    agent.shell("eval 'git checkout .'")
+    assert converted.read_bytes() != work
+    notice = agent.heard()
+    assert "Your call undid uncommitted work in shop.conf, by the user" in notice
+    restore_as_told(agent, notice)
+    assert converted.read_bytes() == work
+
+
+@pytest.mark.parametrize("line", ["git stash", "git commit -am port && git checkout -q HEAD~"])
+def test_putting_such_a_file_in_a_stash_or_a_commit_alarms_nobody(checkout, start, converted, line):
+    work, agent = converted.read_bytes(), start()
+    agent.shell(line)
+    assert (agent.result.returncode, converted.read_bytes() == work, agent.heard()) == (0, False, "")
+    assert checkout("restore").stdout == "No undone work is saved.\n"
+    if line == "git stash":
+        agent.shell("git stash drop")
+        restore_as_told(agent, agent.heard())
+        assert converted.read_bytes() == work
+
+
+def test_nor_does_changing_it_again_after_staging_it(checkout, start, converted):
+    checkout.git("add", ".")
+    converted.write_bytes(converted.read_bytes().replace(b"8", b"9"))
+    (agent := start()).shell("git commit -am port")
+    assert (agent.result.returncode, agent.heard()) == (0, "")
+
+
+@pytest.mark.parametrize("line", ["script/test", "./script/diff", "{root}/script/test unit", "script/exec ls"])
+def test_a_script_that_is_named_like_a_program_which_only_reads_is_watched(checkout, start, cart, line):
+    (checkout.root / "script").mkdir()
+    for name in ("test", "diff", "exec"):
+        (script := checkout.root / "script" / name).write_text("#!/bin/sh\ngit checkout -q src\n")
+        script.chmod(0o755)
+    agent = start()
+    cart.write_text(WORK)
+    agent.shell(line.format(root=checkout.root))
+    assert cart.read_text() == CART
+    restore_as_told(agent, agent.heard())
+    assert cart.read_text() == WORK
+
+
+@pytest.mark.parametrize("form", ["off", "combined"])
+def test_a_stash_is_found_however_git_is_set_to_show_merges(checkout, start, cart, form):
+    checkout.git("config", "log.diffMerges", form), cart.write_text(WORK)
+    (agent := start()).shell("git stash")
+    assert (cart.read_text(), agent.heard()) == (CART, "")
+
+
+def test_disowning_ignored_files_does_not_cover_those_that_come_later(checkout, start):
+    (checkout.root / ".git/info/exclude").write_text("data/\n")
+    checkout.write("data/old.csv")
+    agent = start()
+    assert [agent.shell("writeguard disown data"), agent.shell("git clean -fdx")] == [None, None]
+    assert not (checkout.root / "data").exists()
+    checkout.write("data/new.csv")
+    assert "ignored files for good: data" in (agent.shell("git clean -fdx") or "")
+    assert (checkout.root / "data/new.csv").exists()

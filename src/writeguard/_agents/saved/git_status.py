@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
 from ..._git import common_folder, folders_up, git, git_and_status, git_or_none, own_folder
 from .record import Content, GitStatus, Record
@@ -27,10 +28,16 @@ _MERGE_FILES = (
 )
 _AUTOSTASH_FILES = "MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"
 _MOST_COMMITS = 100
+_MOST_PATHSPECS = 50  # To learn about more files than this, it lists the whole index.
 
 UNTRACKED = GitStatus("??", None, None)
 
 Versions = dict[str, list[str | None]]  # By path, these are the ids that some commits gave a file.
+
+
+class IndexEntry(NamedTuple):
+    id: str
+    is_unchecked: bool  # With `--assume-unchanged` or `--skip-worktree`, git reports no change to the file.
 
 
 class Repositories:
@@ -100,11 +107,44 @@ class Repositories:
             return set(paths)
         ignored: set[str] = set()
         for prefix, inside in self._by_repository(paths).items():
-            # With `./` in front, a name that starts with a colon isn't taken for a pathspec's magic.
-            given = os.fsencode("".join(f"./{path.removeprefix(prefix)}\0" for path in inside))
+            given = _as_input(prefix, inside)
             output = git(self._checkout.name_of(prefix), "check-ignore", "--stdin", "-z", given=given, fine=(0, 1, 128))
             ignored.update(prefix + name[2:] for name in os.fsdecode(output).split("\0")[:-1])
         return ignored
+
+    def indexed(self, paths: Iterable[str]) -> dict[str, IndexEntry]:
+        """Return the index's entries for those of these files that are tracked."""
+        entries = {}
+        for prefix, inside in self._by_repository(paths if self.has_git else ()).items():
+            named = [f":(literal){path.removeprefix(prefix)}" for path in inside if len(inside) <= _MOST_PATHSPECS]
+            output = git_or_none(self._checkout.name_of(prefix), "ls-files", "-z", "--stage", "-v", "--", *named)
+            for line in os.fsdecode(output or b"").split("\0")[:-1]:
+                fields, path = line.split("\t", 1)
+                if prefix + path in inside:
+                    tag, _, id, _ = fields.split()
+                    entries[prefix + path] = IndexEntry(id, tag == "S" or tag.islower())
+        return entries
+
+    def converted(self, paths: Iterable[str]) -> set[str]:
+        """Return the files that git stores in another form, as it does under LFS or git-crypt.
+
+        Git's versions of those can only be compared by their ids. Converting one back could start a download.
+        """
+        converted: set[str] = set()
+        for prefix, inside in self._by_repository(paths if self.has_git else ()).items():
+            asking = "check-attr", "--stdin", "-z", "filter", "working-tree-encoding"
+            output = git(self._checkout.name_of(prefix), *asking, given=_as_input(prefix, inside), fine=(0, 128))
+            fields = os.fsdecode(output).split("\0")
+            values = zip(fields[::3], fields[2::3], strict=False)
+            converted.update(prefix + name[2:] for name, value in values if value not in ("unspecified", "unset"))
+        return converted
+
+    def id_if_added(self, path: str, content: str) -> str:
+        """Return the id that `git add` would give a converted file that had this saved content."""
+        [prefix] = self._by_repository([path])
+        hashing = "hash-object", "--stdin", f"--path=./{path.removeprefix(prefix)}"
+        output = git(self._checkout.name_of(prefix), *hashing, given=self._objects.read(content), fine=(0, 128))
+        return output.decode().strip()
 
     def copy(self, wanted: dict[str, str]) -> None:
         """Copy these blobs of git's, so that saved work doesn't depend on a commit, which may be rewritten.
@@ -194,6 +234,11 @@ class Repositories:
     def _find_top(self, folder: str) -> str:
         tops = (top for top in folders_up(folder) if top and own_folder(self._checkout.name_of(top)) is not None)
         return next((f"{top}/" for top in tops), "")
+
+
+def _as_input(prefix: str, paths: Iterable[str]) -> bytes:
+    """List paths for git's `--stdin -z`. With `./` in front, a leading colon isn't taken for a pathspec's magic."""
+    return os.fsencode("".join(f"./{path.removeprefix(prefix)}\0" for path in paths))
 
 
 def _id(field: str) -> str | None:

@@ -56,7 +56,7 @@ class File(NamedTuple):
     mode: int
     fingerprint: str | None  # This has its size and times. While they stay the same, it isn't read again.
     status: GitStatus | None  # It is `None` if the file is ignored, or is as committed.
-    is_ignored: bool
+    is_ignored: bool  # This is also true if it has a change that git has been told not to report.
     changes: list[FileChange]  # These are oldest first.
     staged: FileChange | None  # The index may have a version that was never seen in the work tree.
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ..._git import git_and_status
+from ..._platform.files import changed_at
 from ..._values.paths import ancestors
 from ..._values.text import duration, listing
 from ..activity import Author, Seen, is_working
@@ -47,7 +48,7 @@ class Judge:
         for action, names in touched:
             paths = [path for name in names if (path := self._record.checkout.path_of(os.path.normpath(name)))]
             if action == "discards ignored":
-                yield from self._removing_ignored([path for path in paths if path not in self._record.disowned])
+                yield from self._removing_ignored([path for path in paths if not self._is_as_disowned(path)])
             elif action == "discards":
                 yield from self._discarding({path: self._protected(path) for path in self._within(paths)})
             elif action in ("stashes", "commits"):
@@ -93,6 +94,15 @@ class Judge:
     def _removing_ignored(self, paths: list[str]) -> Iterator[str]:
         if paths:
             yield f"This would remove ignored files for good: {listing(paths)}. {self._way_out(paths)}"
+
+    def _is_as_disowned(self, path: str) -> bool:
+        """Return whether an ignored file or folder was disowned, and hasn't been changed or made anew since."""
+        if (mark := self._record.disowned.get(path)) is None:
+            return False
+        try:
+            return changed_at(os.lstat(self._record.checkout.name_of(path))) <= mark[0]
+        except FileNotFoundError:
+            return True
 
     def _way_out(self, paths: list[str]) -> str:
         command = command_for("disown", self._record.checkout, paths, self._folder)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._platform.files import changed_at
 from . import limits
-from .git_status import UNTRACKED, Repositories
+from .git_status import UNTRACKED, IndexEntry, Repositories
 from .record import File, FileChange, GitStatus, Record
 
 DRAFT = ".writeguard-draft-"  # `restore` writes a file under such a name first. One that a kill has left is no work.
@@ -135,7 +135,11 @@ class Scan:
 
     def _steps(self, found: dict[str, File]) -> dict[str, Step]:
         files = self._record.files
-        ignored = self._repositories.ignored(p for p, new in found.items() if new.status is None and new.content)
+        unlisted = {path: new.content for path, new in found.items() if new.status is None and new.content}
+        index = self._repositories.indexed(unlisted)
+        ignored = self._repositories.ignored(unlisted.keys() - index.keys())
+        ignored |= {path for path, entry in index.items() if entry.is_unchecked and entry.id != unlisted[path]}
+        self._learn_committed_forms({path: entry for path, entry in index.items() if path not in ignored}, unlisted)
         statuses = {path: new.status for path, new in found.items() if new.status is not None}
         self._repositories.copy({s.head: path for path, s in statuses.items() if s.head})
         self._repositories.copy({s.staged: path for path, s in statuses.items() if s.staged and s.has_own_index()})
@@ -153,6 +157,21 @@ class Scan:
                 changes = [FileChange([], "guess", None, new.content, self._now)] if new.is_ignored else []
                 steps[path] = Step(new._replace(changes=changes), new)
         return steps
+
+    def _learn_committed_forms(self, index: dict[str, IndexEntry], contents: dict[str, str]) -> None:
+        """If a converted file is back as it was committed, make its changes start from that.
+
+        Until then, only git's own form of that version was known, and beside that a revert looks like any small change.
+        """
+        files, reverted = self._record.files, []
+        for path, entry in index.items():
+            old = files.get(path, NO_FILE)
+            is_back = old.status is not None and old.status.head == entry.id
+            if is_back and old.changes and old.changes[0].before != contents[path]:
+                reverted.append(path)
+        for path in self._repositories.converted(reverted):
+            first, *later = files[path].changes
+            files[path] = files[path]._replace(changes=[first._replace(before=contents[path]), *later])
 
 
 def _is_masked(name: str) -> bool:

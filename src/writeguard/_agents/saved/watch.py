@@ -39,12 +39,15 @@ class _Look:
         self._repositories = Repositories(record)
         self._losses = Losses(record, self._repositories, self._now)
         self._merge = self._repositories.merge_in_progress()
+        self._converted: set[str] = set()  # The index has these files in a form that mustn't be restored as it is.
 
     def perform(self, named: set[str]) -> list[str]:
         record, scan = self._record, Scan(self._record, self._repositories, named, self._now)
         steps = scan.steps()
         moves = self._moves(steps)
         sources = set(moves.values())
+        staged = (path for path, (_, new) in steps.items() if new.status is not None and new.status.has_own_index())
+        self._converted = self._repositories.converted(staged)
         for path, step in steps.items():
             record.files[path] = self._follow(path, step, is_moved=path in sources)
         for target, source in moves.items():
@@ -112,7 +115,7 @@ class _Look:
             head, index = self._repositories.copy_of(new.status.head), self._repositories.copy_of(new.status.staged)
             if old.staged is not None and old.staged.after == index:
                 return old.staged
-            if index not in (old.content, *(change.after for change in old.changes)):
+            if path not in self._converted and index not in (old.content, *(change.after for change in old.changes)):
                 return Cause([c for c in self._record.calls if not c.is_an_edit]).change(head, index, self._now)
         elif old.staged is not None and (new.status is None or new.status.staged in (None, new.status.head)):
             staged = old.staged
@@ -228,12 +231,12 @@ class Losses:
     @cached_property
     def _by_path(self) -> dict[str, list[tuple[list[Loss], int]]]:
         """For each file, where its stashed and undone work is in the record's lists, newest first."""
-        checkouts = defaultdict(list)
+        places = defaultdict(list)
         for losses in (self._record.stashed, self._record.losses):
             for number, loss in reversed(list(enumerate(losses))):
                 if not loss.back_at:
-                    checkouts[loss.path].append((losses, number))
-        return checkouts
+                    places[loss.path].append((losses, number))
+        return places
 
     def settle(self) -> None:
         record, repositories = self._record, self._repositories
@@ -262,14 +265,19 @@ class Losses:
 
     def _split(self, losses: list[Loss], versions: Versions) -> tuple[list[Loss], list[Loss]]:
         """Return the losses that none of these versions has, and those that one has."""
+        repositories = self._repositories
         anywhere = {id for ids in versions.values() for id in ids if id is not None}  # It may have been renamed too.
+        converted = repositories.converted(_paths(losses) if anywhere else ())
+        for loss in losses:
+            if loss.saved and loss.path in converted and repositories.id_if_added(loss.path, loss.saved) in anywhere:
+                anywhere.add(loss.saved)
         unsure = [loss for loss in losses if loss.saved not in anywhere]
-        self._repositories.copy({id: loss.path for loss in unsure for id in versions.get(loss.path, ()) if id})
+        repositories.copy({id: loss.path for loss in unsure for id in versions.get(loss.path, ()) if id})
         lost, kept = [], [loss for loss in losses if loss.saved in anywhere]
         for loss in unsure:
             comparer, changes = Comparer(self._record.objects), loss.changes
             for id in versions.get(loss.path, ()):
-                changes = comparer.missing(changes, loss.saved, self._repositories.copy_of(id))
+                changes = comparer.missing(changes, loss.saved, repositories.copy_of(id))
             if changes:
                 lost.append(loss._replace(changes=changes))
             else:

@@ -23,6 +23,8 @@ _LONGEST_NAME = 4096
 _DEEPEST = 5  # Shells within shells are followed this deep.
 _SED_SCRIPTS = ("-e", "--expression", "-f", "--file")
 
+# A program in any other folder may be the project's own, as `script/test` is. There only git is known by its name.
+_SYSTEM_FOLDERS = ("", "/bin", "/usr/bin", "/usr/local/bin", "/opt/homebrew/bin")
 # These run the rest of their words as a command. Each has its options that take a value.
 _WRAPPERS = {
     "command": (),
@@ -192,8 +194,11 @@ def _unwrapped(words: list[str]) -> tuple[str, list[str]]:
         if valued is not None and re.match(r"-|\w+=|[\d.]+[smhd]?$", text):
             if text in valued:
                 next(rest, None)
-        elif (valued := _WRAPPERS.get(program := os.path.basename(text))) is None:
-            return program, list(rest)
+        else:
+            folder, name = os.path.split(text)
+            program = name if folder in _SYSTEM_FOLDERS or name == "git" else text
+            if (valued := _WRAPPERS.get(program)) is None:
+                return program, list(rest)
     return "", []
 
 
