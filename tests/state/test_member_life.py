@@ -203,9 +203,8 @@ def test_under_gevent_a_busy_greenlet_keeps_neither_the_turn_nor_the_heartbeat(p
 def test_under_gevent_a_forked_child_does_not_keep_its_killed_parent_alive(process, join):
     parent = process(PATCHING + "guard = join(); block = guard.hold('alice', '/a'); block.__enter__()", member_ttl=1)
     guard = join()
-    parent(
-        "import gevent.socket; os.fork() or (gevent.socket.wait_read(0), os._exit(0))"
-    )  # its greenlets run meanwhile
+    # The child's greenlets run while it waits.
+    parent("import gevent.socket; os.fork() or (gevent.socket.wait_read(0), os._exit(0))")
     parent.kill()
     until(lambda: is_empty(guard))
 

@@ -28,11 +28,12 @@ class Author(NamedTuple):
         return cls(f"{kind}-{digest(session_id)[:16]}", subagent, name)
 
     def is_same_as(self, author: "Author") -> bool:
-        return self[:2] == author[:2]
+        return (self.session, self.subagent) == (author.session, author.subagent)
 
     def is_other_to(self, author: "Author") -> bool:
         """Return whether they are two authors. An agent and its subagents count as one, but two subagents don't."""
-        return self.session != author.session or (self.subagent != author.subagent and "" not in (self[1], author[1]))
+        are_two_subagents = self.subagent != author.subagent and "" not in (self.subagent, author.subagent)
+        return self.session != author.session or are_two_subagents
 
 
 USER = Author("user", "", "the user")  # This stands among the authors who may have made a change.

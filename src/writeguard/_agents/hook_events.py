@@ -128,7 +128,7 @@ class HookEvent:
                     work["warned"].append(name)
                     work["news"].append(warning)
         if self._lacks_a_parser and self._calls is not None:
-            self._calls.remark_once(checkouts, f"{needs_extra('Checking a shell command beforehand', 'agents')}")
+            self._calls.remark_once(checkouts, needs_extra("Checking a shell command beforehand", "agents"))
 
     def _after(self) -> None:
         has_succeeded = self.moment == "after" and not self._kind.has_failed(self._fields.get("tool_response"))

@@ -148,10 +148,9 @@ class Tools:
             raise ValueError(f"wait must be from 0 to {_LONGEST_WAIT} seconds.")
         agent, (names, lines) = self._caller(), self._understand(paths)
         with ExitStack() as stack:
-            with suppress(LockConflict):  # The refusal below says who is still in the way.
-                if (
-                    wait
-                ):  # The other tools can answer during this wait. This lock keeps the paths until each has its own.
+            # The other tools can answer during this wait. Its lock keeps the paths until each has its own.
+            if wait:
+                with suppress(LockConflict):  # The refusal below says who is still in the way.
                     stack.callback(self._guard.release, agent, self._guard.acquire(agent, *names, timeout=wait))
             stack.enter_context(self._busy)
             self._note_losses(agent)

@@ -32,8 +32,7 @@ class Setup:
         return _within(self.root, [self.kind.server])
 
     def writable(self, tables: list[str]) -> list[Setting]:
-        """Return the folders that the agent's sandbox must be able to write: those of these tables and of the saved
-        work.
+        """Return the settings that let the agent's sandbox write to these tables and to the saved work.
 
         The project's list replaces the user's, so it starts with a copy of that.
         """

@@ -225,10 +225,8 @@ class ToolCalls:
             seen_files = work_of(changed, self._author)["seen_files"]
             for checkout, call in ended:
                 for path, step in call.changed.items():
-                    name, is_whole = (
-                        checkout.name_of(path),
-                        path in call.writes and call.writes[path].action != "change",
-                    )
+                    name = checkout.name_of(path)
+                    is_whole = path in call.writes and call.writes[path].action != "change"
                     if step is not None and (is_whole or step[0] is None or seen_files.get(name, [""])[0] == step[0]):
                         seen_files[name] = step[1], time.time()
 

@@ -66,8 +66,11 @@ class _Plan:
         self.by_hand: list[str] = []
 
     def add(self, setup: Setup, for_the_user: bool) -> None:
-        wanted = setup.hooks() + setup.users_hooks() * for_the_user
-        wanted += setup.server() * (self._remove or find_spec("mcp") is not None)
+        wanted = setup.hooks()
+        if for_the_user:
+            wanted += setup.users_hooks()
+        if self._remove or find_spec("mcp") is not None:
+            wanted += setup.server()
         by_file = defaultdict(list)
         for setting in wanted + self._for_its_sandbox(setup):
             by_file[Path(setting.file)].append(setting)

@@ -73,22 +73,22 @@ def supervised(perform: Callable[["Supervisor"], int]) -> int:
     for number in (*signals, signal.SIGCHLD):
         signal.signal(number, lambda *_: None)
     variable, sockets = f"WRITEGUARD_RUN_{os.urandom(6).hex().upper()}", socket.socketpair()
-    shared = _Common(signals, mask, os.getpgrp(), variable, os.pipe(), sockets)
+    common = _Common(signals, mask, os.getpgrp(), variable, os.pipe(), sockets)
     with sockets[0], sockets[1]:
-        descendants, (from_front, to_relay) = shared.descendants(), os.pipe()
+        descendants, (from_front, to_relay) = common.descendants(), os.pipe()
         if relay := os.fork():
             os.close(from_front)
             own_signals = _listen({*signals, *_STOPPING, signal.SIGCHLD})
-            status = _pass_on(relay, [own_signals], to_relay, shared, descendants, lambda number: number)
+            status = _pass_on(relay, [own_signals], to_relay, common, descendants, lambda number: number)
             return _die_of_ctrl_c() if status == -signal.SIGINT else _conclude(status, descendants)
         os.close(to_relay)
-        descendants, (from_relay, to_supervisor) = shared.descendants(), os.pipe()
+        descendants, (from_relay, to_supervisor) = common.descendants(), os.pipe()
         if supervisor := os.fork():
             os.close(from_relay)
-            _relay(supervisor, from_front, to_supervisor, shared, descendants)
+            _relay(supervisor, from_front, to_supervisor, common, descendants)
         os.close(from_front)
         os.close(to_supervisor)
-        return perform(Supervisor(from_relay, shared))
+        return perform(Supervisor(from_relay, common))
 
 
 def _listen(signals: set[int]) -> int:
@@ -103,7 +103,7 @@ def _listen(signals: set[int]) -> int:
 # The front and the relay
 
 
-def _relay(supervisor: int, source: int, target: int, shared: _Common, descendants: Descendants) -> NoReturn:
+def _relay(supervisor: int, source: int, target: int, common: _Common, descendants: Descendants) -> NoReturn:
     """This process keeps its own signals blocked, so they stay pending until it looks for them."""
     to_the_group: set[int] = set()
 
@@ -115,18 +115,18 @@ def _relay(supervisor: int, source: int, target: int, shared: _Common, descendan
         to_the_group.add(signal.sigwait([number]))
         return number | _TO_THE_GROUP
 
-    status = _pass_on(supervisor, [source, _listen({signal.SIGCHLD})], target, shared, descendants, marked)
+    status = _pass_on(supervisor, [source, _listen({signal.SIGCHLD})], target, common, descendants, marked)
     if status == 128 + signal.SIGINT and signal.SIGINT in to_the_group | signal.sigpending():
         _die_of_ctrl_c()
     os._exit(_conclude(status, descendants))
 
 
 def _pass_on(
-    child: int, sources: list[int], target: int, shared: _Common, descendants: Descendants, marked: Callable[[int], int]
+    child: int, sources: list[int], target: int, common: _Common, descendants: Descendants, marked: Callable[[int], int]
 ) -> int:
     """Write the signals from these pipes to the child's, until the child ends. Return its status."""
-    os.close(shared.pipe[1])
-    sources = [*sources, has_started := shared.sockets[1].fileno()]
+    os.close(common.pipe[1])
+    sources = [*sources, has_started := common.sockets[1].fileno()]
     with open(target, "wb", buffering=0) as pipe:
         while (status := reap().get(child)) is None:
             for source in wait_until_ready(sources, math.inf):
@@ -163,10 +163,10 @@ def _die_of_ctrl_c() -> int:
 
 
 class Supervisor:
-    def __init__(self, from_relay: int, shared: _Common) -> None:
-        self._shared, self._descendants = shared, shared.descendants()
+    def __init__(self, from_relay: int, common: _Common) -> None:
+        self._common, self._descendants = common, common.descendants()
         # The table shows this process's pid, so people signal it too.
-        self._sources = [from_relay, _listen(shared.signals)]
+        self._sources = [from_relay, _listen(common.signals)]
         self._is_abandoned = False  # This is true once the front or the relay has been killed.
 
     def has_news(self) -> bool:
@@ -201,22 +201,22 @@ class Supervisor:
 
     def _start(self, command: list[str], environment: dict[str, str], liveness: int | None) -> int:
         """The command inherits each open file of the caller, such as make's pipes."""
-        shared, kept = self._shared, [] if liveness is None else [liveness]
+        common, kept = self._common, [] if liveness is None else [liveness]
         # The command's own copy of `liveness` keeps the lock even if all three processes are killed.
-        copies = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, _HIGH_DESCRIPTOR) for descriptor in (shared.pipe[1], *kept)]
+        copies = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, _HIGH_DESCRIPTOR) for descriptor in (common.pipe[1], *kept)]
         try:
             pid = os.posix_spawnp(
                 command[0],
                 command,
-                environment | {shared.variable: "1"},
-                setsigmask=shared.mask,
+                environment | {common.variable: "1"},
+                setsigmask=common.mask,
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores these two.
             )
         except OSError as error:
             raise ValueError(f"Can't run {excerpt(command[0])}: {error.strerror}.") from error
         os.setsid()
-        socket.send_fds(shared.sockets[0], [b"\0"], kept)
-        for descriptor in (shared.pipe[1], *copies):
+        socket.send_fds(common.sockets[0], [b"\0"], kept)
+        for descriptor in (common.pipe[1], *copies):
             os.close(descriptor)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         return pid
@@ -252,7 +252,7 @@ class Supervisor:
     def _deliver(self, message: int, pid: int) -> None:
         """Send the signal, unless the process got it with its group. Some leave that, as `timeout` does."""
         with suppress(ProcessLookupError, PermissionError):
-            if not (message & _TO_THE_GROUP and os.getpgid(pid) == self._shared.group):
+            if not (message & _TO_THE_GROUP and os.getpgid(pid) == self._common.group):
                 send(pid, message & ~_TO_THE_GROUP)
 
     def _signals(self, seconds: float) -> list[int]:

@@ -137,14 +137,10 @@ class Liveness:
         if not files.is_locked(self._others[number]):
             self._forget(number)
             return False
-        if self._hang_ups and os.path.exists(fifo := f"{name}{_FIFO}"):
-            try:
-                self._fifos[number] = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
-            except OSError as error:  # It has just died, or only a process that it started is left.
-                if error.errno not in (errno.ENXIO, errno.ENOENT):
-                    raise
-            else:
-                self._hang_ups.register(self._fifos[number], 0)
+        # Its FIFO has no reader if it has just died, or if only a process that it started is left.
+        if sys.platform != "win32" and self._hang_ups and (writer := _open_if_read(f"{name}{_FIFO}")) is not None:
+            self._fifos[number] = writer
+            self._hang_ups.register(writer, 0)
         return True
 
 
@@ -157,10 +153,15 @@ if sys.platform != "win32":
 
     def _has_a_reader(fifo: Path) -> bool:
         """A member of format 1 counts as alive while it reads its FIFO. Its table can't be migrated until then."""
+        if (writer := _open_if_read(fifo)) is not None:
+            threads.close(writer)
+        return writer is not None
+
+    def _open_if_read(fifo: str | Path) -> int | None:
+        """Open a FIFO for writing, or return `None` if it is missing or has no reader."""
         try:
-            threads.close(os.open(fifo, os.O_WRONLY | os.O_NONBLOCK))
+            return os.open(fifo, os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         except OSError as error:
-            if error.errno != errno.ENXIO:
+            if error.errno not in (errno.ENXIO, errno.ENOENT):
                 raise
-            return False
-        return True
+            return None

@@ -128,10 +128,8 @@ class EventBus:
     def __init__(self, callbacks: CallbackQueue) -> None:
         self._callbacks = callbacks
         self.listeners: dict[Listener, None] = {}
-        self._published: EventPosition = (
-            0,
-            0,
-        )  # Subscribers' callbacks have been queued for the events up to this position.
+        # Subscribers' callbacks have been queued for the events up to this position.
+        self._published: EventPosition = 0, 0
 
     def add(self, listener: Listener, position: EventPosition) -> None:
         listener.position, listener.bus = position, self

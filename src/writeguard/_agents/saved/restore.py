@@ -29,9 +29,8 @@ class RestoredFile(NamedTuple):
 
 def last_losses(record: Record, path: str) -> list[Loss]:
     """Return what was last undone at or under a path. For a folder, that is all which one call undid there."""
-    fold = (
-        str.casefold if ignores_case(Path(record.checkout.root)) else str
-    )  # The disk can't spell a name that is gone.
+    # The disk can't be asked how a name that is gone was spelled.
+    fold = str.casefold if ignores_case(Path(record.checkout.root)) else str
     losses = [loss for loss in record.losses if covers(fold(path), fold(loss.path))]
     # The shell leaves a pattern as it is if the files that it stood for are gone.
     losses = losses or [loss for loss in record.losses if fnmatchcase(loss.path, path.replace("[", "[[]"))]
@@ -51,9 +50,8 @@ def last_of(losses: list[Loss]) -> list[Loss]:
 def restored(record: Record, losses: list[Loss], is_whole: bool) -> RestoredFile | None:
     """Return one file as it should be, or `None` if it has the work already. The losses are its own, oldest first."""
     name = record.checkout.name_of(losses[0].path)
-    if os.path.realpath(folder := os.path.dirname(name)) != folder or (
-        os.path.isdir(name) and not os.path.islink(name)
-    ):
+    folder, is_a_folder = os.path.dirname(name), os.path.isdir(name) and not os.path.islink(name)
+    if is_a_folder or os.path.realpath(folder) != folder:
         raise ValueError(f"{losses[0].path} is a folder now, or lies behind a symlink. Move that away, or use --print.")
     status = status_of(name)
     content = current = None if status is None else record.objects.save_file(name, status)
