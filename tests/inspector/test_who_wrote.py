@@ -193,12 +193,15 @@ def test_it_shows_undone_work_and_the_command_that_it_copies_brings_that_back(pa
         page.locator("#written tbody tr:first-child", has_text="cy").wait_for()
 
 
-def test_a_damaged_record_is_said_to_be_and_the_locks_are_still_shown(page, checkout, start):
+@pytest.mark.parametrize(
+    ("file", "cause"), [("writeguard/saved-*/main/files.json", "is damaged"), ("index", "git failed")]
+)
+def test_a_damaged_record_or_index_is_said_to_be_and_the_locks_are_still_shown(page, checkout, start, file, cause):
     start("ann").replace("src/cart.py"), checkout("lock", "src", agent="ben")
-    next(checkout.table.parent.glob("saved-*/main/files.json")).write_text("{")
+    next((checkout.root / ".git").glob(file)).write_text("{")
     with inspecting(checkout) as url:
         page.goto(url)
-        assert "is damaged" in page.get_by_role("alert").inner_text()
+        assert cause in page.get_by_role("alert").inner_text()
         assert len(rows(page, "tree")) == 1
 
 

@@ -129,7 +129,7 @@ class Tools:
         self._guard = guard
         self._project = project
         self._caller = caller
-        self._taker = f"mcp-{os.urandom(4).hex()}"
+        self._origin = f"mcp-{os.urandom(4).hex()}"
         # These two are kept by agent, since Codex may use one server for several.
         self._held: dict[str, dict[int, Lock]] = {}
         # The model hasn't been told yet that it has lost these paths.
@@ -209,7 +209,7 @@ class Tools:
                 self._leases(agent).release_taken()
 
     def _leases(self, agent: str) -> Leases:
-        return Leases(self._guard, self._project.style, agent, self._taker)
+        return Leases(self._guard, self._project.style, agent, self._origin)
 
     def _note_what_is_held(self, agent: str) -> None:
         self._held[agent] = {lock.token: lock for lock in self._leases(agent).taken()}

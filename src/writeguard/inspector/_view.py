@@ -6,7 +6,18 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from .. import FilePaths, HistoryEntry, InvalidPath, JsonPointers, Lock, PathStyle, SlashPaths, Snapshot, Waiter
+from .. import (
+    FilePaths,
+    HistoryEntry,
+    InvalidPath,
+    JsonPointers,
+    Lock,
+    PathStyle,
+    SlashPaths,
+    Snapshot,
+    StateError,
+    Waiter,
+)
 from .._agents.leases import worth_listing
 from .._agents.saved.overview import Overview
 from .._agents.saved.record import FileChange, Loss
@@ -115,7 +126,7 @@ def _exactly(source: Source, table: Table, query: Query) -> View:
     view = View(picked, only, query.find or "", whole.explainer, blocks, tuple(ended), has_earlier, age=age)
     try:
         overview = None if table.root is None else source.overview(table.root)
-    except (OSError, ValueError) as error:  # The locks are worth seeing even so.
+    except (OSError, StateError, ValueError) as error:  # The locks are worth seeing even so.
         return view._replace(problem=str(error))
     return view._replace(overview=overview and _narrowed(overview, search, only, table.guard.style))
 

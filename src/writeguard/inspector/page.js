@@ -1,5 +1,5 @@
 "use strict";
-// The server renders and escapes everything. This fetches the page again, mends what differs, and ticks the times.
+// The server renders and escapes everything. This fetches the page again, updates what differs, and ticks the times.
 
 const form = document.getElementById("filters");
 const problem = document.getElementById("problem");
@@ -7,13 +7,13 @@ const status = document.getElementById("status");
 const main = document.querySelector("main");
 const copied = new Set(); // These buttons say "Copied" for a moment.
 
-const LIVE_FOR = 3; // seconds. Older data says its age, and its times stand still
+const LIVE_FOR = 3; // After this many seconds the page shows the data's age, and its times stand still.
 
 let fetchedAt = performance.now();
-let nextScroll = history.state?.scroll; // after the next answer
-let pressed; // the row under a click that may become a double click
-let lastWait = 0; // milliseconds that the last answer took
-let request; // the one under way
+let nextScroll = history.state?.scroll; // The page scrolls here after the next answer.
+let pressed; // This element is under a click that may become a double click.
+let lastWait = 0; // The last answer took this many milliseconds.
+let request; // This can abort the request that is under way.
 let timer;
 let isTyping = false;
 let wantsTheCommand = false; // The reader has followed a lock's "end" link.
@@ -31,20 +31,20 @@ function keyed(parent) {
   return nodes;
 }
 
-function mend(old, fresh) {
+function update(old, fresh) {
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
   for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  if (old.nodeName === "TIME" || copied.has(old)) return; // `tick` and `copy` write these
+  if (old.nodeName === "TIME" || copied.has(old)) return; // `tick` and `copy` write the text of these.
   const [have, wanted] = [keyed(old), keyed(fresh)];
   for (const [key, node] of have) if (!wanted.has(key)) node.remove();
   let next = old.firstChild;
   for (const [key, node] of wanted) {
     const kept = have.get(key);
-    if (kept) mend(kept, node);
+    if (kept) update(kept, node);
     if (kept === next) next = next.nextSibling;
     else old.insertBefore(kept ?? node, next);
   }
@@ -68,7 +68,7 @@ function show(page) {
   const link = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
   fetchedAt = performance.now();
   holdingStill(() => {
-    for (const part of ["#subject", "#counters", "main"]) mend(document.querySelector(part), page.querySelector(part));
+    for (const part of ["#subject", "#counters", "main"]) update(document.querySelector(part), page.querySelector(part));
     report("");
   });
   if (nextScroll !== undefined) scroll(0, nextScroll);
@@ -98,7 +98,8 @@ function tick() {
   const asOf = `${state === "stale" ? "stale, " : ""}as of ${duration(age)} ago`;
   const words = state === "live" ? "live" : main.hasChildNodes() ? asOf : "no data";
   if (status.textContent !== words) [status.textContent, status.className] = [words, state];
-  const now = Number(main.dataset.now) + Math.min(passed, LIVE_FOR); // a countdown would pass for news
+  // The times stop with old data, since a running countdown would look live.
+  const now = Number(main.dataset.now) + Math.min(passed, LIVE_FOR);
   for (const time of main.querySelectorAll("time")) {
     const seconds = time.dataset.until ? time.dataset.until - now : now - time.dataset.since;
     if (time.textContent !== duration(seconds)) time.textContent = duration(seconds);
@@ -119,8 +120,8 @@ async function refresh() {
   const own = (request = new AbortController());
   const started = performance.now();
   // A host that is frozen accepts the connection, and then says nothing.
-  const silence = setTimeout(report, 3000 + 2 * Math.min(lastWait, 2000), "The server is slow to answer.");
-  const patience = setTimeout(() => own.abort(), 60000);
+  const slowTimer = setTimeout(report, 3000 + 2 * Math.min(lastWait, 2000), "The server is slow to answer.");
+  const giveUpTimer = setTimeout(() => own.abort(), 60000);
   try {
     const response = await fetch(location.href, { signal: own.signal });
     const body = await response.text();
@@ -135,7 +136,7 @@ async function refresh() {
   } catch {
     if (own === request) report("The server doesn't answer. Trying again.");
   }
-  [silence, patience].forEach(clearTimeout);
+  [slowTimer, giveUpTimer].forEach(clearTimeout);
   if (own !== request) return;
   // A large table costs the guard time to copy, so ask less often. One slow answer doesn't show that it is large.
   const wait = performance.now() - started;
@@ -213,7 +214,7 @@ new ResizeObserver(([{ target }]) => {
   document.documentElement.style.scrollPaddingTop = `${target.offsetHeight + 8}px`;
 }).observe(document.querySelector("header"));
 
-history.scrollRestoration = "manual"; // the browser would do it before the rows are there
+history.scrollRestoration = "manual"; // The browser would scroll before the rows are there.
 if (nextScroll !== undefined) scroll(0, nextScroll);
 nextScroll = undefined;
 document.getElementById("json").search = location.search;
