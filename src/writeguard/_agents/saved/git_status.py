@@ -105,17 +105,12 @@ class Repositories:
     def ignored(self, paths: Iterable[str]) -> set[str]:
         if not self.has_git:
             return set(paths)
-        ignored: set[str] = set()
-        for prefix, inside in self._by_repository(paths).items():
-            given = _as_input(prefix, inside)
-            output = git(self._checkout.name_of(prefix), "check-ignore", "--stdin", "-z", given=given, fine=(0, 1, 128))
-            ignored.update(prefix + name[2:] for name in os.fsdecode(output).split("\0")[:-1])
-        return ignored
+        return {path for path, _ in self._check(paths, "check-ignore", width=1, fine=(0, 1, 128))}
 
     def indexed(self, paths: Iterable[str]) -> dict[str, IndexEntry]:
         """Return the index's entries for those of these files that are tracked."""
         entries = {}
-        for prefix, inside in self._by_repository(paths if self.has_git else ()).items():
+        for prefix, inside in self._by_repository(paths).items():
             named = [f":(literal){path.removeprefix(prefix)}" for path in inside if len(inside) <= _MOST_PATHSPECS]
             output = git_or_none(self._checkout.name_of(prefix), "ls-files", "-z", "--stage", "-v", "--", *named)
             for line in os.fsdecode(output or b"").split("\0")[:-1]:
@@ -130,14 +125,23 @@ class Repositories:
 
         Git's versions of those can only be compared by their ids. Converting one back could start a download.
         """
-        converted: set[str] = set()
-        for prefix, inside in self._by_repository(paths if self.has_git else ()).items():
-            asking = "check-attr", "--stdin", "-z", "filter", "working-tree-encoding"
-            output = git(self._checkout.name_of(prefix), *asking, given=_as_input(prefix, inside), fine=(0, 128))
-            fields = os.fsdecode(output).split("\0")
-            values = zip(fields[::3], fields[2::3], strict=False)
-            converted.update(prefix + name[2:] for name, value in values if value not in ("unspecified", "unset"))
-        return converted
+        rows = self._check(paths, "check-attr", "filter", "working-tree-encoding", width=3, fine=(0, 128))
+        return {path for path, (_, value) in rows if value not in ("unspecified", "unset")}
+
+    def _check(
+        self, paths: Iterable[str], command: str, *arguments: str, width: int, fine: tuple[int, ...]
+    ) -> Iterator[tuple[str, list[str]]]:
+        """Give these paths to one of git's `check-` commands, and yield each row's path and its other fields.
+
+        A row of that command's output has `width` fields.
+        """
+        for prefix, inside in self._by_repository(paths).items():
+            # With `./` in front, a name that starts with a colon isn't taken for a pathspec's magic.
+            given = os.fsencode("".join(f"./{path.removeprefix(prefix)}\0" for path in inside))
+            output = git(self._checkout.name_of(prefix), command, "--stdin", "-z", *arguments, given=given, fine=fine)
+            fields = os.fsdecode(output).split("\0")[:-1]
+            for start in range(0, len(fields) - width + 1, width):
+                yield prefix + fields[start].removeprefix("./"), fields[start + 1 : start + width]
 
     def id_if_added(self, path: str, content: str) -> str:
         """Return the id that `git add` would give a converted file that had this saved content."""
@@ -163,7 +167,7 @@ class Repositories:
         return self._copies.get(id)
 
     def _blobs(self, wanted: dict[str, str]) -> Iterator[tuple[str, bytes]]:
-        for prefix, paths in self._by_repository(set(wanted.values()) if self.has_git else ()).items():
+        for prefix, paths in self._by_repository(wanted.values()).items():
             ids = [id for id, path in wanted.items() if path in paths]
             given = "".join(f"{id}\n" for id in ids).encode()
             output, position = git(self._checkout.name_of(prefix), "cat-file", "--batch", given=given), 0
@@ -177,7 +181,7 @@ class Repositories:
     def committed(self, paths: Iterable[str], since: float) -> Versions:
         """Return the versions in the commits that were made after this time, in the repositories of these paths."""
         recent = f"--since=@{max(since - 2, 1e9):.0f} +0000", f"-n{_MOST_COMMITS}", "--branches", "--tags", "HEAD"
-        return self._versions(dict.fromkeys(self._by_repository(paths) if self.has_git else (), recent))
+        return self._versions(dict.fromkeys(self._by_repository(paths), recent))
 
     def stashed(self, paths: Iterable[str]) -> Versions:
         """Return the versions in the stashes.
@@ -194,7 +198,7 @@ class Repositories:
     def stashes(self, paths: Iterable[str]) -> dict[str, list[str]]:
         """Return each repository's stashes, with the one that a stopped merge or rebase keeps apart from the list."""
         found: dict[str, list[str]] = {}
-        for prefix in self._by_repository(paths) if self.has_git else ():
+        for prefix in self._by_repository(paths):
             listed = (
                 git_or_none(
                     top := self._checkout.name_of(prefix), "stash", "list", "--no-show-signature", "--format=%H"
@@ -225,20 +229,18 @@ class Repositories:
         return versions
 
     def _by_repository(self, paths: Iterable[str]) -> dict[str, set[str]]:
-        """Group paths by repository. A key is the path of its top with a slash after it, or is empty for the root."""
+        """Group paths by repository. Without git, there are no groups.
+
+        A key is the path of a repository's top with a slash after it, or is empty for the root.
+        """
         groups: dict[str, set[str]] = defaultdict(set)
-        for path in paths:
+        for path in paths if self.has_git else ():
             groups[self._top_of(path.rpartition("/")[0])].add(path)
         return groups
 
     def _find_top(self, folder: str) -> str:
         tops = (top for top in folders_up(folder) if top and own_folder(self._checkout.name_of(top)) is not None)
         return next((f"{top}/" for top in tops), "")
-
-
-def _as_input(prefix: str, paths: Iterable[str]) -> bytes:
-    """List paths for git's `--stdin -z`. With `./` in front, a leading colon isn't taken for a pathspec's magic."""
-    return os.fsencode("".join(f"./{path.removeprefix(prefix)}\0" for path in paths))
 
 
 def _id(field: str) -> str | None:

@@ -39,7 +39,6 @@ class _Look:
         self._repositories = Repositories(record)
         self._losses = Losses(record, self._repositories, self._now)
         self._merge = self._repositories.merge_in_progress()
-        self._converted: set[str] = set()  # The index has these files in a form that mustn't be restored as it is.
 
     def perform(self, named: set[str]) -> list[str]:
         record, scan = self._record, Scan(self._record, self._repositories, named, self._now)
@@ -47,9 +46,9 @@ class _Look:
         moves = self._moves(steps)
         sources = set(moves.values())
         staged = (path for path, (_, new) in steps.items() if new.status is not None and new.status.has_own_index())
-        self._converted = self._repositories.converted(staged)
+        converted = self._repositories.converted(staged)
         for path, step in steps.items():
-            record.files[path] = self._follow(path, step, is_moved=path in sources)
+            record.files[path] = self._follow(path, step, is_moved=path in sources, is_converted=path in converted)
         for target, source in moves.items():
             self._carry_over(target, steps[source].old)
         self._losses.settle()
@@ -57,7 +56,7 @@ class _Look:
         record.looked_at, record.merge = self._now, self._merge
         return [*self._repositories.failures, *scan.remarks]
 
-    def _follow(self, path: str, step: Step, is_moved: bool) -> File:
+    def _follow(self, path: str, step: Step, is_moved: bool, is_converted: bool) -> File:
         old, new = step
         comparer = Comparer(self._record.objects)
         changes = old.changes
@@ -67,7 +66,7 @@ class _Look:
             changes = []
         elif new.status and old.status and new.status.head != old.status.head:  # A part may have been committed.
             changes = comparer.missing(changes, new.content, self._repositories.copy_of(new.status.head))
-        return new._replace(changes=_shortened(changes), staged=self._staged(path, step, comparer))
+        return new._replace(changes=_shortened(changes), staged=self._staged(path, step, is_converted, comparer))
 
     def _changes_after(self, path: str, step: Step, is_moved: bool, comparer: Comparer) -> list[FileChange]:
         old, new = step
@@ -108,14 +107,17 @@ class _Look:
         start = earlier[0] if earlier is not None and earlier[1] == old.content else old.content
         changed[path] = None if is_from_a_commit else (start, new.content)
 
-    def _staged(self, path: str, step: Step, comparer: Comparer) -> FileChange | None:
-        """Return the change that only git's index has, if any. That is work too, and `reset` discards it."""
+    def _staged(self, path: str, step: Step, is_converted: bool, comparer: Comparer) -> FileChange | None:
+        """Return the change that only git's index has, if any. That is work too, and `reset` discards it.
+
+        The index has a converted file in a form that mustn't be restored as it is, so that is left out.
+        """
         old, new = step
         if new.status is not None and new.status.has_own_index():
             head, index = self._repositories.copy_of(new.status.head), self._repositories.copy_of(new.status.staged)
             if old.staged is not None and old.staged.after == index:
                 return old.staged
-            if path not in self._converted and index not in (old.content, *(change.after for change in old.changes)):
+            if not is_converted and index not in (old.content, *(change.after for change in old.changes)):
                 return Cause([c for c in self._record.calls if not c.is_an_edit]).change(head, index, self._now)
         elif old.staged is not None and (new.status is None or new.status.staged in (None, new.status.head)):
             staged = old.staged
