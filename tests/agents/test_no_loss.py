@@ -455,3 +455,14 @@ def test_disowning_ignored_files_does_not_cover_those_that_come_later(checkout, 
     checkout.write("data/new.csv")
     assert "ignored files for good: data" in (agent.shell("git clean -fdx") or "")
     assert (checkout.root / "data/new.csv").exists()
+
+
+@pytest.mark.parametrize("path", ["old/.GIT/notes", "old/.git/notes"])
+def test_undoing_a_file_that_git_could_never_add_does_not_stop_the_saving(checkout, start, author_in, path):
+    author, other = author_in("finished"), start(agent="bob")
+    (checkout.root / path).parent.mkdir(parents=True)
+    author.write(path, DRAFT), author.finish()
+    other.shell("find old -name notes -delete")
+    assert other.shell("git diff | git apply -R") is None
+    restore_as_told(other, other.told[-1])
+    assert has_the_work(checkout)

@@ -47,6 +47,11 @@ class Checkout(NamedTuple):
         return os.path.join(self.folder, f"news-{session}")
 
 
+def is_restorable(path: str) -> bool:
+    """Return whether a path stays in the checkout and out of git's folders, on a disk that ignores case too."""
+    return not {"..", ".git", ""} & {*path.replace(os.sep, "/").lower().split("/")}
+
+
 def make_mark(name: str) -> None:
     with suppress(FileExistsError):
         open(name, "xb").close()

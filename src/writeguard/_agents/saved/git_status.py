@@ -27,6 +27,7 @@ _MERGE_FILES = (
     "rebase-apply",
 )
 _AUTOSTASH_FILES = "MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"
+_SUBMODULE_MODE = 0o160000
 _MOST_COMMITS = 100
 _MOST_PATHSPECS = 50  # To learn about more files than this, it lists the whole index.
 
@@ -38,6 +39,14 @@ Versions = dict[str, list[str | None]]  # By path, these are the ids that some c
 class IndexEntry(NamedTuple):
     id: str
     is_unchecked: bool  # With `--assume-unchanged` or `--skip-worktree`, git reports no change to the file.
+
+
+class CommittedFile(NamedTuple):
+    """A file that a commit has changed. The ids are git's own."""
+
+    before: str | None
+    after: str | None
+    mode: int
 
 
 class Repositories:
@@ -199,17 +208,28 @@ class Repositories:
         """Return each repository's stashes, with the one that a stopped merge or rebase keeps apart from the list."""
         found: dict[str, list[str]] = {}
         for prefix in self._by_repository(paths):
-            listed = (
-                git_or_none(
-                    top := self._checkout.name_of(prefix), "stash", "list", "--no-show-signature", "--format=%H"
-                )
-                or b""
-            )
+            top, listed = self._checkout.name_of(prefix), self.listed_stashes(prefix) or []
             for name in _AUTOSTASH_FILES:
                 with suppress(OSError), open(os.path.join(own_folder(top) or top, name), "rb") as file:
-                    listed = file.read() + listed
-            found[prefix] = [id.decode() for id in listed.split() if id.isalnum()][:_MOST_COMMITS]
+                    listed[:0] = (id.decode() for id in file.read().split() if id.isalnum())
+            found[prefix] = listed[:_MOST_COMMITS]
         return found
+
+    def listed_stashes(self, prefix: str) -> list[str] | None:
+        """Return one repository's stashes, newest first, or `None` if git fails."""
+        output = git_or_none(self._checkout.name_of(prefix), "stash", "list", "--no-show-signature", "--format=%H")
+        return None if output is None else output.decode().split()
+
+    def files_in_stash(self, prefix: str, id: str) -> dict[str, CommittedFile]:
+        """Return each file as it was in the work tree, or else in the index. There are none once git has pruned it."""
+        files = self._files_in(prefix, "--no-walk=unsorted", f"{id}^2", id, f"{id}^3")
+        return {path: file for path, file in files if file.mode != _SUBMODULE_MODE}
+
+    def sizes(self, prefix: str, blobs: dict[str, str]) -> dict[str, int]:
+        """Return the sizes of these blobs of one repository, by path."""
+        given = "".join(f"{id}\n" for id in blobs.values()).encode()
+        sizes = git(self._checkout.name_of(prefix), "cat-file", "--batch-check=%(objectsize)", given=given).splitlines()
+        return {path: int(size) for path, size in zip(blobs, sizes, strict=True) if size.isdigit()}
 
     def merge_in_progress(self) -> str:
         """Return a text that changes with each step of a merge or rebase, and is empty if there is none."""
@@ -222,11 +242,16 @@ class Repositories:
     def _versions(self, revisions: dict[str, tuple[str, ...]]) -> Versions:
         versions: Versions = defaultdict(list)
         for prefix, arguments in revisions.items():
-            output = git_or_none(self._checkout.name_of(prefix), *_LOG, *arguments, "--") or b""
-            fields = os.fsdecode(output).split("\0")
-            for change, path in zip(fields[::2], fields[1::2], strict=False):
-                versions[prefix + path].append(_id(change.split()[3]))
+            for path, file in self._files_in(prefix, *arguments):
+                versions[path].append(file.after)
         return versions
+
+    def _files_in(self, prefix: str, *revisions: str) -> Iterator[tuple[str, CommittedFile]]:
+        output = git_or_none(self._checkout.name_of(prefix), *_LOG, *revisions, "--") or b""
+        fields = os.fsdecode(output).split("\0")
+        for change, path in zip(fields[::2], fields[1::2], strict=False):
+            _, mode, before, after, _ = change.split()
+            yield prefix + path, CommittedFile(_id(before), _id(after), int(mode, 8))
 
     def _by_repository(self, paths: Iterable[str]) -> dict[str, set[str]]:
         """Group paths by repository. Without git, there are no groups.

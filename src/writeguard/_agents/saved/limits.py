@@ -77,6 +77,7 @@ def prune_if_due(record: Record) -> None:
             size -= sum(objects[id].st_size for id in unused)
     record.losses[:] = [loss for loss in losses if (loss.path, loss.at) not in dropped]
     record.disowned = {path: mark for path, mark in record.disowned.items() if mark[0] > now - KEPT_FOR}
+    record.conflicts = {path: ids for path, ids in record.conflicts.items() if ids[1] in objects}
     record.pruned_at, record.unpruned, record.skipped = now, 0, []
     record.save()  # This comes first, since the record mustn't name an object that is gone.
     for id in doomed:

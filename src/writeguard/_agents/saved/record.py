@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from ..._platform import files
 from ..activity import Author
 from ..sessions import ProcessId
-from .checkouts import Checkout, make_mark, make_store
+from .checkouts import Checkout, is_restorable, make_mark, make_store
 from .objects import Objects, open_draft
 
 T = TypeVar("T")
@@ -75,6 +75,13 @@ class Loss(NamedTuple):
     is_notable: bool  # This is false if an author has only taken back its own change.
     untold: list[Author]
     back_at: float  # This is when the work came back, or 0.
+
+
+class Stash(NamedTuple):
+    repository: str  # This is empty for the checkout's own, and else the path of an inner one with a slash after it.
+    id: str
+    made: FileChange  # This says who made it and when it was first seen. It has no contents.
+    seen: dict[str, Content]  # `Record.stashed` had these then, and answers for them.
 
 
 class NamedWrite(NamedTuple):
@@ -157,8 +164,9 @@ class Record:
         self._store("files.json", {"root": self.checkout.root, **kept})
         self.unpruned += self.objects.bytes_written
         self.objects.bytes_written = 0
-        passing = "calls", "looked_at", "inner", "merge", "stashes", "skipped", "pruned_at", "unpruned"
-        self._store("calls.json", {name: getattr(self, name) for name in passing})
+        passing = "calls", "looked_at", "inner", "merge", "skipped", "pruned_at", "unpruned"
+        of_stashes = "stashes", "known_stashes", "stash_fingerprint", "conflicts"
+        self._store("calls.json", {name: getattr(self, name) for name in (*passing, *of_stashes)})
 
     def _take_files(self, fields: dict[str, Any]) -> None:
         self.files: dict[str, File] = {path: _file(*file) for path, file in fields.get("files", {}).items()}
@@ -172,7 +180,11 @@ class Record:
         self.looked_at: float = fields.get("looked_at", 0)
         self.inner: list[str] = fields.get("inner", [])  # These are the repositories inside the checkout.
         self.merge: str = fields.get("merge", "")  # This changes with each step of a merge or rebase.
-        self.stashes: list[str] = fields.get("stashes", [])
+        self.stashes: list[str] = fields.get("stashes", [])  # The `stashed` work was last looked for in these.
+        self.known_stashes: list[Stash] = [_stash(*stash) for stash in fields.get("known_stashes", ())]
+        self.stash_fingerprint: str = fields.get("stash_fingerprint", "")  # This changes with git's lists of them.
+        # By path, these are the contents just before and just after a conflict began.
+        self.conflicts: dict[str, tuple[Content, Content]] = {p: (*c,) for p, c in fields.get("conflicts", {}).items()}
         self.skipped: list[str] = fields.get("skipped", [])  # These untracked files and folders are too large.
         self.pruned_at: float = fields.get("pruned_at", 0)
         self.unpruned: int = fields.get("unpruned", 0)  # These bytes of objects have been written since then.
@@ -238,9 +250,15 @@ def _file(
 
 def _loss(fields: list[Any]) -> Loss:
     loss = Loss(*fields)
-    if {"..", ".git", ""} & {*loss.path.replace(os.sep, "/").lower().split("/")}:  # A sandbox may write to the record.
+    if not is_restorable(loss.path):  # A sandbox may write to the record.
         raise ValueError(loss.path)
     return loss._replace(by=_authors(fields[3]), changes=list(map(_change, fields[4])), untold=_authors(fields[9]))
+
+
+def _stash(repository: str, id: str, made: list[Any], seen: dict[str, Content]) -> Stash:
+    if not id.isalnum():  # A sandbox may write to the record, and git would take some texts for an option.
+        raise ValueError(id)
+    return Stash(repository, id, _change(made), seen)
 
 
 def _call(id: str, author: Any, agent: str, process: Any, *rest: Any) -> ToolCall:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from ..._platform.files import changed_at
 from . import limits
+from .checkouts import is_restorable
 from .git_status import UNTRACKED, IndexEntry, Repositories
-from .record import File, FileChange, GitStatus, Record
+from .record import Content, File, FileChange, GitStatus, Record
 
 DRAFT = ".writeguard-draft-"  # `restore` writes a file under such a name first. One that a kill has left is no work.
 NO_FILE = File(None, 0, "", None, False, [], None)
@@ -35,6 +36,11 @@ def status_of(name: str) -> os.stat_result | None:
     except OSError:
         return None
     return status if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) else None
+
+
+def content_on_disk(record: Record, name: str) -> Content:
+    """Save a file as it is now, and return its content."""
+    return None if (status := status_of(name)) is None else record.objects.save_file(name, status)
 
 
 class Scan:
@@ -101,7 +107,7 @@ class Scan:
         skipped, folders = set(record.skipped), tuple(name for name in record.skipped if name.endswith("/"))
         for path in {**statuses, **record.files, **dict.fromkeys(self._watched)}:
             is_skipped = statuses.get(path) is UNTRACKED and (path in skipped or path.startswith(folders))
-            if (is_skipped and path not in wanted) or DRAFT in path:
+            if (is_skipped and path not in wanted) or DRAFT in path or not is_restorable(path):
                 record.files.pop(path, None)
                 continue
             try:
