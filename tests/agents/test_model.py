@@ -182,6 +182,8 @@ def play(sandbox, tmp_path, monkeypatch):
     template.commit()
     monkeypatch.setattr("writeguard._agents.call_locks._LONGEST_WAIT", 0)
     monkeypatch.setattr("writeguard._agents.saved.notices._TIME_TO_WRITE", 0)
+    # Only the last few of an author's own reverts stay in the list, and the judge looks for every line there.
+    monkeypatch.setattr("writeguard._agents.saved.losses._MOST_MINOR", 1000)
 
     def play(script):
         with tempfile.TemporaryDirectory(dir=tmp_path) as folder:
@@ -209,6 +211,15 @@ fewer = settings(max_examples=settings().max_examples // 4)  # Each example star
     [
         *[("alice", "script", 3, 0), ("bob", "checkout", 2, 0), ("alice", "delete", 3, 0)],
         *[("alice", "append", 3, 0), ("bob", "tests", 3, 0), ("bob", "write", 3, 0)],
+    ]
+)
+@example(  # Having git put a file back is not reading it.
+    [
+        ("alice", "append", 3, 0),
+        ("user", "commit", 3, 0),
+        ("bob", "delete", 3, 0),
+        ("bob", "checkout", 3, 0),
+        ("bob", "write", 3, 0),
     ]
 )
 def test_whatever_was_seen_and_is_gone_is_saved_and_its_author_has_heard(play, script):

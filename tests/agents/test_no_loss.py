@@ -466,3 +466,12 @@ def test_undoing_a_file_that_git_could_never_add_does_not_stop_the_saving(checko
     assert other.shell("git diff | git apply -R") is None
     restore_as_told(other, other.told[-1])
     assert has_the_work(checkout)
+
+
+def test_only_the_last_five_of_an_authors_own_reverts_are_listed_and_anothers_loss_stays(checkout, start, author_in):
+    author_in("exited")
+    (agent := start(agent="bob")).shell("eval 'git checkout .'")
+    for number in range(7):
+        agent.replace("src/cart.py", f"attempt_{number} = value_{number}\n"), agent.shell("git checkout src/cart.py")
+    assert checkout("restore").stdout.count("src/cart.py") == 1 + 5
+    assert (checkout("restore", "src/cart.py").returncode, has_the_work(checkout)) == (0, True)

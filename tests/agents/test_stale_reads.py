@@ -123,6 +123,48 @@ def test_its_own_edit_does_not_show_it_anothers_and_may_be_dropped(start, cart):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("away", "back", "reads_meanwhile"),
+    [
+        ("git commit -am theirs && find src -name cart.py -delete", "git checkout .", False),
+        ("git commit -am theirs && find src -name cart.py -delete", "eval 'git checkout .'", False),
+        (
+            "git commit -am theirs && find src -name cart.py -delete",
+            "eval 'git checkout .' && echo mine >> src/cart.py",
+            False,
+        ),
+        ("git commit -am theirs && echo mine >> src/cart.py", "git checkout src/cart.py", False),
+        ("git stash", "git stash pop", True),
+        ("eval 'git checkout .'", "writeguard restore src/cart.py", True),
+        ("find src -name cart.py -delete", "writeguard restore src/cart.py", False),
+    ],
+)
+def test_bringing_anothers_text_back_is_not_reading_it(start, cart, away, back, reads_meanwhile):
+    agent, author = start(agent="bob"), start("codex", agent="alice")
+    agent.read(CART)
+    author.replace(CART, "their useful line\n"), author.finish()
+    assert agent.shell(away) is None
+    if reads_meanwhile:
+        agent.read(CART)
+    assert agent.shell(back) is None
+    assert "+their useful line" in (agent.write(CART, MINE) or "")
+    assert "their useful line" in cart.read_text()
+
+
+def test_nor_is_moving_it(start):
+    agent, author = start(agent="bob"), start("codex", agent="alice")
+    author.replace(CART, "their useful line\n"), author.finish()
+    assert agent.shell("mv src/cart.py src/basket.py") is None
+    assert "+their useful line" in (agent.write("src/basket.py", MINE) or "")
+
+
+@pytest.mark.parametrize("lines", [["git checkout src/cart.py"], ["git stash", "git stash pop"]])
+def test_putting_its_own_change_away_or_back_makes_nothing_stale(start, lines):
+    (agent := start()).read(CART), agent.replace(CART, "my useful line\n")
+    assert [agent.shell(line) for line in lines] == [None] * len(lines)
+    assert agent.write(CART, MINE if "pop" in lines[-1] else MINE + "my useful line\n") is None
+
+
 def test_a_parent_has_not_seen_what_its_subagent_wrote(start):
     (parent := start(agent="alice")).read(CART)
     parent.child("helper").replace(CART)

@@ -192,7 +192,7 @@ class ToolCalls:
                     self._look(record, ending=id)
             ended = self._remove(records, lambda call: self._is_this(call, id))
             if has_succeeded and any(call.changed for _, call in ended):
-                self._count_as_seen(ended)
+                self._count_as_seen(ended, {record.checkout: record for record in records})
         self._close(ended)
 
     def abandon(self, checkouts: list[Checkout], subagents_too: bool, always_looks: bool) -> None:
@@ -219,15 +219,17 @@ class ToolCalls:
             prune_if_due(record)
         return ended
 
-    def _count_as_seen(self, ended: list[tuple[Checkout, ToolCall]]) -> None:
+    def _count_as_seen(self, ended: list[tuple[Checkout, ToolCall]], records: dict[Checkout, Record]) -> None:
         """Count a file as seen by its author if that wrote it whole, or had seen all of it before changing it."""
         with activity.changing(self._author) as changed:
             seen_files = work_of(changed, self._author)["seen_files"]
             for checkout, call in ended:
                 for path, step in call.changed.items():
                     name = checkout.name_of(path)
-                    is_whole = path in call.writes and call.writes[path].action != "change"
-                    if step is not None and (is_whole or step[0] is None or seen_files.get(name, [""])[0] == step[0]):
+                    if step is not None and (
+                        seen_files.get(name, [""])[0] == step[0]
+                        or _has_written_all(records[checkout], call, path, step)
+                    ):
                         seen_files[name] = step[1], time.time()
 
     def _close(self, ended: list[tuple[Checkout, ToolCall]], locks: "CallLocks | None" = None) -> None:
@@ -310,6 +312,17 @@ def _planned(write: Write) -> NamedWrite:
     quotes = list(write.quotes) if sum(map(len, write.quotes)) <= _LONGEST_QUOTES else []
     content = None if write.content is None else id_of(write.content)
     return NamedWrite(write.action, "redirection" if write.is_a_redirection else "named", content, quotes)
+
+
+def _has_written_all(record: Record, call: ToolCall, path: str, step: tuple[Content, Content]) -> bool:
+    """Return whether all of a file's text is this call's. A file that git has put back may have anyone's."""
+    (before, after), write = step, call.writes.get(path)
+    if after is None or (write is not None and write.content == after):
+        return write is not None and write.action != "change"
+    if (file := record.files.get(path)) is None or not file.changes:
+        return False
+    is_new = before is None and (file.status is None or file.status.head is None)
+    return is_new or (write is not None and write.action != "change")
 
 
 def _abandoned(call: ToolCall) -> ToolCall:

@@ -32,6 +32,10 @@ class FileChange(NamedTuple):
     def is_own_to(self, author: Author) -> bool:
         return bool(self.authors) and not any(map(author.is_other_to, self.authors))
 
+    def is_made_by(self, author: Author) -> bool:
+        """Return whether just this author made it, and not its parent or a subagent."""
+        return len(self.authors) == 1 and self.authors[0].is_same_as(author)
+
     def who(self) -> str:
         names = " or ".join(dict.fromkeys(author.name for author in self.authors))
         return names or ("an unknown author" if self.basis == "guess" else "the user")
@@ -105,7 +109,7 @@ class ToolCall(NamedTuple):
     writes: dict[str, NamedWrite]
     mentions: list[str]
     locked_in: list[str]  # These are the roots of the projects in which it has a lock.
-    # For each file, this has the content before and after, or `None` if the text came from another commit.
+    # For each file, this has the content before and after, or `None` if the call has brought in others' text.
     changed: dict[str, tuple[Content, Content] | None]
     is_abandoned: bool = False  # It is being ended without an event of its own.
 

@@ -126,7 +126,7 @@ class Judge:
         if (file is None and os.path.lexists(name)) or self._is_only_redirected(path, write):
             return
         # What a subagent wrote counts too, since its parent hasn't seen that.
-        own = [c for c in changes if len(c.authors) == 1 and c.authors[0].is_same_as(self._author)]
+        own = [change for change in changes if change.is_made_by(self._author)]
         if note is None and len(own) == len(changes):
             return
         seen, since = max(filter(None, (note, self._disowned(path))), key=lambda mark: mark[1], default=(None, 0.0))

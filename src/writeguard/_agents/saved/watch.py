@@ -80,6 +80,9 @@ class _Look:
         changes = [] if new.content is None else old.changes
         changes = [change for change in changes if change not in undone or comparer.is_left(change, new.content)]
         if returned is not None:
+            is_spelled_out = cause.is_quoted or (cause.write is not None and cause.write.content == new.content)
+            if not is_spelled_out:
+                self._record_arrival(path, returned.changes)
             if new.content == returned.saved:
                 changes = [change for change in changes if change.at != returned.at]
             changes += (change for change in returned.changes if change not in changes)
@@ -92,9 +95,17 @@ class _Look:
             return changes
         if cause.write is None and changes and cause.calls and comparer.is_only_layout(old.content, new.content):
             return [*changes[:-1], changes[-1]._replace(after=new.content)]  # A formatter has no work of its own.
-        # What has just been undone isn't part of the change that takes its place.
-        before = old.changes[0].before if old.changes and not changes else old.content
+        before = old.content if changes else self._start_of(step)
         return changes if before == new.content else [*changes, cause.change(before, new.content, self._now)]
+
+    def _start_of(self, step: Step) -> Content:
+        """Return what a file's only change starts from. What has just been undone or committed isn't part of it."""
+        old, new = step
+        if not old.changes:
+            return old.content
+        if old.status and new.status and new.status.head != old.status.head:
+            return self._repositories.copy_of(new.status.head)
+        return old.changes[0].before
 
     def _record_write(self, path: str, step: Step, cause: Cause) -> None:
         old, new = step
@@ -106,6 +117,12 @@ class _Look:
         earlier = changed.get(path)
         start = earlier[0] if earlier is not None and earlier[1] == old.content else old.content
         changed[path] = None if is_from_a_commit else (start, new.content)
+
+    def _record_arrival(self, path: str, changes: list[FileChange]) -> None:
+        """Note that a call which has moved these changes into a file, or brought them back, hasn't written them."""
+        for call in self._record.calls:
+            if path in call.changed and not all(change.is_made_by(call.author) for change in changes):
+                call.changed[path] = None
 
     def _staged(self, path: str, step: Step, is_converted: bool, comparer: Comparer) -> FileChange | None:
         """Return the change that only git's index has, if any. That is work too, and `reset` discards it.
@@ -157,6 +174,7 @@ class _Look:
         The mover has made only the file as it was before their changes.
         """
         file = self._record.files[target]
+        self._record_arrival(target, source.changes)
         if len(file.changes) == 1 and (made := file.changes[0]).before is None:
             around = made._replace(after=source.changes[0].before), made._replace(before=source.content)
             changes = [change for change in (around[0], *source.changes, around[1]) if change.before != change.after]
