@@ -165,6 +165,7 @@ def test_putting_its_own_change_away_or_back_makes_nothing_stale(start, lines):
     assert agent.write(CART, MINE if "pop" in lines[-1] else MINE + "my useful line\n") is None
 
 
+@pytest.mark.slow
 def test_a_parent_has_not_seen_what_its_subagent_wrote(start):
     (parent := start(agent="alice")).read(CART)
     parent.child("helper").replace(CART)

@@ -317,12 +317,13 @@ def _planned(write: Write) -> NamedWrite:
 def _has_written_all(record: Record, call: ToolCall, path: str, step: tuple[Content, Content]) -> bool:
     """Return whether all of a file's text is this call's. A file that git has put back may have anyone's."""
     (before, after), write = step, call.writes.get(path)
+    is_whole = write is not None and write.action != "change"
     if after is None or (write is not None and write.content == after):
-        return write is not None and write.action != "change"
+        return is_whole
     if (file := record.files.get(path)) is None or not file.changes:
         return False
     is_new = before is None and (file.status is None or file.status.head is None)
-    return is_new or (write is not None and write.action != "change")
+    return is_new or is_whole
 
 
 def _abandoned(call: ToolCall) -> ToolCall:

@@ -19,7 +19,7 @@ from .._agents.owners import acting_agent, own_names, session_around
 from .._agents.saved.checkouts import Checkout
 from .._agents.saved.record import FileChange, Loss, Record, checkouts_beside
 from .._agents.saved.restore import MergeConflict, RestoredFile, last_losses, list_replaced, put_back, restored
-from .._agents.saved.scan import status_of
+from .._agents.saved.scan import content_on_disk
 from .._agents.saved.watch import look
 from .._agents.typed_paths import Typed
 from .._internal import by_project, explicit_root, find_root, required
@@ -161,8 +161,8 @@ def disown(options: Namespace) -> int:
                 return 1
         for record, paths in found:
             for path in paths:
-                status = status_of(name := record.checkout.name_of(path)) if path in record.files else None
-                record.disowned[path] = time.time(), None if status is None else record.objects.save_file(name, status)
+                at, name = time.time(), record.checkout.name_of(path)
+                record.disowned[path] = at, content_on_disk(record, name) if path in record.files else None
             record.save()
     names = [path for _, paths in found for path in paths]
     say(f"An agent may now discard what is in {listing(names)}." if names else "There is no uncommitted work there.")

@@ -70,8 +70,7 @@ class Losses:
 
     def settle(self) -> None:
         record, repositories = self._record, self._repositories
-        lost, _ = self._split(self._new, repositories.committed(_paths(self._new), record.looked_at))
-        lost, stashed = self._split(lost, repositories.stashed(_paths(lost)))
+        lost, stashed = self._lost_and_stashed(since=record.looked_at)
         record.stashed = [loss for loss in record.stashed if not loss.back_at] + stashed
         stashes = [stash for listed in repositories.stashes(_paths(record.stashed)).values() for stash in listed]
         cause = Cause([call for call in record.calls if not call.is_an_edit])
@@ -94,11 +93,16 @@ class Losses:
         return self._new
 
     def _lost_unseen(self, stash: Stash, cause: Cause) -> list[Loss]:
-        self._new, repositories = [], self._repositories
-        for path, mode, change in unseen_work(self._record, repositories, stash):
+        self._new = []
+        for path, mode, change in unseen_work(self._record, self._repositories, stash):
             self._note_dropped(path, change.after, mode, [change], cause)
-        lost, _ = self._split(self._new, repositories.committed(_paths(self._new), stash.made.at))
-        return self._split(lost, repositories.stashed(_paths(lost)))[0]
+        lost, _ = self._lost_and_stashed(since=stash.made.at)
+        return lost
+
+    def _lost_and_stashed(self, since: float) -> tuple[list[Loss], list[Loss]]:
+        """Split what has been noted in two. Work that has been committed since this time is in neither part."""
+        lost, _ = self._split(self._new, self._repositories.committed(_paths(self._new), since))
+        return self._split(lost, self._repositories.stashed(_paths(lost)))
 
     def _note_dropped(self, path: str, saved: Content, mode: int, changes: list[FileChange], cause: Cause) -> None:
         record, comparer = self._record, Comparer(self._record.objects)

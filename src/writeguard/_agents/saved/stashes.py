@@ -57,13 +57,13 @@ def unseen_work(record: Record, repositories: Repositories, stash: Stash) -> Ite
     repositories.copy({id: path for path, file in files.items() for id in (file.before, file.after) if id})
     # All the work trees of a repository share its stashes.
     is_shared = not stash.repository and has_other_work_trees(record.checkout.root)
-    roots = work_trees(record.checkout.root) if is_shared else [record.checkout.root]
+    other_roots = set(work_trees(record.checkout.root)) - {record.checkout.root} if is_shared else set()
     dropped_beside = _dropped_beside(record) if is_shared else {}
     for path, file in files.items():
         before, after = repositories.copy_of(file.before), repositories.copy_of(file.after)
         change = stash.made._replace(before=before, after=after)
         versions = [
-            *(content_on_disk(record, os.path.join(root, path)) for root in roots),
+            *(content_on_disk(record, os.path.join(root, path)) for root in other_roots),
             *(later.after for later in record.files.get(path, NO_FILE).changes),  # It was applied, and then changed.
             *record.conflicts.get(path, ()),
             *(contents[path] for contents in (stash.seen, dropped_beside) if path in contents),
